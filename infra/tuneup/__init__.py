@@ -1,0 +1,1 @@
+"""Fine-tuning runs as infrastructure code."""

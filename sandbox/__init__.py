@@ -1,0 +1,1 @@
+"""The development toolchain and the local cluster. Nothing in the product imports this."""

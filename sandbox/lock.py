@@ -1,0 +1,36 @@
+"""Write the lock files from pyproject.toml. They hold names and versions, and no addresses."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from sandbox.cache import ROOT
+
+IMAGES = "trainer/tuneup_trainer/image"
+DEVELOPMENT = "sandbox/requirements.txt"
+HEADER = "# Written by `./dev lock` from pyproject.toml.\n"
+
+
+def write_lock_files() -> None:
+    everywhere = ["--universal", "--python-version", "3.12"]
+    in_image = ["--python-platform", "x86_64-manylinux_2_28", "--python-version", "3.12"]
+    as_tested = ["--constraints", DEVELOPMENT]
+    # Standard input lists the packages that conda-forge supplies instead.
+    but_torch = ["--excludes", "-"]
+    _lock(DEVELOPMENT, "pyproject.toml", "--group", "dev", *everywhere, *but_torch, stdin="torch")
+    _lock("requirements.txt", "pyproject.toml", "--universal", "--python-version=3.11", *as_tested)
+    with (ROOT / "requirements.txt").open("a") as deploying:
+        deploying.write("-e .\n")
+    trainer = ["--group", "trainer", *in_image, *as_tested]
+    _lock(f"{IMAGES}/cpu/requirements.txt", *trainer, *but_torch, stdin="torch")
+    _lock(f"{IMAGES}/cuda/requirements.txt", "-", *trainer, stdin="torch==2.13.0")
+
+
+def _lock(name: str, *arguments: str, stdin: str = "") -> None:
+    path = ROOT / name
+    if path.exists():  # uv keeps the versions that it finds there, but cannot read the last line
+        path.write_text(path.read_text().removesuffix("-e .\n"))
+    uv = Path(os.environ["TUNEUP_DEV_INSTALLERS"]) / "uv"
+    command = [str(uv), "pip", "compile", "-q", "--no-header", "--no-annotate", "-o", name]
+    subprocess.run([*command, *arguments], cwd=ROOT, input=stdin, text=True, check=True)
+    path.write_text(HEADER + path.read_text())

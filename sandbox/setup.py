@@ -1,0 +1,81 @@
+"""Make the project's Python environment, then run `sandbox.commands` in it.
+
+This runs in the installers' own environment. `python -m sandbox.setup DIR SPEC...` there installs
+conda-forge packages for the rest of the sandbox.
+"""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from sandbox.cache import CACHE, ROOT, cached, say
+
+# conda-forge's PyTorch is a 322 MB download; PyPI's brings 5 GB of CUDA on Linux.
+PYTHON_AND_TORCH = ["python=3.12.12", "pytorch-cpu=2.13.0", "pip"]
+LOCK_FILE = ROOT / "sandbox/requirements.txt"
+UV = Path(sys.executable).with_name("uv")
+
+
+def install_from_conda_forge(prefix: Path, specs: Sequence[str]) -> None:
+    from rattler import Gateway, VirtualPackage, install, solve
+
+    async def solve_and_install() -> None:
+        records = await solve(
+            ["conda-forge"],
+            specs,
+            gateway=Gateway(cache_dir=CACHE / "downloads/conda-index"),
+            virtual_packages=VirtualPackage.detect(),
+        )
+        await install(
+            records, prefix, cache_dir=CACHE / "downloads/conda", show_progress=sys.stderr.isatty()
+        )
+
+    asyncio.run(solve_and_install())
+
+
+def _uv(*arguments: str | Path) -> None:
+    subprocess.run([UV, "--quiet", "--cache-dir", CACHE / "downloads/uv", *arguments], check=True)
+
+
+def _install_packages(prefix: Path) -> None:
+    install_from_conda_forge(prefix, PYTHON_AND_TORCH)
+    python = prefix / "bin/python"
+    _uv("pip", "install", "--python", python, "--no-deps", "--compile-bytecode", "-r", LOCK_FILE)
+
+
+def _link_checkout(packages: Path) -> Path:
+    """Give this clone the `.venv` that Pulumi.yaml names: the shared packages plus its own code."""
+    venv = ROOT / ".venv"
+    marker = venv / "linked-to"
+    wanted = f"{packages}\n{ROOT}\n"
+    if not marker.exists() or marker.read_text() != wanted:
+        shutil.rmtree(venv, ignore_errors=True)
+        _uv("venv", "--system-site-packages", "--python", packages / "bin/python", venv)
+        install = ["install", "-q", "--no-deps", "--no-build-isolation", "--no-index", "-e"]
+        subprocess.run([venv / "bin/python", "-m", "pip", *install, ROOT], check=True)
+        marker.write_text(wanted)
+    return venv
+
+
+def main() -> None:
+    try:
+        packages = cached("python", [*PYTHON_AND_TORCH, LOCK_FILE.read_text()], _install_packages)
+        venv = _link_checkout(packages)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        say(f"Set-up failed: {error}\nRun the command again; finished steps are kept.")
+        sys.exit(1)
+    os.environ["PATH"] = f"{venv}/bin:{packages}/bin:{os.environ['PATH']}"
+    os.environ["TUNEUP_DEV_INSTALLERS"] = str(UV.parent)
+    python = str(venv / "bin/python")
+    start = f"import sys; sys.path[0] = {str(ROOT)!r}; from sandbox.commands import main; main()"
+    os.execv(python, [python, "-c", start, *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    install_from_conda_forge(Path(sys.argv[1]), sys.argv[2:])

@@ -1,0 +1,1 @@
+"""The PEFT trainer that tuneup deploys."""
