@@ -1,0 +1,185 @@
+"""Bad input, told as where, what and remedy."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from tuneup_trainer.spec.settings import alternatives
+
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_LONGEST_VALUE = 120
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that users' text cannot drive a terminal."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def quoted(value: object) -> str:
+    """A value on one short line."""
+    try:
+        text = json.dumps(value, ensure_ascii=False, default=str)
+    except (TypeError, ValueError, RecursionError):
+        text = f"a {type(value).__name__}"
+    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+
+
+def _sentence(text: str) -> str:
+    return text if not text or text[-1] in ".?!" else text + "."
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing that is wrong. `key` is a dotted key or a place in a file; `value` may be None."""
+
+    key: str
+    value: object
+    problem: str
+    remedy: str
+
+    def __str__(self) -> str:
+        where = self.key if self.value is None else f"{self.key} = {quoted(self.value)}"
+        remedy = self.remedy
+        if re.match(r"[a-z]+[ ,]", remedy):  # A remedy may open with a key, which keeps its case.
+            remedy = remedy[0].upper() + remedy[1:]
+        text = f"{_sentence(self.problem)} {_sentence(remedy)}".rstrip()
+        return printable(f"{where}: {text}" if where else text)
+
+
+class BadInput(Exception):
+    """Something that the user must change. Trying again would not help."""
+
+    def __init__(self, faults: Iterable[Fault]) -> None:
+        self.faults = list(faults)
+        super().__init__(self.faults)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.faults))
+
+    @classmethod
+    def of(cls, key: str, value: object, problem: str, remedy: str) -> "BadInput":
+        return cls([Fault(key, value, problem, remedy)])
+
+
+# Errors that say "this is not that kind of thing", by what was expected.
+_EXPECTED = {
+    "string_type": "text",
+    "int_type": "a whole number",
+    "int_parsing": "a whole number",
+    "int_from_float": "a whole number",
+    "float_type": "a number",
+    "float_parsing": "a number",
+    "finite_number": "a finite number",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "list_type": "a list",
+    "tuple_type": "a list",
+    "dict_type": "a section of keys",
+    "model_type": "a section of keys",
+    "model_attributes_type": "a section of keys",
+}
+_BOUNDS = {"gt": "above", "ge": "of at least", "lt": "below", "le": "of at most"}
+
+
+def faults_of(error: ValidationError, model: type[BaseModel], prefix: str = "") -> list[Fault]:
+    """Every fault in a failed validation of `model`, one for each key."""
+    by_path: dict[tuple[str | int, ...], list[tuple[ErrorDetails, type[BaseModel]]]] = {}
+    for detail in error.errors(include_url=False):
+        path, owner = _follow(model, detail["loc"])
+        by_path.setdefault(path, []).append((detail, owner))
+
+    faults = []
+    for path, found in by_path.items():
+        key = prefix.rstrip(".") + "".join(f"[{p}]" if type(p) is int else f".{p}" for p in path)
+        key = key.lstrip(".")
+        specific = [(detail, owner) for detail, owner in found if _expected(detail) is None]
+        if specific:
+            faults.append(_explain(key, *specific[0]))
+        elif not any(len(other) > len(path) and other[: len(path)] == path for other in by_path):
+            # Otherwise one branch of a union fitted, and its deeper fault is the real one.
+            allowed = " or ".join(dict.fromkeys(str(_expected(detail)) for detail, _ in found))
+            faults.append(Fault(key, found[0][0]["input"], "is not allowed", f"use {allowed}"))
+    return faults
+
+
+def _follow(
+    model: type[BaseModel], location: Sequence[str | int]
+) -> tuple[tuple[str | int, ...], type[BaseModel]]:
+    """The user's own path to an error, without pydantic's names for union branches."""
+    path: list[str | int] = []
+    owner = model
+    kinds: list[Any] = [model]
+    in_union = False
+    for part in location:
+        if in_union or part == "[key]":
+            named = [k for k in kinds if re.search(rf"\b{_type_name(k)}\b", str(part))]
+            kinds, in_union = named or kinds, False
+            continue
+        path.append(part)
+        inner: Any = Any
+        for kind in kinds:
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                owner = kind
+                fields = {f.alias or name: f for name, f in kind.model_fields.items()}
+                if part in fields:
+                    inner = fields[str(part)].annotation
+                    break
+            elif arguments := [a for a in get_args(kind) if a is not Ellipsis]:
+                inner = arguments[-1]
+        kinds = [kind for kind in alternatives(inner) if kind is not type(None)]
+        in_union = len(kinds) > 1
+    return tuple(path), owner
+
+
+def _type_name(kind: Any) -> str:
+    return re.escape(getattr(get_origin(kind) or kind, "__name__", "?"))
+
+
+def _expected(detail: ErrorDetails) -> str | None:
+    if detail["type"] in ("literal_error", "enum"):
+        choices = str(detail["ctx"]["expected"]).replace("'", "")
+        return choices.replace("False", "false").replace("True", "true")
+    return _EXPECTED.get(detail["type"])
+
+
+def _explain(key: str, detail: ErrorDetails, owner: type[BaseModel]) -> Fault:
+    kind, context = detail["type"], detail.get("ctx", {})
+    value = None if isinstance(detail["input"], dict) else detail["input"]
+    name = str(detail["loc"][-1]) if detail["loc"] else ""
+    if kind == "missing":
+        field = owner.model_fields.get(name)
+        meaning = " ".join((field.description or "").split()) if field else ""
+        return Fault(key, None, "is missing", f"add it. {meaning}".strip())
+    if kind in ("extra_forbidden", "invalid_key"):
+        return Fault(key, value, "is not a known key", _suggestion(name, owner))
+    if kind in ("value_error", "assertion_error"):
+        problem, _, remedy = str(context["error"]).partition("; ")
+        return Fault(key, value, problem, remedy)
+    if kind in ("string_too_short", "too_short") and context["min_length"] == 1:
+        return Fault(key, value, "is empty", "give it a value")
+    for bound, words in _BOUNDS.items():
+        if bound in context:
+            return Fault(key, value, "is out of range", f"use a value {words} {context[bound]:g}")
+    return Fault(key, value, "is not allowed", re.sub(r"^(Input|String)", "it", detail["msg"]))
+
+
+def _suggestion(name: str, owner: type[BaseModel]) -> str:
+    """The nearest key, here or one section down, where misplaced keys usually belong."""
+    here = [field.alias or key for key, field in owner.model_fields.items()]
+    known = {key: key for key in here}
+    for section, field in owner.model_fields.items():
+        for kind in alternatives(field.annotation):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                known = {key: f"{section}.{key}" for key in kind.model_fields} | known
+    snake = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name).lower()
+    initials = {"".join(word[0] for word in key.split("_")): key for key in here[::-1]}
+    close = difflib.get_close_matches(snake, known, n=1, cutoff=0.7)
+    if guess := known[close[0]] if close else initials.get(snake):
+        return f"did you mean {guess}?"
+    return f"use one of {', '.join(here)}"

@@ -1,0 +1,152 @@
+"""The files that a run leaves. Readers ignore fields that a later release added."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from tuneup_trainer.spec.precision import Device, Precision
+
+RESULT = "result.json"
+FAILURE = "failure.json"
+RECORD = "record.json"
+METRICS = "metrics.jsonl"
+
+EXIT_BAD_INPUT = 2
+EXIT_FINAL = 3
+"""A failure that another try would only repeat."""
+EXIT_INTERRUPTED = 143
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
+
+
+class Document(Stored):
+    format_version: int = 1
+
+    def to_bytes(self) -> bytes:
+        return (self.model_dump_json(indent=2) + "\n").encode()
+
+
+class DataFile(Stored):
+    location: str
+    sha256: str
+    generation: int | None = None
+    """Cloud Storage's version of the object."""
+
+
+class SkippedRow(Stored):
+    file: str
+    line: int
+    reason: str
+
+
+class DataSummary(Stored):
+    """What became of the rows of `data.train`, or of `data.eval`."""
+
+    files: list[DataFile] = []
+    rows: int = 0
+    """Rows that became examples."""
+    skipped_rows: int = 0
+    skipped: list[SkippedRow] = []
+    """The first of the skipped rows."""
+    truncated_rows: int = 0
+    tokens: int = 0
+    trained_tokens: int = 0
+    lengths: dict[str, int] = {}
+    """Tokens in a row before truncation: min, median, p95 and max."""
+    notes: dict[str, int] = {}
+    """Everything else that was changed or left out, with the number of rows."""
+
+
+class DataRecord(Stored):
+    train: DataSummary = DataSummary()
+    eval: DataSummary | None = None
+    held_out_rows: int = 0
+    """Rows of `train` that are kept for evaluation."""
+    labels: list[str] = []
+    chat: bool = False
+    """Whether any row went through the chat template."""
+    examples_sha256: str = ""
+
+
+class Scores(Stored):
+    loss: float
+    accuracy: float | None = None
+    macro_f1: float | None = None
+    exact_match: float | None = None
+
+
+class Sample(Stored):
+    prompt: str
+    reference: str
+    base: str
+    tuned: str
+
+
+class Evaluation(Stored):
+    rows: int = 0
+    base: Scores | None = None
+    tuned: Scores | None = None
+    samples: list[Sample] = []
+
+
+class EffectiveSettings(Stored):
+    """What `auto` and the defaults came to."""
+
+    precision: Precision
+    device: Device
+    processes: int = 1
+    threads: int = 1
+    sharded: bool = False
+    micro_batch_tokens: int = 0
+    activation_checkpointing: bool = False
+    attention: str = ""
+    max_length: int = 0
+    steps: int = 0
+
+
+class RunRecord(Document):
+    """Written before step 1. A resume follows it instead of deciding again."""
+
+    settings: EffectiveSettings
+    recipe_hash: str = ""
+    recipe: dict[str, Any] = {}
+    """With every default filled in."""
+    evaluate: dict[str, Any] = {}
+    model_revision: str = ""
+    """The hub's commit, or a checksum of the model's files."""
+    data: DataRecord = DataRecord()
+    base_scores: Scores | None = None
+    base_answers: list[str] = []
+
+
+class Provenance(Stored):
+    recipe: dict[str, Any] = {}
+    recipe_hash: str = ""
+    model_revision: str = ""
+    image: str | None = None
+    libraries: dict[str, str] = {}
+
+
+class RunResult(Document):
+    """Written last, so that its presence means that the run is finished."""
+
+    id: str = ""
+    steps: int = 0
+    tokens: int = 0
+    seconds: float = 0
+    """Time spent in the steps that count."""
+    starts: int = 1
+    artifacts: list[str] = []
+    """The folders of the output that hold weights: `adapter`, `merged` or `model`."""
+    eval: Evaluation = Evaluation()
+    data: DataRecord = DataRecord()
+    settings: EffectiveSettings | None = None
+    provenance: Provenance = Provenance()
+
+
+class RunFailure(Document):
+    cause: str
+    message: str
+    exit_code: int = 1

@@ -1,0 +1,17 @@
+"""What `train.precision: auto` means."""
+
+from typing import Literal
+
+Device = Literal["cpu", "cuda"]
+Precision = Literal["bf16", "fp16", "fp32"]
+
+
+def overflows_in_fp16(model_type: str | None) -> bool:
+    """These families have activations beyond fp16's range."""
+    return (model_type or "").startswith(("gemma", "t5", "mt5", "umt5"))
+
+
+def auto_precision(device: Device, native_bf16: bool, model_type: str | None) -> Precision:
+    if native_bf16:
+        return "bf16"
+    return "fp16" if device == "cuda" and not overflows_in_fp16(model_type) else "fp32"

@@ -1,0 +1,179 @@
+"""The recipe: everything that decides a run's result."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, StringConstraints, field_validator, model_validator
+
+from tuneup_trainer.spec.settings import Settings
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Texts = Annotated[list[Text], Field(min_length=1)]
+
+
+class Columns(Settings):
+    """Where the fields are, when their names are not the usual ones."""
+
+    prompt: Text | None = None
+    """The column that holds the question."""
+    completion: Text | None = None
+    """The column that holds the answer."""
+    messages: Text | None = None
+    """The column that holds a conversation."""
+    text: Text | None = None
+    """The column that holds the text to learn or classify."""
+    label: Text | None = None
+    """The column that holds the class."""
+
+
+class Data(Settings):
+    train: Text | Texts
+    """A file, folder or glob, or a list of them: local, `gs://` or `hf://`."""
+    eval: Literal[False] | Text | Texts | None = None
+    """Held-out data, or `false` for none. By default 5% of `train`, at most 1,000 rows."""
+    columns: Columns = Columns()
+    """Column names, where they cannot be detected."""
+    skip_bad_rows: bool = False
+    """Count and skip rows that cannot be used, instead of stopping."""
+    encoding: Text | None = None
+    """The encoding of files that are not Unicode, such as `cp1252`."""
+    chat_template: Literal[False] | Annotated[str, Field(min_length=1)] | None = None
+    """Jinja text to use instead of the model's template. `false` joins prompt and completion."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except LookupError:
+            raise ValueError("is not a text encoding; use a name such as cp1252") from None
+        return encoding
+
+
+class Lora(Settings):
+    rank: int = Field(16, ge=1, le=4096)
+    """The rank of each update."""
+    alpha: float | None = Field(None, gt=0)
+    """The scale of each update. By default twice the rank."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+    """Dropout on the adapter's input."""
+    targets: Text | Texts = "all-linear"
+    """Names of the layers to adapt, such as `[q_proj, v_proj]`."""
+    rslora: bool = False
+    """Scale by the square root of the rank (rsLoRA)."""
+    dora: bool = False
+    """Learn magnitude and direction apart (DoRA)."""
+    start_from: Text | None = None
+    """An earlier run's adapter to train further: a folder, `gs://` prefix or hub name."""
+
+    @model_validator(mode="after")
+    def _an_earlier_adapter_keeps_its_shape(self) -> Self:
+        fixed = sorted(self.model_fields_set - {"start_from", "dropout"})
+        if self.start_from and fixed:
+            names = ", ".join(fixed)
+            raise ValueError(f"the adapter in start_from already decides {names}; remove {names}")
+        return self
+
+
+class Train(Settings):
+    epochs: float | None = Field(None, gt=0)
+    """Passes over the data. By default 1, or as many as `max_steps` takes."""
+    max_steps: int | None = Field(None, ge=1)
+    """Stop after this many optimizer steps, if `epochs` has not ended the run."""
+    batch_size: int = Field(8, ge=1)
+    """Examples in one optimizer step, over all GPUs."""
+    learning_rate: float | None = Field(None, gt=0)
+    """The peak rate. By default 2e-4, or 2e-5 for full tuning."""
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    """How the rate falls after warm-up."""
+    warmup: float = Field(0.03, ge=0, lt=1)
+    """The share of steps over which the rate rises."""
+    weight_decay: float = Field(0.0, ge=0)
+    """AdamW's decay, on matrices only."""
+    max_grad_norm: float = Field(1.0, ge=0)
+    """Clip gradients to this norm; 0 turns clipping off."""
+    max_length: int | None = Field(None, ge=2)
+    """Tokens kept of each example. By default 2,048, and never more than the model takes."""
+    seed: int = Field(42, ge=0, lt=2**63)
+    """Decides the held-out slice, the order of examples, initial weights and dropout."""
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    """The precision of frozen weights and arithmetic. Trained weights are always fp32."""
+    quantize: Literal["nf4"] | None = None
+    """Hold the frozen weights in 4 bits (QLoRA)."""
+
+
+class Recipe(Settings):
+    model: Text
+    """A hub name, a folder or a `gs://` prefix."""
+    model_revision: Text | None = None
+    """A hub branch, tag or commit. The run records the commit and resumes on it."""
+    trust_remote_code: bool = False
+    """Run Python code that comes with the model."""
+    version: Text | None = None
+    """Any label. Change it to start a new run of the same recipe."""
+    task: Literal["sft", "classification"] = "sft"
+    """Supervised fine-tuning of a causal model, or text classification."""
+    data: Data
+    """What to train on, such as `{train: rows.jsonl}`."""
+    lora: Lora | Literal[False] = Lora()
+    """The adapter, or `false` to tune every weight."""
+    train: Train = Train()
+    """How long and how fast to train."""
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.lora is False and self.train.quantize:
+            raise ValueError("4-bit weights cannot be tuned; remove train.quantize or lora: false")
+        named = set(self.data.columns.model_dump(exclude_none=True))
+        if self.task == "classification":
+            if named - {"text", "label"}:
+                raise ValueError("classification reads text and label; name those in data.columns")
+        elif "label" in named:
+            raise ValueError("data.columns.label is for classifiers; set task: classification")
+        elif len(named) > 1 and named != {"prompt", "completion"}:
+            raise ValueError(
+                "data.columns mixes shapes; name text, or messages, or prompt and completion"
+            )
+        return self
+
+    def map_locations(self, fn: Callable[[str, str], str | list[str]]) -> Self:
+        """A copy with each location replaced by `fn(key, location)`. Unset fields stay unset."""
+
+        def one(key: str, location: str) -> str:
+            mapped = fn(key, location)
+            (only,) = [mapped] if isinstance(mapped, str) else mapped
+            return only
+
+        def several(key: str, locations: str | list[str]) -> str | list[str]:
+            if isinstance(locations, str):
+                return fn(key, locations)
+            mapped = [fn(key, location) for location in locations]
+            return [each for m in mapped for each in ([m] if isinstance(m, str) else m)]
+
+        data = {"train": several("data.train", self.data.train)}
+        if self.data.eval:
+            data["eval"] = several("data.eval", self.data.eval)
+        update = {"model": one("model", self.model), "data": self.data.model_copy(update=data)}
+        if self.lora and self.lora.start_from:
+            start_from = one("lora.start_from", self.lora.start_from)
+            update["lora"] = self.lora.model_copy(update={"start_from": start_from})
+        return self.model_copy(update=update)
+
+
+def recipe_as_set(recipe: Recipe) -> dict[str, Any]:
+    """The recipe's fields that the user set, as JSON values."""
+    return {k: v for k, v in _set_fields(recipe).items() if k in Recipe.model_fields}
+
+
+def recipe_hash(recipe: Recipe) -> str:
+    """Defaults are left out, so that a release that adds a field changes no hash."""
+    canonical = json.dumps(recipe_as_set(recipe), sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def _set_fields(model: BaseModel) -> dict[str, Any]:
+    values = {name: getattr(model, name) for name in sorted(model.model_fields_set)}
+    values = {k: _set_fields(v) if isinstance(v, BaseModel) else v for k, v in values.items()}
+    return {name: value for name, value in values.items() if value not in (None, {})}

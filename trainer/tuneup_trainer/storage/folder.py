@@ -1,0 +1,98 @@
+"""A local folder with a bucket's guarantees."""
+
+import builtins
+import errno
+import fcntl
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from tuneup_trainer.storage.store import ABSENT, Conflict, StorageError, Store, sha256_of
+
+_PARTIAL = ".partial"
+
+
+class FolderStore(Store):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.address = str(root)
+
+    def read(self, name: str) -> bytes | None:
+        with self._explained(name):
+            path = self.root / name
+            return path.read_bytes() if path.exists() else None
+
+    def download(self, name: str, path: Path) -> int:
+        if not (self.root / name).is_file():
+            raise FileNotFoundError(errno.ENOENT, "No such file", str(self.root / name))
+        with self._explained(name):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self.root / name, path)
+            return _generation(path)
+
+    def put(self, name: str, source: BinaryIO, *, if_generation: int | None = None) -> None:
+        target = self.root / name
+        partial = target.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
+        with self._explained(name):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with partial.open("wb") as file:
+                    shutil.copyfileobj(source, file, 1 << 20)
+                    file.flush()
+                    os.fsync(file.fileno())
+                with _locked(target.parent) as folder:
+                    if if_generation is not None and _generation(target) != if_generation:
+                        raise Conflict(f"{target} was changed by another writer")
+                    partial.replace(target)
+                    os.fsync(folder)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def generation(self, name: str) -> int:
+        with self._explained(name):
+            return _generation(self.root / name)
+
+    def list(self, prefix: str = "") -> builtins.list[str]:
+        files = (p for p in self.root.rglob("*") if p.is_file() and p.suffix != _PARTIAL)
+        names = (path.relative_to(self.root).as_posix() for path in files)
+        return sorted(name for name in names if name.startswith(prefix))
+
+    def checksums(self, prefix: str = "") -> dict[str, str]:
+        with self._explained(prefix):
+            return {name: sha256_of(self.root / name) for name in self.list(prefix)}
+
+    def delete(self, name: str) -> None:
+        with self._explained(name):
+            path = self.root / name
+            path.unlink(missing_ok=True)
+
+    def remove_partial_files(self) -> None:
+        """Clear up after a writer that was killed in the middle of a file."""
+        for path in self.root.rglob(f".{'?' * 32}{_PARTIAL}"):
+            path.unlink(missing_ok=True)
+
+    @contextmanager
+    def _explained(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StorageError(f"Cannot use {self.root / name}: {error.strerror}.") from error
+
+
+def _generation(path: Path) -> int:
+    # Times and inode numbers can repeat from one write to the next; content is what matters.
+    return int(sha256_of(path)[:15], 16) + 1 if path.is_file() else ABSENT
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        os.close(descriptor)
