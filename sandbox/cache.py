@@ -26,24 +26,31 @@ def step(title: str) -> Iterator[None]:
     say(f"    done in {time.monotonic() - started:.0f} s")
 
 
+def folder_for(name: str, pins: Iterable[str]) -> Path:
+    key = hashlib.sha256("\0".join(pins).encode()).hexdigest()[:12]
+    return CACHE / f"{name}-{key}"
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / ".finished").exists()
+
+
 def cached(name: str, pins: Iterable[str], make: Callable[[Path], None]) -> Path:
     """Return the folder that `make` fills, making it unless a finished one exists.
 
     It is made in place, because environments cannot be moved. A marker written last tells a
     finished folder from one whose set-up was interrupted.
     """
-    key = hashlib.sha256("\0".join(pins).encode()).hexdigest()[:12]
-    folder = CACHE / f"{name}-{key}"
-    finished = folder / ".finished"
-    if finished.exists():
+    folder = folder_for(name, pins)
+    if is_finished(folder):
         return folder
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not finished.exists():
+        if not is_finished(folder):
             with step(f"Setting up {name}"):
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir()
                 make(folder)
-            finished.touch()
+            (folder / ".finished").touch()
     return folder

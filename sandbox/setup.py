@@ -1,7 +1,7 @@
 """Make the project's Python environment, then run `sandbox.commands` in it.
 
-This runs in the installers' own environment. `python -m sandbox.setup DIR SPEC...` there installs
-conda-forge packages for the rest of the sandbox.
+This runs in the installers' own environment. There, `python -m sandbox.setup DIR FINAL_DIR SPEC...`
+installs conda-forge packages for the rest of the sandbox.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ LOCK_FILE = ROOT / "sandbox/requirements.txt"
 UV = Path(sys.executable).with_name("uv")
 
 
-def install_from_conda_forge(prefix: Path, specs: Sequence[str]) -> None:
+def install_from_conda_forge(prefix: Path, specs: Sequence[str], final_prefix: Path) -> None:
     from rattler import Gateway, VirtualPackage, install, solve
 
     async def solve_and_install() -> None:
@@ -31,7 +31,11 @@ def install_from_conda_forge(prefix: Path, specs: Sequence[str]) -> None:
             virtual_packages=VirtualPackage.detect(),
         )
         await install(
-            records, prefix, cache_dir=CACHE / "downloads/conda", show_progress=sys.stderr.isatty()
+            records,
+            prefix,
+            alternative_target_prefix=final_prefix,
+            cache_dir=CACHE / "downloads/conda",
+            show_progress=sys.stderr.isatty(),
         )
 
     asyncio.run(solve_and_install())
@@ -42,7 +46,7 @@ def _uv(*arguments: str | Path) -> None:
 
 
 def _install_packages(prefix: Path) -> None:
-    install_from_conda_forge(prefix, PYTHON_AND_TORCH)
+    install_from_conda_forge(prefix, PYTHON_AND_TORCH, prefix)
     python = prefix / "bin/python"
     _uv("pip", "install", "--python", python, "--no-deps", "--compile-bytecode", "-r", LOCK_FILE)
 
@@ -78,4 +82,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    install_from_conda_forge(Path(sys.argv[1]), sys.argv[2:])
+    install_from_conda_forge(Path(sys.argv[1]), sys.argv[3:], Path(sys.argv[2]))
+    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down

@@ -5,22 +5,19 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from sandbox.cache import CACHE, ROOT, cached
+from sandbox.cache import CACHE, ROOT, cached, folder_for, is_finished, say
 
 CONDA_FORGE = {
     "pulumi": ["pulumi-core=3.125.0", "pulumi-sdk-python=3.125.0"],
     "go": ["go-nocgo=1.26.3"],
-    "kubernetes": [
-        "kubernetes-server=1.34.3",
-        "kubernetes-client=1.34.3",
-        "etcd=3.4.16",
-        "util-linux=2.42.2",
-    ],
-    "node": ["runc=1.4.1", "cni-plugins=1.3.0", "coredns=1.8.4", "buildah=1.43.0"],
+    "util-linux": ["util-linux=2.42.2"],
+    "kubernetes": ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"],
+    "node": ["runc=1.4.1", "cni-plugins=1.3.0", "coredns=1.8.4", "buildah=1.43.0", "netavark=1.17.2"],
     "opentofu": ["opentofu=1.11.5", "terraform-provider-google=7.33.0"],
 }
 
-# Each is a Go module of its own under sandbox/go, with the packages to build from it.
+# Each is a Go module of its own, with the packages to build from it.
+GO_MODULES = ROOT / "sandbox/go"
 GO_PROGRAMS = {
     "fake-gcs-server": "tool",
     "pulumi-resource-kubernetes": ".",
@@ -41,45 +38,66 @@ NO_CLOUD = {
 }
 
 
-def install_conda(prefix: Path, specs: Sequence[str]) -> None:
+class SetupError(Exception):
+    pass
+
+
+def install_conda(prefix: Path, specs: Sequence[str], final_prefix: Path | None = None) -> None:
     python = Path(os.environ["TUNEUP_DEV_INSTALLERS"]) / "python"
-    subprocess.run([python, "-m", "sandbox.setup", prefix, *specs], cwd=ROOT, check=True)
-
-
-def conda_tools(name: str) -> Path:
-    specs = CONDA_FORGE[name]
-    return cached(name, specs, lambda prefix: install_conda(prefix, specs))
-
-
-def go_program(name: str) -> Path:
-    module = ROOT / "sandbox/go" / name
-
-    def build(folder: Path) -> None:
-        go = conda_tools("go") / "bin/go"
-        settings = {
-            "CGO_ENABLED": "0",
-            "GOBIN": str(folder / "bin"),
-            "GOCACHE": str(CACHE / "downloads/go-build"),
-            "GOMODCACHE": str(CACHE / "downloads/go"),
-            "GOFLAGS": "-modcacherw -buildvcs=false -trimpath",
-            "GOTOOLCHAIN": "local",
-        }
-        inherited = {key: value for key, value in os.environ.items() if key != "GOROOT"}
-        # Inlining and debug data take a large share of the build, and nothing here needs them.
-        flags = ["-gcflags=all=-l -dwarf=false", "-ldflags=-s -w"]
-        command = [str(go), "install", *flags, GO_PROGRAMS[name]]
-        built = subprocess.run(
-            command, cwd=module, env=inherited | settings, capture_output=True, text=True
-        )
-        if built.returncode != 0:
-            raise RuntimeError(f"could not build {name}:\n{built.stderr[-2000:]}")
-
-    sources = sorted(path for path in module.rglob("*") if path.is_file())
-    return cached(name, [path.read_text() for path in sources], build)
+    places = [prefix, final_prefix or prefix]
+    if subprocess.call([python, "-m", "sandbox.setup", *places, *specs], cwd=ROOT) != 0:
+        raise SetupError(f"could not install {', '.join(specs)}")
 
 
 def use(*names: str) -> None:
-    """Install the named tools if need be, and put them first on PATH."""
+    """Install the named tools if need be, and put them on PATH."""
     for name in names:
-        folder = go_program(name) if name in GO_PROGRAMS else conda_tools(name)
-        os.environ["PATH"] = f"{folder}/bin:{os.environ['PATH']}"
+        programs = str(_install(name) / "bin")
+        # The project's environment stays first, because some tools bring a Python along.
+        project, *rest = os.environ["PATH"].split(":")
+        if programs not in rest:
+            os.environ["PATH"] = ":".join([project, programs, *rest])
+
+
+def use_installed() -> None:
+    """Put on PATH what an earlier command has installed for talking to a stack."""
+    names = ["pulumi", "pulumi-resource-kubernetes", "kubernetes", "fake-gcs-server"]
+    use(*(name for name in names if is_finished(folder_for(name, _pins(name)))))
+
+
+def _pins(name: str) -> list[str]:
+    if name in CONDA_FORGE:
+        return CONDA_FORGE[name]
+    return [path.read_text() for path in sorted((GO_MODULES / name).iterdir())]
+
+
+def _install(name: str) -> Path:
+    if name in CONDA_FORGE:
+        return cached(name, _pins(name), lambda prefix: install_conda(prefix, CONDA_FORGE[name]))
+    return cached(name, _pins(name), lambda folder: _build(name, folder))
+
+
+def _build(name: str, folder: Path) -> None:
+    go = _install("go") / "bin/go"
+    say("    compiling a Go program, once; the Kubernetes provider takes several minutes")
+    settings = {
+        "CGO_ENABLED": "0",
+        "GOBIN": str(folder / "bin"),
+        "GOCACHE": str(CACHE / "downloads/go-build"),
+        "GOMODCACHE": str(CACHE / "downloads/go"),
+        "GOFLAGS": "-modcacherw -buildvcs=false -trimpath -tags=no_btrfs,no_devmapper,no_zfs",
+        "GOTOOLCHAIN": "local",
+        "GOGC": "400",
+    }
+    inherited = {key: value for key, value in os.environ.items() if key != "GOROOT"}
+    # Inlining and debug data take a large share of the build, and nothing here needs them.
+    flags = ["-gcflags=all=-l -dwarf=false", "-ldflags=-s -w"]
+    built = subprocess.run(
+        [go, "install", *flags, GO_PROGRAMS[name]],
+        cwd=GO_MODULES / name,
+        env=inherited | settings,
+        capture_output=True,
+        text=True,
+    )
+    if built.returncode != 0:
+        raise SetupError(f"could not build {name}:\n{built.stderr[-2000:]}")

@@ -1,0 +1,7 @@
+name: tuneup
+description: Fine-tuning runs as infrastructure code
+runtime:
+  name: python
+  options:
+    virtualenv: .venv
+stackConfigDir: stacks

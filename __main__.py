@@ -1,0 +1,3 @@
+from tuneup.program import run
+
+run()

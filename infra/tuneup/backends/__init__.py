@@ -1,0 +1,1 @@
+"""Turn a workload into manifests, and read its status."""

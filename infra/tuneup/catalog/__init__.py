@@ -1,0 +1,69 @@
+"""Google Cloud's GPUs and the machines that carry them, from its documentation of October 2026."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+_ALL = float("inf")
+# What GKE holds back, as (size of the band, share of it). Newer node pools hold back less.
+_CPU_BANDS = [(1, 0.06), (1, 0.01), (2, 0.005), (_ALL, 0.0025)]
+_MEMORY_BANDS = [(4, 0.25), (4, 0.2), (8, 0.1), (112, 0.06), (_ALL, 0.02)]
+_EVICTION_MIB = 100
+
+
+@dataclass(frozen=True)
+class Gpu:
+    accelerator: str
+    """The value of the node label `cloud.google.com/gke-accelerator`."""
+    capability: float
+
+    @property
+    def has_bf16(self) -> bool:
+        return self.capability >= 8
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    gpu: str
+    gpus: int
+    cpus: int
+    memory_gib: int
+    on_demand: bool
+
+    @property
+    def allocatable_millicpu(self) -> int:
+        return round(1000 * _left(self.cpus, _CPU_BANDS))
+
+    @property
+    def allocatable_mib(self) -> int:
+        return int(1024 * _left(self.memory_gib, _MEMORY_BANDS)) - _EVICTION_MIB
+
+
+def _left(total: float, bands: list[tuple[float, float]]) -> float:
+    held, rest = 0.0, total
+    for size, share in bands:
+        held += min(rest, size) * share
+        rest = max(rest - size, 0)
+    return total - held
+
+
+GPUS = {
+    "t4": Gpu("nvidia-tesla-t4", 7.5),
+    "v100": Gpu("nvidia-tesla-v100", 7.0),
+    "l4": Gpu("nvidia-l4", 8.9),
+    "a100-40": Gpu("nvidia-tesla-a100", 8.0),
+    "a100-80": Gpu("nvidia-a100-80gb", 8.0),
+    "h100": Gpu("nvidia-h100-80gb", 9.0),
+    "h100-mega": Gpu("nvidia-h100-mega-80gb", 9.0),
+    "h200": Gpu("nvidia-h200-141gb", 9.0),
+    "b200": Gpu("nvidia-b200", 10.0),
+    "rtx-pro-6000": Gpu("nvidia-rtx-pro-6000", 12.0),
+}
+
+MACHINES = [
+    Machine(name, gpu, int(gpus), int(cpus), int(memory), on_demand == "true")
+    for name, gpu, gpus, cpus, memory, on_demand in csv.reader(
+        Path(__file__).with_name("machines.csv").read_text().splitlines()[1:]
+    )
+]

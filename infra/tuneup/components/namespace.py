@@ -1,0 +1,43 @@
+"""The stack's namespace and its Hugging Face token."""
+
+import pulumi
+import pulumi_kubernetes as kubernetes
+from pulumi import ResourceOptions
+
+from tuneup.plan.stack import TOKEN_SECRET_KEY, Plan
+from tuneup.plan.workload import STACK_LABEL
+
+
+class Namespace(pulumi.ComponentResource):
+    def __init__(
+        self, name: str, plan: Plan, token: pulumi.Output[str] | None, opts: ResourceOptions
+    ) -> None:
+        super().__init__("tuneup:index:Namespace", name, None, opts)
+        names, settings = plan.names, plan.stack.config.namespace
+        labels = {STACK_LABEL: names.stack}
+        self.ready: list[pulumi.Resource] = []
+        if settings.create:
+            security = {
+                f"pod-security.kubernetes.io/{mode}": settings.pod_security
+                for mode in ["enforce", "warn"]
+            }
+            namespace = kubernetes.core.v1.Namespace(
+                name,
+                metadata={"name": names.namespace, "labels": labels | security},
+                opts=ResourceOptions(parent=self),
+            )
+            self.ready.append(namespace)
+        if token is not None:
+            # Pods name the Secret and not its content, so a new token changes no workload.
+            secret = kubernetes.core.v1.Secret(
+                "hf-token",
+                metadata={
+                    "name": names.token_secret,
+                    "namespace": names.namespace,
+                    "labels": labels,
+                },
+                string_data={TOKEN_SECRET_KEY: token.apply(str.strip)},
+                opts=ResourceOptions(parent=self, depends_on=list(self.ready)),
+            )
+            self.ready.append(secret)
+        self.register_outputs({})

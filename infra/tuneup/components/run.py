@@ -1,0 +1,114 @@
+"""One run: its identity, its grants, its image pin and its Job."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
+
+import pulumi
+import pulumi_kubernetes as kubernetes
+from pulumi import ResourceOptions
+
+from tuneup.backends import job
+from tuneup.plan.names import short_hash
+from tuneup.plan.stack import RunPlan
+from tuneup.plan.workload import ID_LABEL
+from tuneup.providers.image import ImagePin
+from tuneup.providers.storage import OutputFolder
+
+if TYPE_CHECKING:
+    from tuneup.observe.gke import GkeCluster
+
+# Pulumi would wait for the Job to complete. skipAwait would also skip waiting for its deletion,
+# and let a replacement race with it, so wait for something that is true at once.
+_DO_NOT_WAIT = {"pulumi.com/waitFor": "jsonpath={.metadata.uid}"}
+_IMAGE = "\0image"
+
+
+class JobAction(Enum):
+    RUN = auto()
+    LEAVE_ALONE = auto()
+    """The run is finished, and its Job is still there."""
+    OMIT = auto()
+    """The run is finished and has no Job. A new one would start a GPU only to exit."""
+
+
+class Run(pulumi.ComponentResource):
+    def __init__(
+        self,
+        run: RunPlan,
+        *,
+        image: pulumi.Input[str],
+        registry: str,
+        action: JobAction,
+        gke: "GkeCluster | None",
+        after: Sequence[pulumi.Resource],
+        job_after: Sequence[pulumi.Resource],
+        opts: ResourceOptions,
+    ) -> None:
+        """`registry` identifies where `image` lies; a pin does not outlive its registry."""
+        super().__init__("tuneup:index:Run", run.name, None, opts)
+        child = ResourceOptions(parent=self)
+        OutputFolder(run.id, run.output, child)
+        identity = _identity(run, gke, ResourceOptions(parent=self, depends_on=after))
+        pin_name = f"{run.id}-attempt-{run.workload.attempt}-{run.variant}-{short_hash(registry)}"
+        pin = ImagePin(pin_name, image, child)
+
+        self.job: kubernetes.batch.v1.Job | None = None
+        if action is not JobAction.OMIT:
+            manifest = _with_image(job.manifest(run.workload, _IMAGE), pin.image)
+            # Named after the run, not its id, and deleted first: the old pod saves its checkpoint
+            # and gives up its GPU before the next one asks for it.
+            self.job = kubernetes.batch.v1.Job(
+                run.name,
+                metadata=manifest["metadata"] | {"annotations": _DO_NOT_WAIT},
+                spec=manifest["spec"],
+                opts=ResourceOptions(
+                    parent=self,
+                    depends_on=[*identity, *job_after],
+                    delete_before_replace=True,
+                    ignore_changes=["spec"] if action is JobAction.LEAVE_ALONE else None,
+                ),
+            )
+        self.register_outputs({})
+
+
+def _identity(
+    run: RunPlan, gke: "GkeCluster | None", opts: ResourceOptions
+) -> list[pulumi.Resource]:
+    workload = run.workload
+    resources: list[pulumi.Resource] = []
+    annotations = None
+    if gke:
+        from tuneup.components import google
+
+        member, when_known = google.direct_member(gke, workload.namespace, workload.account), opts
+        if run.google_account:
+            user = f"{workload.namespace}/{workload.account}"
+            email, binding = google.impersonated_account(
+                run.name, run.google_account, gke, user, opts
+            )
+            annotations = {"iam.gke.io/gcp-service-account": email}
+            member = f"serviceAccount:{email}"
+            when_known = opts.merge(ResourceOptions(depends_on=[binding]))
+            resources.append(binding)
+        resources += google.grant_access(run.name, member, run.grants, when_known)
+    account = kubernetes.core.v1.ServiceAccount(
+        run.name,
+        metadata=kubernetes.meta.v1.ObjectMetaArgs(
+            name=workload.account,
+            namespace=workload.namespace,
+            labels={key: value for key, value in workload.labels.items() if key != ID_LABEL},
+            annotations=annotations,
+        ),
+        opts=opts,
+    )
+    return [*resources, account]
+
+
+def _with_image(value: Any, image: pulumi.Output[str]) -> Any:
+    """Only the image is unknown in a first preview, so the rest of the Job shows in the diff."""
+    if isinstance(value, dict):
+        return {key: _with_image(inner, image) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_image(inner, image) for inner in value]
+    return image if value == _IMAGE else value

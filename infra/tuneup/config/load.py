@@ -1,0 +1,126 @@
+"""Validate raw settings, and keep going past faults so that all of them show at once."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from tuneup.config.sources import RawStack
+from tuneup.config.stack import Config, Google, Stack
+from tuneup_trainer.spec import Fault, Settings, faults_of
+
+S = TypeVar("S", bound=Settings)
+
+TOKEN_KEY = "tuneup:hf_token"
+_PLACEHOLDER = re.compile(r"CHANGE[-_]ME", re.IGNORECASE)
+_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}")
+_SET_TOKEN = "run `pulumi config set --secret tuneup:hf_token`"
+# What stands in for a required section that is at fault, while the rest is checked.
+_FILLERS = {
+    "cluster": {"name": "unknown"},
+    "model": "unknown",
+    "data": {"train": "hf://unknown/unknown"},
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    stack: Stack
+    """Whole only if there are no faults. Otherwise the sections at fault have their defaults."""
+    faults: list[Fault]
+    replaced: set[str]
+    """The keys of those sections."""
+
+    def is_sound(self, key: str) -> bool:
+        return not any(
+            re.match(rf"{re.escape(section)}($|[.\[])", key) for section in self.replaced
+        )
+
+
+def load(raw: RawStack) -> Loaded:
+    placeholders = [f for key, value in raw.values.items() for f in _placeholders(key, value)]
+    settings = _under("tuneup:", raw.values) | {"hf_token": TOKEN_KEY in raw.secret_keys}
+    replaced: set[str] = set()
+    google, google_faults = _validate(Google, _under("gcp:", raw.values), "gcp:", replaced)
+    config, config_faults = _validate(Config, settings, "tuneup:", replaced)
+
+    marked = {fault.key for fault in placeholders}
+    others = [*_misplaced(raw), *google_faults, *config_faults]
+    faults = [*placeholders, *(_without_token(f) for f in others if f.key not in marked)]
+    stack = Stack(raw.project, raw.name, raw.folder, google, config)
+    return Loaded(stack, faults, replaced | marked | (raw.secret_keys - {TOKEN_KEY}))
+
+
+def _under(namespace: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {k.removeprefix(namespace): v for k, v in values.items() if k.startswith(namespace)}
+
+
+def _placeholders(key: str, value: object) -> Iterator[Fault]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _placeholders(f"{key}.{name}", inner)
+    elif isinstance(value, list):
+        for index, inner in enumerate(value):
+            yield from _placeholders(f"{key}[{index}]", inner)
+    elif isinstance(value, str) and _PLACEHOLDER.search(value):
+        yield Fault(key, value, "is still a placeholder", "put your own value in the stack file")
+
+
+def _misplaced(raw: RawStack) -> Iterator[Fault]:
+    if raw.values.get(TOKEN_KEY):
+        yield Fault(TOKEN_KEY, None, "is not encrypted", _SET_TOKEN)
+    for key in sorted(raw.secret_keys - {TOKEN_KEY}):
+        if key.startswith("tuneup:") or key in ("gcp:project", "gcp:region"):
+            remedy = "only tuneup:hf_token may be one; give pods others through a Kubernetes Secret"
+            yield Fault(key, None, "holds a secret, which would reach the state in clear", remedy)
+    for key in raw.values:
+        namespace, _, name = key.partition(":")
+        if namespace != "tuneup" and difflib.get_close_matches(
+            namespace.lower(), ["tuneup"], 1, 0.8
+        ):
+            yield Fault(key, None, "is not a known key", f"did you mean tuneup:{name}?")
+
+
+def _without_token(fault: Fault) -> Fault:
+    """A token under a misspelt key must not reach a log."""
+    return replace(fault, value=None) if _TOKEN.search(str(fault.value)) else fault
+
+
+def _validate(
+    model: type[S], given: dict[str, Any], namespace: str, replaced: set[str]
+) -> tuple[S, list[Fault]]:
+    """Validate; on failure, set aside the sections at fault and try the rest again."""
+    faults: list[Fault] = []
+    while True:
+        try:
+            return model.model_validate(given), faults
+        except ValidationError as error:
+            for fault in faults_of(error, model):
+                key = namespace + fault.key
+                if not any(section.startswith(f"{key}.") for section in replaced):
+                    faults.append(replace(fault, key=key))
+            for section in sorted({_section(d["loc"]) for d in error.errors()}, key=len)[::-1]:
+                key = namespace + ".".join(map(str, section))
+                given = _without(given, section)
+                replaced.add(key)
+
+
+def _section(location: tuple[str | int, ...]) -> tuple[str | int, ...]:
+    """A top-level key, or a key of one run."""
+    if location[0] != "runs":
+        return location[:1]
+    return location[:2] if "[key]" in location else location[:3]
+
+
+def _without(given: dict[Any, Any], section: tuple[str | int, ...]) -> dict[Any, Any]:
+    first, *rest = section
+    # pydantic reports keys that are not text in its own spelling.
+    kept = {key: value for key, value in given.items() if key != first and str(key) != first}
+    if rest and first in given:
+        return given | {first: _without(given[first], tuple(rest))}
+    if first in _FILLERS and given.get(first) != _FILLERS[str(first)] and not rest:
+        return kept | {first: _FILLERS[str(first)]}
+    return kept if len(kept) < len(given) else {}

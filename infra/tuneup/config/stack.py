@@ -1,0 +1,155 @@
+"""The keys of a stack file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from tuneup.config import values
+from tuneup.config.run import Run
+from tuneup_trainer.spec import Device, Settings
+
+
+class Google(Settings):
+    """The `gcp:` keys that tuneup reads. The provider has many more."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    project: values.ProjectId | None = None
+    region: values.Region | None = None
+
+
+class Cluster(Settings):
+    kind: Literal["gke", "kubeconfig"] = "gke"
+    """An existing GKE cluster, or any cluster in your kubeconfig."""
+    name: values.Text | None = None
+    """The GKE cluster's name."""
+    location: values.Location | None = None
+    """The GKE cluster's region or zone. By default `gcp:region`."""
+    context: values.Text | None = None
+    """The kubeconfig's context."""
+
+    @model_validator(mode="after")
+    def _is_identified(self) -> Self:
+        if self.kind == "gke" and (self.context or not self.name):
+            raise ValueError("a GKE cluster goes by its name; set name, and no context")
+        if self.kind == "kubeconfig" and (self.name or self.location or not self.context):
+            raise ValueError("this cluster goes by its context; set context, and no name")
+        return self
+
+
+class _CreatedOrExisting(Settings):
+    create: bool = True
+    """Whether the stack declares it. With `false`, it must exist."""
+
+    @model_validator(mode="after")
+    def _an_existing_one_is_named(self) -> Self:
+        if not self.create and not getattr(self, "name", None):
+            raise ValueError("create: false needs something that exists; set name")
+        return self
+
+
+class Namespace(_CreatedOrExisting):
+    name: values.KubernetesName | None = None
+    """By default the stack's name for resources."""
+    pod_security: Literal["restricted", "baseline", "privileged"] = "restricted"
+    """The Pod Security level that a created namespace enforces."""
+
+
+class Bucket(_CreatedOrExisting):
+    name: values.BucketName | None = None
+    """By default made from the project and the stack."""
+
+
+class Emulator(Settings):
+    url: values.Url
+    """Where this machine reaches it."""
+    url_in_pods: values.Url | None = None
+    """Where pods reach it, if that differs."""
+
+
+class Storage(Settings):
+    data: Bucket = Bucket()
+    """Where local data files are uploaded."""
+    results: Bucket = Bucket()
+    """Where runs keep checkpoints and results."""
+    location: values.Location | None = None
+    """Where created buckets lie. By default `gcp:region`."""
+    on_destroy: Literal["keep", "delete", "refuse"] = "keep"
+    """What `pulumi destroy` does to created buckets."""
+    already_readable: list[values.BucketName] = Field(default_factory=list)
+    """Buckets on which runs need no grant, such as public ones."""
+    emulator: Emulator | None = None
+    """A Cloud Storage emulator to use instead, for clusters outside GKE."""
+
+
+class Registry(_CreatedOrExisting):
+    name: values.RepositoryName | None = None
+    """The Artifact Registry repository. By default the stack's name for resources."""
+    location: values.Location | None = None
+    """The repository's region. By default `gcp:region`."""
+    address: values.RegistryAddress | None = None
+    """Any other registry that the nodes can pull from, instead of Artifact Registry."""
+
+    @model_validator(mode="after")
+    def _is_one_registry(self) -> Self:
+        if self.address and (self.name or self.location):
+            raise ValueError("names two registries; remove address, or name and location")
+        return self
+
+
+class Image(Settings):
+    prebuilt: values.ImageName | None = None
+    """An image to use instead of building one. A tag is resolved to its digest."""
+    variant: Device | None = None
+    """By default `cuda` for runs with a GPU. `cpu` makes every run train on CPU."""
+    base: values.Text | None = None
+    """An image with Python 3.12 to build on."""
+    builder: Literal["auto", "docker", "podman", "buildah"] = "auto"
+    """What builds the dependencies. By default the first that works."""
+
+
+class ExistingSecret(Settings):
+    name: values.Text
+    """The Secret, in the stack's namespace."""
+    key: values.Text = "HF_TOKEN"
+    """The key that holds the token."""
+
+
+class Config(Settings):
+    """The `tuneup:` keys."""
+
+    cluster: Cluster
+    """Where runs go, such as `{kind: gke, name: training}`."""
+    name: values.StackName | None = None
+    """What resources are named after. By default the Pulumi project and stack."""
+    namespace: Namespace = Namespace()
+    storage: Storage = Storage()
+    registry: Registry = Registry()
+    image: Image = Image()
+    workload_identity: Literal["direct", "impersonation"] = "direct"
+    """Grant to each run's Kubernetes account itself, or to a Google account that it acts as."""
+    enable_apis: bool = True
+    """Whether the stack enables the Google APIs that it needs."""
+    readers: list[values.Member] = Field(default_factory=list)
+    """IAM members who may read this stack's results."""
+    hf_token: bool = False
+    """A Hugging Face token, as a Pulumi secret. The loader passes on only that there is one."""
+    hf_secret: ExistingSecret | None = None
+    """An existing Secret that holds a Hugging Face token."""
+    runs: dict[values.RunName, Run] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Stack:
+    project: str
+    name: str
+    folder: Path
+    """What relative paths are relative to."""
+    google: Google
+    config: Config
+
+    @property
+    def on_gke(self) -> bool:
+        return self.config.cluster.kind == "gke"

@@ -1,0 +1,77 @@
+"""Build and push the dependency image with Docker, Podman or buildah."""
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections import deque
+from pathlib import Path
+
+from tuneup.image.credentials import docker_folder, is_google, login_for
+from tuneup.image.errors import ImageError
+from tuneup.image.registry import is_on_this_machine
+
+BUILDERS = ["docker", "podman", "buildah"]
+
+
+def build_and_push(context: Path, image: str, base: str | None, wanted: str) -> None:
+    builder = _find_builder(wanted)
+    print(f"Building {image} with {builder}. Later changes to the trainer's code need no build.")
+    arguments = ["--platform", "linux/amd64", "--tag", image]
+    if base:
+        arguments += ["--build-arg", f"BASE={base}"]
+    _run([builder, "build", *arguments, str(context)])
+
+    host = image.partition("/")[0]
+    insecure = ["--tls-verify=false"] if builder != "docker" and is_on_this_machine(host) else []
+    with tempfile.TemporaryDirectory() as folder:
+        # For any other registry, the builder has the user's own login.
+        login = _lend_login(host, Path(folder)) if is_google(host) else {}
+        _run([builder, "push", *insecure, image], login)
+
+
+def _find_builder(wanted: str) -> str:
+    candidates = BUILDERS if wanted == "auto" else [wanted]
+    installed = [name for name in candidates if shutil.which(name)]
+    for name in installed:  # Docker's client is often there without its engine
+        if subprocess.run([name, "info"], capture_output=True).returncode == 0:
+            return name
+    found = f"`{installed[0]} info` fails" if installed else "none is installed"
+    raise ImageError(
+        f"The trainer's dependencies need a build with {' or '.join(candidates)}, and {found}. "
+        "Install or start one, or name an image in tuneup:image.prebuilt."
+    )
+
+
+def _lend_login(host: str, folder: Path) -> dict[str, str]:
+    """Settings for one push, so that a short-lived token never lands in the user's own."""
+    login = base64.b64encode(":".join(login_for(host) or ()).encode()).decode()
+    config: dict[str, object] = {"auths": {host: {"auth": login}}}
+    own = docker_folder()
+    if (own / "contexts").is_dir() and (own / "config.json").is_file():  # which engine to use
+        shutil.copytree(own / "contexts", folder / "contexts")
+        config["currentContext"] = json.loads((own / "config.json").read_text()).get(
+            "currentContext"
+        )
+    (folder / "config.json").write_text(json.dumps(config))
+    return {"DOCKER_CONFIG": str(folder), "REGISTRY_AUTH_FILE": str(folder / "config.json")}
+
+
+def _run(command: list[str], settings: dict[str, str] | None = None) -> None:
+    with subprocess.Popen(
+        command,
+        env=os.environ | (settings or {}),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    ) as process:
+        tail = deque(process.stdout or [], maxlen=30)
+    if process.returncode != 0:
+        raise ImageError(
+            f"`{' '.join(command[:2])}` failed, so no run was started. Its output ends:\n"
+            + "".join(tail)
+        )

@@ -1,0 +1,69 @@
+"""Find the login for a registry. It is fetched when needed, and never becomes a resource input."""
+
+import base64
+import json
+import os
+import subprocess
+from pathlib import Path
+
+from tuneup.image.errors import ImageError
+
+Login = tuple[str, str]
+
+
+def is_google(host: str) -> bool:
+    return host == "gcr.io" or host.endswith((".pkg.dev", ".gcr.io"))
+
+
+def docker_folder() -> Path:
+    return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+
+
+def login_for(host: str) -> Login | None:
+    if is_google(host):
+        return "oauth2accesstoken", _google_token()
+    files = [
+        os.environ.get("REGISTRY_AUTH_FILE"),
+        Path(os.environ.get("XDG_RUNTIME_DIR", "/run"), "containers/auth.json"),
+        Path.home() / ".config/containers/auth.json",
+        docker_folder() / "config.json",
+    ]
+    logins = (_saved_login(Path(file), host) for file in files if file and Path(file).is_file())
+    return next(filter(None, logins), None)
+
+
+def _google_token() -> str:
+    import google.auth
+    from google.auth.exceptions import GoogleAuthError
+    from google.auth.transport.requests import Request
+
+    try:
+        credentials, _ = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
+        credentials.refresh(Request())
+    except GoogleAuthError as error:
+        raise ImageError(
+            f"There are no Google credentials for the registry ({str(error).partition('. ')[0]}). "
+            "Run `gcloud auth application-default login`."
+        ) from None
+    return str(credentials.token)
+
+
+def _saved_login(file: Path, host: str) -> Login | None:
+    """What `docker login` or `podman login` left."""
+    try:
+        config = json.loads(file.read_text(encoding="utf-8-sig"))
+        if saved := config.get("auths", {}).get(host, {}).get("auth"):
+            user, _, password = base64.b64decode(saved).decode().partition(":")
+            return user, password
+    except (OSError, ValueError, AttributeError) as error:
+        raise ImageError(f"Cannot read {file} ({error}). Correct it, or log in again.") from None
+    if helper := config.get("credHelpers", {}).get(host) or config.get("credsStore"):
+        command = [f"docker-credential-{helper}", "get"]
+        try:
+            answer = json.loads(
+                subprocess.run(command, input=host.encode(), capture_output=True).stdout
+            )
+            return answer["Username"], answer["Secret"]
+        except (OSError, ValueError, KeyError):
+            return None  # the helper has no login for this host
+    return None

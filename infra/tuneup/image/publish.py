@@ -1,0 +1,86 @@
+"""Publish the trainer's image, or find the digest of a prebuilt one."""
+
+import json
+from typing import Any
+
+from tuneup.image import source
+from tuneup.image.builders import build_and_push
+from tuneup.image.errors import ImageError
+from tuneup.image.registry import DOCKER_MANIFEST, OCI_MANIFEST, Manifest, Repository, split_name
+
+_LAYER_TYPES = {
+    OCI_MANIFEST: "application/vnd.oci.image.layer.v1.tar+gzip",
+    DOCKER_MANIFEST: "application/vnd.docker.image.rootfs.diff.tar.gzip",
+}
+# So that the image also runs under manifests that are not ours.
+_ENVIRONMENT = {
+    "PYTHONPATH": f"/{source.CODE_FOLDER}",
+    "PYTHONUNBUFFERED": "1",
+    "LD_LIBRARY_PATH": "/usr/local/nvidia/lib64",
+    "HOME": "/tmp",
+    "USER": "trainer",
+}
+
+
+def publish(name: str, variant: str, base: str | None, builder: str, code: source.Layer) -> str:
+    """Returns the image by digest. A builder runs only if the registry lacks the dependencies."""
+    repository = Repository(name)
+    tag = source.dependency_tag(variant, base)
+    dependencies = repository.manifest(tag)
+    if dependencies is None:
+        build_and_push(source.build_context(variant), f"{name}:{tag}", base, builder)
+        dependencies = repository.manifest(tag)
+    if dependencies is None:
+        raise ImageError(f"{name}:{tag} was pushed but is not there. Run `pulumi up` again.")
+    return f"{name}@{_append(repository, dependencies, code, variant)}"
+
+
+def resolve(image: str) -> str:
+    name, reference = split_name(image)
+    if not reference.startswith("sha256:"):
+        repository = Repository(name)
+        manifest = repository.manifest(reference)
+        if manifest is None:
+            raise ImageError(f"{name} has no tag {reference}. Push it, or correct the name.")
+        repository.configuration(manifest)  # refuses another platform
+        reference = manifest.digest
+    return f"{name}@{reference}"
+
+
+def _append(repository: Repository, under: Manifest, code: source.Layer, variant: str) -> str:
+    """Add a layer inside the registry. The layers under it are never downloaded."""
+    configuration = repository.configuration(under)
+    configuration["rootfs"]["diff_ids"].append(code.diff_id)
+    if "history" in configuration:
+        configuration["history"].append({"created_by": "tuneup: the trainer's code"})
+    process = configuration.setdefault("config", {})
+    inherited = dict(entry.split("=", 1) for entry in process.get("Env") or [])
+    process["Env"] = [f"{key}={value}" for key, value in (inherited | _ENVIRONMENT).items()]
+    process |= {
+        "Entrypoint": ["python", "-m", "tuneup_trainer"],
+        "Cmd": None,
+        "User": "65532:65532",
+        "WorkingDir": "/tmp",
+    }
+
+    media_type = under.content.get("mediaType", OCI_MANIFEST)
+    layer = {"mediaType": _LAYER_TYPES[media_type]} | repository.put_blob(code.compressed)
+    config_type = {"mediaType": under.content["config"]["mediaType"]}
+    manifest = _canonical(
+        {
+            "schemaVersion": 2,
+            "mediaType": media_type,
+            "config": config_type | repository.put_blob(_canonical(configuration)),
+            "layers": [*under.content["layers"], layer],
+        }
+    )
+    digest = source.digest_of(manifest)
+    # A tag that never moves keeps every image that a run may be pinned to from clean-up rules.
+    repository.put_manifest(
+        f"{variant}-{digest.removeprefix('sha256:')[:16]}", manifest, media_type
+    )
+    return digest
+
+
+def _canonical(document: Any) -> bytes:
+    return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()

@@ -1,0 +1,85 @@
+"""What goes into the image, as bytes that are the same in every clone."""
+
+import hashlib
+import io
+import struct
+import tarfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import tuneup_trainer
+
+TRAINER = Path(tuneup_trainer.__file__).parent
+CODE_FOLDER = "opt/tuneup"
+_CODE_SUFFIXES = {".py", ".jinja", ".json"}
+_LARGEST_STORED_BLOCK = 0xFFFF
+
+
+def digest_of(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+def build_context(variant: str) -> Path:
+    return TRAINER / "image" / variant
+
+
+def dependency_tag(variant: str, base: str | None) -> str:
+    folder = build_context(variant)
+    files = [p for p in _files(folder) if p.name == "Dockerfile" or p.suffix in (".py", ".txt")]
+    key = hashlib.sha256(_archive(folder, files, "") + (base or "").encode()).hexdigest()
+    return f"dependencies-{variant}-{key[:16]}"
+
+
+@dataclass(frozen=True)
+class Layer:
+    compressed: bytes
+    diff_id: str
+
+
+def code_layer() -> Layer:
+    files = [
+        path
+        for path in _files(TRAINER)
+        if path.suffix in _CODE_SUFFIXES and not path.is_relative_to(TRAINER / "image")
+    ]
+    archive = _archive(TRAINER, files, f"{CODE_FOLDER}/{TRAINER.name}/")
+    return Layer(_gzip_without_compression(archive), digest_of(archive))
+
+
+def _files(folder: Path) -> list[Path]:
+    """Without what editors and Python leave lying about."""
+    return [
+        path
+        for path in folder.rglob("*")
+        if path.is_file()
+        and not any(
+            part.startswith((".", "__pycache__")) for part in path.relative_to(folder).parts
+        )
+    ]
+
+
+def _archive(folder: Path, files: list[Path], prefix: str) -> bytes:
+    """Times, owners, modes, order and line ends are fixed, because clones differ in them."""
+    contents = {prefix + path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+    folders = {parent.as_posix() for name in contents for parent in Path(name).parents} - {"."}
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.USTAR_FORMAT) as archive:
+        for name in sorted([*folders, *contents]):
+            entry = tarfile.TarInfo(name)
+            content = contents.get(name, b"").replace(b"\r\n", b"\n")
+            entry.size, entry.mode = len(content), 0o644
+            if name in folders:
+                entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+            archive.addfile(entry, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def _gzip_without_compression(content: bytes) -> bytes:
+    """Builds of zlib compress differently, and would give different digests."""
+    parts = [b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"]
+    for start in range(0, len(content), _LARGEST_STORED_BLOCK):
+        block = content[start : start + _LARGEST_STORED_BLOCK]
+        is_last = start + len(block) == len(content)
+        parts += [struct.pack("<BHH", is_last, len(block), len(block) ^ 0xFFFF), block]
+    return b"".join([*parts, struct.pack("<II", zlib.crc32(content), len(content))])

@@ -1,0 +1,71 @@
+"""The least access to buckets that a run, or a reader of results, needs."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tuneup_trainer.data import names_one_file
+
+READ = "roles/storage.objectViewer"
+WRITE = "roles/storage.objectUser"
+# Listing is checked on the bucket, so no prefix narrows it. This role shows names, not contents.
+LIST = "roles/storage.legacyBucketReader"
+
+_TESTS_IN_A_CONDITION = 12
+
+
+@dataclass(frozen=True)
+class Grant:
+    purpose: str
+    bucket: str
+    role: str
+    condition: str | None
+    """In IAM's expression language; None for the whole bucket."""
+
+
+def split_address(address: str) -> tuple[str, str]:
+    bucket, _, path = address.removeprefix("gs://").partition("/")
+    return bucket, path
+
+
+def _test(bucket: str, path: str, *, exact: bool) -> str:
+    name = json.dumps(f"projects/_/buckets/{bucket}/objects/{path}", ensure_ascii=False)
+    return f"resource.name == {name}" if exact else f"resource.name.startsWith({name})"
+
+
+def to_write(prefix: str) -> Grant:
+    bucket, path = split_address(prefix)
+    return Grant("write", bucket, WRITE, _test(bucket, f"{path}/", exact=False))
+
+
+def to_read(addresses: Iterable[str], *, known_files: Iterable[str] = ()) -> list[Grant]:
+    """Grants for files, folders and globs. Folders in `known_files` are read without listing."""
+    tests: dict[str, set[str]] = {}
+    listed = set()
+    for address in addresses:
+        bucket, path = split_address(address)
+        tests.setdefault(bucket, set()).update(_tests_for(bucket, path))
+        if not names_one_file(address):
+            listed.add(bucket)
+    for folder in known_files:
+        bucket, path = split_address(folder)
+        tests.setdefault(bucket, set()).add(_test(bucket, f"{path}/", exact=False))
+
+    grants = [Grant("list", bucket, LIST, None) for bucket in sorted(listed)]
+    for bucket, found in sorted(tests.items()):
+        ordered = sorted(found)
+        for part, start in enumerate(range(0, len(ordered), _TESTS_IN_A_CONDITION)):
+            condition = " || ".join(ordered[start : start + _TESTS_IN_A_CONDITION])
+            grants.append(Grant(f"read-{part + 1}" if part else "read", bucket, READ, condition))
+    return grants
+
+
+def _tests_for(bucket: str, path: str) -> Iterator[str]:
+    fixed = re.split(r"[*?\[]", path)[0]
+    if fixed != path or not path or path.endswith("/"):
+        yield _test(bucket, fixed, exact=False)
+        return
+    yield _test(bucket, path, exact=True)
+    if not names_one_file(path):  # with no known suffix, it may be a file or a folder
+        yield _test(bucket, f"{path}/", exact=False)

@@ -1,0 +1,28 @@
+"""Local inputs. They count by their content, which also gives their address in the bucket."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuneup.plan.names import short_hash
+
+
+@dataclass(frozen=True)
+class LocalInput:
+    """What one local location in a recipe names."""
+
+    files: tuple[tuple[str, Path], ...]
+    """Each file's name in the bucket, and its path here."""
+    checksums: tuple[str, ...]
+    is_model: bool
+
+    @property
+    def digest(self) -> str:
+        return short_hash(*(name for name, _ in self.files), *self.checksums, length=24)
+
+    def locations(self, uploads: str) -> str | list[str]:
+        """What the trainer is told to read, once the files lie under `uploads`."""
+        folder = f"{uploads}/{self.digest}"
+        if self.is_model:
+            return f"{folder}/"
+        addresses = [f"{folder}/{name}" for name, _ in self.files]
+        return addresses[0] if len(addresses) == 1 else addresses

@@ -1,0 +1,46 @@
+"""What the dynamic providers share."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from pulumi import dynamic
+
+from tuneup.image.errors import ImageError
+from tuneup_trainer.spec import printable
+from tuneup_trainer.storage import StorageError
+
+Properties = dict[str, Any]
+
+
+class Failed(Exception):
+    pass
+
+
+class Provider(dynamic.ResourceProvider):
+    """Updates by doing `create` again, when one of the `compared` inputs has changed."""
+
+    serialize_as_secret_always = False
+    compared: ClassVar[tuple[str, ...]] = ()
+
+    def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
+        return dynamic.DiffResult(any(_olds.get(key) != _news.get(key) for key in self.compared))
+
+    def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(self.create(_news).outs)
+
+
+def found(id_: str, props: Properties, *, exists: bool) -> dynamic.ReadResult:
+    """An empty id drops the resource from state, so that the next `up` makes it again."""
+    return dynamic.ReadResult(id_ if exists else "", props)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Pulumi prints a provider's whole traceback, which buries a message meant for the user."""
+    try:
+        yield
+    except (Failed, ImageError, StorageError, OSError) as error:
+        sys.tracebacklimit = 0
+        raise Failed(printable(str(error))) from None

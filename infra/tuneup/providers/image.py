@@ -1,0 +1,68 @@
+"""The published image, and each run's hold on the image that it started with."""
+
+import pulumi
+from pulumi import dynamic
+
+from tuneup.image import source
+from tuneup.image.publish import publish
+from tuneup.image.registry import Repository, split_name
+from tuneup.providers.base import Properties, Provider, found, plain_errors
+
+
+class ImageProvider(Provider):
+    compared = ("repository", "dependencies", "code")
+
+    @plain_errors()
+    def create(self, props: Properties) -> dynamic.CreateResult:
+        code = source.code_layer()
+        reference = publish(
+            props["repository"], props["variant"], props.get("base"), props["builder"], code
+        )
+        outputs = props | {"reference": reference, "code": code.diff_id}
+        return dynamic.CreateResult(props["variant"], outputs)
+
+    @plain_errors()
+    def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
+        name, digest = split_name(props["reference"])
+        return found(id_, props, exists=Repository(name).manifest(digest) is not None)
+
+
+class Image(dynamic.Resource, module="tuneup", name="Image"):
+    """Deleting it leaves the image in the registry, because runs may be pinned to it."""
+
+    reference: pulumi.Output[str]
+
+    def __init__(
+        self,
+        variant: str,
+        *,
+        repository: pulumi.Input[str],
+        base: str | None,
+        builder: str,
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        inputs = {
+            "repository": repository,
+            "variant": variant,
+            "base": base,
+            "builder": builder,
+            "dependencies": source.dependency_tag(variant, base),
+            "code": source.code_layer().diff_id,
+            "reference": None,
+        }
+        super().__init__(ImageProvider(), variant, inputs, opts)
+
+
+class PinProvider(Provider):
+    def create(self, props: Properties) -> dynamic.CreateResult:
+        return dynamic.CreateResult("pin", props)
+
+
+class ImagePin(dynamic.Resource, module="tuneup", name="ImagePin"):
+    """Keeps the first image that it is given. Only a pin with a new name takes a new image."""
+
+    image: pulumi.Output[str]
+
+    def __init__(self, name: str, image: pulumi.Input[str], opts: pulumi.ResourceOptions) -> None:
+        sticky = opts.merge(pulumi.ResourceOptions(ignore_changes=["image"]))
+        super().__init__(PinProvider(), name, {"image": image}, sticky)

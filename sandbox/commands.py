@@ -1,0 +1,76 @@
+"""The commands of `./dev`."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from sandbox import tools
+from sandbox.cache import say
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="./dev", description="Each command sets itself up.")
+    commands = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
+    demo = commands.add_parser("demo", help="run `pulumi up` on the local stack, to an adapter")
+    demo.add_argument("--data", type=Path, metavar="FILE", help="train on this file instead")
+    demo.add_argument("--out", type=Path, metavar="DIR", help="where the output folder goes")
+    test = commands.add_parser("test", help="run the tests; further arguments go to pytest")
+    test.add_argument("--tier", action="append", choices=["unit", "engine", "cluster"])
+    test.add_argument(
+        "--current-pulumi", action="store_true", help="build and use a current Pulumi CLI"
+    )
+    commands.add_parser("run", help="run a command in the project's environment")
+    commands.add_parser("sandbox", help="open a shell, or run a command, beside a local cluster")
+    commands.add_parser("lock", help="rewrite the lock files from pyproject.toml")
+    return parser
+
+
+def _dispatch(words: list[str]) -> int:
+    parser = _parser()
+    if words[:1] == ["run"] and words[1:]:
+        return _run(words[1:])
+    if words[:1] == ["sandbox"]:
+        from sandbox.demo import open_shell
+
+        return open_shell(words[1:])
+    arguments, rest = parser.parse_known_args(words)
+    if arguments.name == "test":
+        from sandbox.tiers import run_tiers
+
+        if arguments.current_pulumi:
+            tools.use("pulumi", "pulumi-current")
+        return run_tiers(arguments.tier, rest)
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if arguments.name == "demo":
+        from sandbox.demo import run_demo
+
+        return run_demo(arguments.data, arguments.out)
+    if arguments.name == "lock":
+        from sandbox.lock import write_lock_files
+
+        write_lock_files()
+        return 0
+    parser.error("run needs a command, as in: ./dev run tuneup plan --stack local")
+
+
+def _run(command: list[str]) -> int:
+    tools.use_installed()
+    if command[0] == "pulumi":
+        tools.use("pulumi")
+    try:
+        os.execvp(command[0], command)
+    except FileNotFoundError:
+        say(f"{command[0]}: no such command")
+        return 127
+
+
+def main() -> None:
+    os.environ.update(tools.NO_CLOUD)
+    try:
+        sys.exit(_dispatch(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except tools.SetupError as error:
+        sys.exit(f"Set-up failed: {error}\nRun the command again; finished steps are kept.")

@@ -1,0 +1,125 @@
+"""`./dev demo`: `pulumi up` on the local stack, through to a trained adapter."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import yaml
+
+from sandbox.cache import ROOT, say, step
+from sandbox.cluster.outside import obstacle, run_in_sandbox
+from sandbox.local_stack import STACK, fetch_model, local_settings, make_project, pulumi
+from tuneup.config.sources import from_file
+from tuneup.plan.stack import RunPlan
+from tuneup.preflight import plan_and_check
+from tuneup_trainer.spec import RESULT, BadInput, RunOptions, RunResult, printable
+from tuneup_trainer.storage import open_store
+
+
+def run_demo(data: Path | None, out: Path | None) -> int:
+    started = time.monotonic()
+    data = data.absolute() if data else None
+    try:  # before minutes of set-up
+        run = _plan(data)
+        if out and out.exists() and (out.is_file() or any(out.iterdir())):
+            raise BadInput.of("--out", str(out), "is not an empty folder", "name a new one")
+    except BadInput as error:
+        say(str(error))
+        return 2
+    out = out.absolute() if out else _new_folder(ROOT / "outputs", run.id)
+
+    model = fetch_model()
+    if reason := obstacle(node=True):
+        say(f"No cluster: {reason}. Training the same run directly instead.")
+        status = _train_directly(run, out)
+    else:
+        command = [sys.executable, "-m", "sandbox.demo", str(model), str(out), str(data or "")]
+        status = run_in_sandbox(command, node=True)
+    if status == 0:
+        print(summary(RunResult.model_validate_json((out / RESULT).read_bytes()), out))
+        say(f"\nThe demo took {time.monotonic() - started:.0f} s, after the Python set-up.")
+    return status
+
+
+def _plan(data: Path | None) -> RunPlan:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, f"Pulumi.{STACK}.yaml")
+        file.write_text(yaml.safe_dump(local_settings(data)))
+        (run,) = plan_and_check(from_file(file, ROOT), offline=True).plan.runs.values()
+    return run
+
+
+def _new_folder(parent: Path, name: str) -> Path:
+    folders = (parent / (f"{name}-{n}" if n > 1 else name) for n in range(1, sys.maxsize))
+    return next(folder for folder in folders if not folder.exists())
+
+
+def _train_directly(run: RunPlan, out: Path) -> int:
+    options = run.settings.model_dump(exclude_unset=True, include=set(RunOptions.model_fields))
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "run.json")
+        file.write_text(json.dumps(options | {"id": run.id, "output": str(out), "device": "cpu"}))
+        return subprocess.call([sys.executable, "-m", "tuneup_trainer", "train", file], cwd=ROOT)
+
+
+def summary(result: RunResult, out: Path) -> str:
+    lines = [f"\nTrained for {result.steps} steps."]
+    if result.eval.base and result.eval.tuned:
+        before, after = result.eval.base.loss, result.eval.tuned.loss
+        lines.append(f"Held-out loss: {before:.3f} before, {after:.3f} after")
+    for sample in result.eval.samples[:1]:
+        texts = {"Prompt": sample.prompt, "Before": sample.base, "After": sample.tuned}
+        lines += ["", *(f"{label:>6}: {' '.join(text.split())}" for label, text in texts.items())]
+    return printable("\n".join([*lines, "", f"The adapter is in {out / 'adapter'}"]))
+
+
+def _deploy(model: Path, out: Path, data: Path | None) -> int:
+    """This part runs inside the sandbox."""
+    project = make_project(model, data)
+    checked = plan_and_check(from_file(project / f"stacks/Pulumi.{STACK}.yaml"), offline=True)
+    (run,) = checked.plan.runs.values()
+    threading.Thread(target=_follow_logs, args=[run], daemon=True).start()
+    with step("pulumi up (the first one builds the image's dependencies)"):
+        status = pulumi(project, "up", "--yes", "--skip-preview", "--non-interactive")
+    store = open_store(run.output, emulator=checked.plan.emulator)
+    for name in store.list() if status == 0 else []:
+        store.download(name, out / name)
+    return status
+
+
+def _follow_logs(run: RunPlan) -> None:
+    job = f"job/{run.workload.name}"
+    command = ["kubectl", "logs", "--follow", "--namespace", run.workload.namespace, job]
+    shown = False
+    while not shown:
+        time.sleep(2)
+        logs = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        )
+        for line in logs.stdout or []:
+            shown = True
+            try:
+                line = json.loads(line)["message"]
+            except (ValueError, KeyError, TypeError):
+                line = line.rstrip()
+            say(printable(f"    pod | {line}"))
+
+
+def open_shell(command: list[str]) -> int:
+    """`./dev sandbox`: a command, or a shell in a copy of the project with the local stack ready."""
+    if reason := obstacle(node=True):
+        say(f"No cluster: {reason}.")
+        return 1
+    if not command:
+        command = [sys.executable, "-m", "sandbox.local_stack", str(fetch_model())]
+    return run_in_sandbox(command, node=True)
+
+
+if __name__ == "__main__":
+    sys.exit(
+        _deploy(Path(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3]) if sys.argv[3] else None)
+    )

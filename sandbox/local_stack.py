@@ -1,0 +1,86 @@
+"""The local stack, made ready for the sandbox, whose pods can reach no hub and no base image."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import requests
+import yaml
+
+from sandbox.cache import ROOT, cached, say
+from sandbox.cluster import STORAGE
+from sandbox.tools import SetupError
+from tuneup_trainer.storage import open_store
+
+STACK = "local"
+_MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
+
+
+def local_settings(data: Path | None = None) -> dict[str, Any]:
+    settings: dict[str, Any] = yaml.safe_load((ROOT / f"stacks/Pulumi.{STACK}.yaml").read_text())
+    if data:
+        _run_in(settings)["data"]["train"] = str(data)
+    return settings
+
+
+def _run_in(settings: dict[str, Any]) -> dict[str, Any]:
+    run: dict[str, Any] = next(iter(settings["config"]["tuneup:runs"].values()))
+    return run
+
+
+def fetch_model() -> Path:
+    name = _run_in(local_settings())["model"]
+
+    def download(folder: Path) -> None:
+        from huggingface_hub import snapshot_download
+
+        try:
+            snapshot_download(
+                name, local_dir=folder, allow_patterns=_MODEL_FILES, ignore_patterns="*/*"
+            )
+        except Exception as error:  # the client raises its HTTP library's errors as well as its own
+            raise SetupError(f"could not download {name}: {error}") from None
+
+    return cached("model", [name], download)
+
+
+def stage(folder: Path, address: str) -> str:
+    """Copy a folder's files to a bucket of the emulator."""
+    bucket = address.removeprefix("gs://").partition("/")[0]
+    requests.post(f"{STORAGE}/storage/v1/b", json={"name": bucket}, timeout=30)
+    store = open_store(address, emulator=STORAGE)
+    for path in folder.glob("[!.]*"):
+        store.upload(path, path.name)
+    return address
+
+
+def make_project(model: Path, data: Path | None = None) -> Path:
+    """A copy of the project, because Pulumi writes to stack files and its state is throwaway."""
+    project = Path(os.environ["TUNEUP_SANDBOX"], "project")
+    shutil.copytree(ROOT / "stacks", project / "stacks")
+    for name in ["Pulumi.yaml", "__main__.py", "requirements.txt", "examples", ".venv"]:
+        (project / name).symlink_to(ROOT / name)
+    settings = local_settings(data)
+    run = _run_in(settings)
+    run["model"] = stage(model, f"gs://models/{run['model']}")
+    settings["config"]["tuneup:image"] = {
+        "base": os.environ["TUNEUP_SANDBOX_BASE"],
+        "builder": "buildah",
+    }
+    (project / f"stacks/Pulumi.{STACK}.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+    pulumi(project, "stack", "init", STACK)
+    return project
+
+
+def pulumi(project: Path, *arguments: str) -> int:
+    return subprocess.call(["pulumi", *arguments], cwd=project)
+
+
+if __name__ == "__main__":
+    os.chdir(make_project(Path(sys.argv[1])))
+    say("Try `pulumi up`, then `kubectl get pods -A`. Leaving this shell ends the sandbox.")
+    shell = os.environ.get("SHELL", "sh")
+    os.execvp(shell, [shell])
