@@ -12,8 +12,8 @@ FORMATS = {
     ".jsonl": "json",
     ".ndjson": "json",
     ".json": "json",
-    ".csv": "csv",
-    ".tsv": "tsv",
+    ".csv": "table",
+    ".tsv": "table",
     ".parquet": "parquet",
     ".txt": "text",
 }

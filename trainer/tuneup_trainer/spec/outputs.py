@@ -110,6 +110,8 @@ class RunRecord(Document):
     """Written before step 1. A resume follows it instead of deciding again."""
 
     settings: EffectiveSettings
+    uid: str = ""
+    """Tells this run from an earlier one that had the same output."""
     recipe_hash: str = ""
     recipe: dict[str, Any] = {}
     """With every default filled in."""

@@ -1,0 +1,79 @@
+"""The command line. Heavy imports wait until there is work for them."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tuneup_trainer.legacy import run_from_variables
+from tuneup_trainer.runtime.launch import Placement, launch
+from tuneup_trainer.runtime.logs import configure_logging
+from tuneup_trainer.runtime.machine import is_leader, is_worker
+from tuneup_trainer.runtime.process import Process
+from tuneup_trainer.runtime.start import Start, inputs_for
+from tuneup_trainer.spec import BadInput, RunFailure, RunFile, read_document
+from tuneup_trainer.spec.documents import parse_document
+
+
+def main(arguments: Sequence[str], process: Process | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    configure_logging()
+    process = process or Process()
+    try:
+        run, base = _read_run(options.run, for_training=options.command != "check")
+        if options.command == "check":
+            from tuneup_trainer.check import check
+
+            check(run, inputs_for(run, base, process.scratch), options.show, options.json)
+            failure = None
+        else:
+            failure = _train(Start(run, base, process.scratch), process, arguments)
+    except Exception as error:
+        return process.fail(error)
+    return process.end(failure)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m tuneup_trainer", description="Fine-tune a model.")
+    parser.set_defaults(run=None)
+    commands = parser.add_subparsers(dest="command")
+    train = commands.add_parser("train", help="train, or resume, a run")
+    check = commands.add_parser("check", help="show the data as training would see it")
+    for command in (train, check):
+        command.add_argument("run", nargs="?", type=Path, help="a run file (default: $TUNEUP_RUN)")
+    check.add_argument("--show", type=int, default=3, metavar="N", help="examples to show")
+    check.add_argument("--json", action="store_true", help="print one JSON document")
+    return parser
+
+
+def _read_run(path: Path | None, for_training: bool) -> tuple[RunFile, Path]:
+    """The run, and the folder that its relative paths start from."""
+    if path:
+        source, base, document = str(path), path.absolute().parent, read_document(path)
+    elif text := os.environ.get("TUNEUP_RUN"):
+        source, base, document = "TUNEUP_RUN", Path.cwd(), parse_document(text, "TUNEUP_RUN")
+    elif os.environ.get("MODEL_NAME"):
+        return run_from_variables(os.environ), Path.cwd()
+    else:
+        remedy = "run `python -m tuneup_trainer train RUN.yaml`, or set TUNEUP_RUN or MODEL_NAME"
+        raise BadInput.of("", None, "No run was given", remedy)
+    if isinstance(document, dict) and not for_training:
+        document = {"output": "."} | document  # Checking writes nothing.
+    return RunFile.parse(document, source), base
+
+
+def _train(start: Start, process: Process, arguments: Sequence[str]) -> RunFailure | None:
+    process.start = start
+    if start.is_finished():
+        return None
+    if not is_worker():
+        placement = Placement.from_environment(start.run.device)
+        if not placement.is_alone:
+            process.workers_running = True
+            return launch(placement, arguments, process.scratch)
+    if is_leader():
+        start.claim()
+    from tuneup_trainer.training.job import train
+
+    train(start)
+    return None

@@ -1,0 +1,154 @@
+"""Rows from CSV and TSV, as spreadsheets in any country save them."""
+
+import csv
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TextIO
+
+from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, plain_name, too_large
+from tuneup_trainer.data.textfile import bounded_lines
+from tuneup_trainer.spec import BadInput
+from tuneup_trainer.spec.faults import quoted
+
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"
+_TITLE_LINES = 30
+
+CheckHeader = Callable[[Sequence[str]], object]
+"""Raises BadRow unless these columns are enough to train on."""
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    names: list[str]
+    delimiter: str
+    spaced: bool
+    """Whether it was typed with a space after each delimiter."""
+
+
+class _RowTooLarge(Exception):
+    pass
+
+
+class _Lines:
+    """Feeds the csv module, and keeps the lines of the row being read."""
+
+    def __init__(self, text: TextIO) -> None:
+        self._lines = bounded_lines(text)
+        self.number = 0
+        self.start_row()
+
+    def start_row(self) -> None:
+        self.first, self.last, self._size = self.number + 1, "", 0
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        line = next(self._lines)
+        self.number += 1
+        self._size += len(line or "")
+        if line is None or self._size > MAX_ROW_CHARS + 1:
+            raise _RowTooLarge
+        self.last = line
+        return line
+
+
+def csv_rows(text: TextIO, name: str, check: CheckHeader, notes: Notes) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
+    header = _find_header(text, name, check)
+    if header is None:
+        return
+    text.seek(0)
+    lines = _Lines(text)
+    for title in itertools.islice(lines, header.line - 1):
+        notes.add("stood above the header" if title.strip(_DELIMITERS + " \n") else "were blank")
+    next(lines)
+    reader = csv.reader(
+        lines, delimiter=header.delimiter, strict=True, skipinitialspace=header.spaced
+    )
+    while True:
+        lines.start_row()
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except (csv.Error, _RowTooLarge) as error:
+            if lines.number > lines.first:
+                # Rows were swallowed, and there is no telling where the next one starts.
+                problem = "a quotation mark opens a cell and does not close it"
+                if isinstance(error, _RowTooLarge):
+                    problem += f", or {too_large().problem}"
+                raise BadInput.of(f"{name}:{lines.first}", None, problem, _QUOTING) from None
+            if isinstance(error, _RowTooLarge) or header.delimiter != "\t":
+                stray = BadRow("a quotation mark is out of place", _QUOTING)
+                yield Row(lines.first, stray if isinstance(error, csv.Error) else too_large())
+                continue
+            cells = lines.last.rstrip("\n").split("\t")  # Most TSV files have no quoting.
+        if not any(cell.strip() for cell in cells):
+            notes.add("were blank")
+        elif _names(cells) == _names(header.names):
+            notes.add("repeated the header")
+        else:
+            yield Row(lines.first, _fields(header, cells))
+
+
+_QUOTING = 'put the whole cell in quotation marks, and double each " inside it'
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    return [cell.strip() for cell in cells]
+
+
+def _fields(header: _Header, cells: list[str]) -> dict[str, str] | BadRow:
+    names = header.names
+    named = max(i for i, name in enumerate(names) if name.strip()) + 1
+    if len(cells) < named or any(cell.strip() for cell in cells[named:]):
+        return BadRow(
+            f"the row has {len(cells)} cells and the header has {named} names",
+            f"quote each cell that holds {quoted(header.delimiter)} or a line break",
+        )
+    return {name: cell for name, cell in zip(names, cells, strict=False) if name.strip()}
+
+
+def _find_header(text: TextIO, name: str, check: CheckHeader) -> _Header | None:
+    """The first line that, under some delimiter, names the columns that are needed."""
+    nearest: tuple[int, int, BadRow] | None = None
+    for number, line in enumerate(itertools.islice(bounded_lines(text), _TITLE_LINES), 1):
+        if line is None:
+            raise BadInput.of(f"{name}:{number}", None, too_large().problem, too_large().remedy)
+        if not line.strip():
+            continue
+        splits = {
+            d: next(csv.reader([line], delimiter=d, skipinitialspace=True)) for d in _DELIMITERS
+        }
+        delimiter = max(splits, key=lambda d: len(splits[d]))
+        names = splits[delimiter]
+        try:
+            check(names)
+        except BadRow as why:
+            if nearest is None or (nearest[0] < 2 <= len(names)):
+                nearest = (len(names), number, why)
+            continue
+        _refuse_repeated_names(names, f"{name}:{number}", check)
+        if len(names) == 1:  # With one column, a comma is just a comma.
+            return _Header(number, names, _NO_DELIMITER, spaced=False)
+        spaced = line.count(delimiter + " ") == len(names) - 1 and not line.startswith(" ")
+        return _Header(number, names, delimiter, spaced)
+    if nearest is None:
+        return None
+    _, number, reason = nearest
+    remedy = f"{reason.remedy}. The file needs a header row"
+    raise BadInput.of(f"{name}:{number}", None, reason.problem, remedy)
+
+
+def _refuse_repeated_names(names: list[str], where: str, check: CheckHeader) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            try:
+                check([other for other in names if plain_name(other) != plain_name(name)])
+            except BadRow:
+                problem = f"two columns are called {quoted(name)}"
+                raise BadInput.of(where, None, problem, "rename one") from None

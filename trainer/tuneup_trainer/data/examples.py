@@ -1,0 +1,81 @@
+"""Tokenized examples, kept in one file so that memory does not grow with the data."""
+
+import os
+import shutil
+import struct
+import tempfile
+import weakref
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+# The file is a header, the records, and then where each record starts and the last one ends.
+_MAGIC = b"tuneup examples 1\n"
+_HEADER = struct.Struct(f"<{len(_MAGIC)}sQQ")  # The magic, the count, where the offsets are.
+_SIZES = struct.Struct("<II?")  # Tokens, spans, and `document`. The label ends the record.
+_OFFSET = struct.Struct("<Q")
+_TWO_OFFSETS = struct.Struct("<QQ")
+
+
+@dataclass(frozen=True)
+class Example:
+    tokens: Sequence[int]
+    trained: Sequence[tuple[int, int]] = ()
+    """The ranges of tokens that carry loss."""
+    label: str = ""
+    document: bool = False
+    """Whether it is running text, with no prompt."""
+
+    @property
+    def targets(self) -> int:
+        """How many predictions this example adds to the loss."""
+        return 1 if self.label else sum(end - start for start, end in self.trained)
+
+
+def write_examples(path: Path, examples: Iterable[Example]) -> None:
+    with path.open("wb") as file, tempfile.TemporaryFile(dir=path.parent) as offsets:
+        position, count = file.write(bytes(_HEADER.size)), 0
+        for example in examples:
+            offsets.write(_OFFSET.pack(position))
+            bounds = [bound for span in example.trained for bound in span]
+            position += file.write(
+                _SIZES.pack(len(example.tokens), len(example.trained), example.document)
+                + array("I", [*example.tokens, *bounds]).tobytes()
+                + example.label.encode()
+            )
+            count += 1
+        offsets.write(_OFFSET.pack(position))
+        offsets.seek(0)
+        shutil.copyfileobj(offsets, file)
+        file.seek(0)
+        file.write(_HEADER.pack(_MAGIC, count, position))
+
+
+class ExampleFile:
+    """Reads by position instead of mapping the file, whose pages would count as memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        magic, self._count, self._offsets = _HEADER.unpack(self._read(0, _HEADER.size))
+        if magic != _MAGIC:
+            raise ValueError(f"{path} is not in this release's format for examples")
+
+    def __len__(self) -> int:
+        return int(self._count)
+
+    def __getitem__(self, index: int) -> Example:
+        if not 0 <= index < self._count:
+            raise IndexError(index)
+        entry = self._read(self._offsets + index * _OFFSET.size, _TWO_OFFSETS.size)
+        start, end = _TWO_OFFSETS.unpack(entry)
+        record = self._read(start, end - start)
+        tokens, spans, document = _SIZES.unpack_from(record)
+        label_at = _SIZES.size + 4 * (tokens + 2 * spans)
+        numbers = array("I", record[_SIZES.size : label_at]).tolist()
+        trained = list(zip(numbers[tokens::2], numbers[tokens + 1 :: 2], strict=True))
+        return Example(numbers[:tokens], trained, record[label_at:].decode(), document)
+
+    def _read(self, position: int, size: int) -> bytes:
+        return os.pread(self._descriptor, size, position)

@@ -1,0 +1,150 @@
+"""Rows from JSON Lines, a JSON array, or pretty-printed objects one after another."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, Self, TextIO
+
+from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, too_large
+from tuneup_trainer.data.textfile import bounded_lines
+from tuneup_trainer.spec import BadInput
+from tuneup_trainer.spec.faults import quoted
+
+_SPACE = re.compile(r"[\s\ufeff\x1a]*")
+# An array, or an object whose first line is plainly continued by the next.
+_SPANS_LINES = re.compile(r'[\s\ufeff]*(\[|\{\s*\n|\{[^\n]*[,\[{][ \t]*\n(\s+|(?=")))')
+
+
+class _Number(float):
+    """Remembers its spelling, so that the answer 1.50 is not learnt as 1.5."""
+
+    spelling: str
+
+    def __new__(cls, spelling: str) -> Self:
+        number = super().__new__(cls, spelling)
+        number.spelling = spelling
+        return number
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+class _Decoder(json.JSONDecoder):
+    def __init__(self) -> None:
+        super().__init__(
+            object_pairs_hook=self._object, parse_float=_Number, parse_constant=lambda _: None
+        )
+        self.repeated: str | None = None
+
+    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for key, value in pairs:
+            if fields.setdefault(key, value) != value:
+                self.repeated = key
+        return fields
+
+    def fields(self, value: object) -> dict[str, Any] | BadRow:
+        """The row for the value that was just decoded."""
+        repeated, self.repeated = self.repeated, None
+        if repeated is not None:
+            return BadRow(f"the key {quoted(repeated)} has two values", "keep one")
+        if not isinstance(value, dict):
+            return BadRow(f"{quoted(value)} is not an object", 'write it like {"text": "..."}')
+        return value
+
+
+def json_rows(text: TextIO, name: str, notes: Notes) -> Iterator[Row]:
+    head = text.read(1 << 16)
+    text.seek(0)
+    return _values(_Stream(text, name)) if _SPANS_LINES.match(head) else _lines(text, notes)
+
+
+def _lines(text: TextIO, notes: Notes) -> Iterator[Row]:
+    decoder = _Decoder()
+    for number, line in enumerate(bounded_lines(text), 1):
+        if line is None:
+            yield Row(number, too_large())
+        elif not line.strip():
+            notes.add("were blank")
+        else:
+            decoder.repeated = None
+            try:
+                fields = decoder.fields(decoder.decode(line.rstrip().removesuffix(",")))
+            except (ValueError, RecursionError) as error:
+                fields = BadRow(_invalid(error), "write one whole JSON object on each line")
+            yield Row(number, fields)
+
+
+def _invalid(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON ({error.msg.removesuffix(' at')} at {quoted(_near(error))})"
+    return "not valid JSON (nested too deeply, or a number is too long)"
+
+
+def _near(error: json.JSONDecodeError) -> str:
+    return error.doc[max(error.pos - 15, 0) : error.pos + 15]
+
+
+class _Stream:
+    """A window on the file that always holds at least one whole row, and knows its line."""
+
+    def __init__(self, text: TextIO, name: str) -> None:
+        self._text, self._name = text, name
+        self._window, self._at = "", 0
+        self._decoder = _Decoder()
+        self.line = 1
+
+    def peek(self) -> str:
+        """The next character that is not white space, or nothing at the end."""
+        while True:
+            if len(self._window) - self._at <= MAX_ROW_CHARS and (
+                more := self._text.read(2 * MAX_ROW_CHARS)
+            ):
+                self._window, self._at = self._window[self._at :] + more, 0
+            space = _SPACE.match(self._window, self._at)
+            if not space or not space[0]:
+                return self._window[self._at : self._at + 1]
+            self._advance(space.end())
+
+    def take(self, character: str) -> bool:
+        found = self.peek() == character
+        self._at += found
+        return found
+
+    def row(self) -> Row:
+        self.peek()
+        line = self.line
+        try:
+            value, end = self._decoder.raw_decode(self._window, self._at)
+        except (ValueError, RecursionError) as error:
+            # With no line ends to go by, there is no next row to skip to.
+            stopped = getattr(error, "pos", self._at)
+            unended = "Unterminated" in str(error) and len(self._window) - stopped > MAX_ROW_CHARS
+            if unended or stopped - self._at >= MAX_ROW_CHARS - 10:
+                raise self.fault(too_large().problem, "split it, or save JSON Lines") from None
+            self._advance(stopped)
+            raise self.fault(_invalid(error), "correct the file there") from None
+        size, fields = end - self._at, self._decoder.fields(value)
+        self._advance(end)
+        return Row(line, fields if size <= MAX_ROW_CHARS else too_large())
+
+    def fault(self, problem: str, remedy: str) -> BadInput:
+        return BadInput.of(f"{self._name}:{self.line}", None, problem, remedy)
+
+    def _advance(self, to: int) -> None:
+        self.line += self._window.count("\n", self._at, to)
+        self._at = to
+
+
+def _values(stream: _Stream) -> Iterator[Row]:
+    while stream.peek():
+        if not stream.take("["):
+            yield stream.row()
+            stream.take(",")
+            continue
+        while not stream.take("]"):
+            if not stream.peek():
+                raise stream.fault("the array is never closed", "check that the file is whole")
+            yield stream.row()
+            if not stream.take(",") and stream.peek() not in ("]", ""):
+                raise stream.fault("not valid JSON (no comma between two rows)", "add it")

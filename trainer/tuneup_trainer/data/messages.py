@@ -1,0 +1,139 @@
+"""OpenAI, ShareGPT and Gemini turns, in the one form that chat templates take."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from tuneup_trainer.data.rows import BadRow, plain_name
+from tuneup_trainer.data.values import from_json, objects, optional_text, required_text
+from tuneup_trainer.spec.faults import quoted
+
+Message = dict[str, Any]
+
+MAX_TURNS = 500  # Each assistant turn costs one more rendering of the whole conversation.
+_ROLES = {
+    "system": ("system", "developer"),
+    "user": ("user", "human"),
+    "assistant": ("assistant", "gpt", "model", "bot", "chatgpt", "ai", "functioncall"),
+    "tool": ("tool", "function", "observation", "ipython", "functionresponse"),
+}
+_ROLE_OF = {spelling: role for role, spellings in _ROLES.items() for spelling in spellings}
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: list[Message]
+    """An assistant turn with `weight: 0` is context, and carries no loss."""
+    tools: list[dict[str, Any]] = field(default_factory=list)
+
+
+def messages_of(value: object, what: str) -> list[Message]:
+    turns = objects(value, what)
+    if len(turns) > MAX_TURNS:
+        raise BadRow(f"{what} is over the limit of {MAX_TURNS} turns", "split the conversation")
+    messages = [m for i, turn in enumerate(turns, 1) for m in _turn(turn, f"turn {i} of {what}")]
+    _pair_calls_with_results(messages)
+    return messages
+
+
+def tools_of(value: object) -> list[dict[str, Any]]:
+    tools = []
+    for tool in objects(value, "tools"):
+        declared = tool.get("functionDeclarations") or tool.get("function_declarations")
+        for function in objects(declared, "tools") or [tool.get("function", tool)]:
+            tools.append({"type": "function", "function": function})
+    return tools
+
+
+def system_text(value: object) -> str:
+    if isinstance(value, dict):  # Gemini wraps it like a turn.
+        parts = objects(value.get("parts"), "the system text")
+        return "".join(optional_text(part.get("text"), "the system text") for part in parts)
+    return optional_text(value, "the system text")
+
+
+def _turn(turn: dict[str, Any], what: str) -> list[Message]:
+    fields = {plain_name(key): value for key, value in turn.items() if value is not None}
+    speaker = plain_name(str(fields.get("role", fields.get("from", ""))))
+    if not speaker and "parts" in fields:
+        speaker = "user"  # Gemini's default.
+    if speaker not in _ROLE_OF:
+        found = f"the role {quoted(speaker)}" if speaker else "no role"
+        raise BadRow(f"{what} has {found}", "use system, user, assistant or tool")
+    content = fields.get("content", fields.get("value", fields.get("parts")))
+    calls = objects(fields.get("toolcalls"), f"tool_calls in {what}")
+    calls = calls + ([fields["functioncall"]] if "functioncall" in fields else [])
+    if speaker == "functioncall":
+        parsed, content = from_json(content, what), None
+        calls = parsed if isinstance(parsed, list) else [parsed]
+
+    role = _ROLE_OF[speaker]
+    results: list[Message] = []
+    if role == "tool" and isinstance(content, dict):
+        content = json.dumps(content, ensure_ascii=False)
+    if isinstance(content, list):
+        content, more_calls, results = _parts(content, what)
+        calls = calls + more_calls
+    if results and not content:
+        return results
+    may_be_empty = calls or role in ("system", "tool")
+    text = (optional_text if may_be_empty else required_text)(content, what)
+    if role == "system" and not text.strip():
+        return []
+
+    message: Message = {"role": role, "content": text}
+    if calls:
+        message["tool_calls"] = [_call(call, what) for call in calls]
+    for key in ("name", "tool_call_id", *REASONING_KEYS):
+        if extra := optional_text(fields.get(plain_name(key)), f"{key} in {what}"):
+            message[key] = extra
+    if fields.get("weight", 1) not in (0, 1):
+        raise BadRow(f"{what} has the weight {quoted(fields['weight'])}", "use 0 or 1")
+    if fields.get("weight") == 0:
+        message["weight"] = 0
+    return [*results, message]
+
+
+def _parts(parts: list[Any], what: str) -> tuple[str, list[Any], list[Message]]:
+    text, calls, results = "", [], []
+    for part in parts:
+        part = part if isinstance(part, dict) else {"text": part}
+        fields = {plain_name(key): value for key, value in part.items()}
+        if "text" in fields:
+            text += optional_text(fields["text"], what)
+        elif "functioncall" in fields:
+            calls.append(fields["functioncall"])
+        elif isinstance(result := fields.get("functionresponse"), dict):
+            content = json.dumps(result.get("response"), ensure_ascii=False, default=str)
+            results.append({"role": "tool", "name": result.get("name"), "content": content})
+        else:
+            raise BadRow(f"{what} has a part that is not text: {quoted(part)}", "remove it")
+    return text, calls, results
+
+
+def _call(call: Any, what: str) -> dict[str, Any]:
+    function = call.get("function", call) if isinstance(call, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        raise BadRow(f"a tool call in {what} has no name", "give it name and arguments")
+    given = function.get("arguments", function.get("args", function.get("parameters")))
+    arguments = from_json(given, f"the arguments of a tool call in {what}") or {}
+    if not isinstance(arguments, dict):
+        raise BadRow(f"the arguments of a tool call in {what} are not an object", "make them one")
+    function = {"name": function["name"], "arguments": arguments}
+    return {"id": call.get("id"), "type": "function", "function": function}
+
+
+def _pair_calls_with_results(messages: list[Message]) -> None:
+    """Templates want ids and names that some formats leave out."""
+    waiting: list[dict[str, Any]] = []
+    for position, message in enumerate(messages):
+        if message["role"] == "assistant":
+            waiting = list(message.get("tool_calls", ()))
+            for index, call in enumerate(waiting):
+                call["id"] = call["id"] or f"call{position:03}{index:02}"
+        elif message["role"] == "tool" and waiting:
+            call = next((c for c in waiting if c["id"] == message.get("tool_call_id")), waiting[0])
+            waiting.remove(call)
+            message.setdefault("tool_call_id", call["id"])
+            message["name"] = message.get("name") or call["function"]["name"]

@@ -1,0 +1,107 @@
+"""One file's rows, read as a stream."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from tuneup_trainer.data.csv_rows import CheckHeader, csv_rows
+from tuneup_trainer.data.json_rows import json_rows
+from tuneup_trainer.data.locations import FORMATS, format_of
+from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, too_large
+from tuneup_trainer.data.textfile import bounded_lines, open_bytes, open_text
+from tuneup_trainer.spec import BadInput
+
+
+def read_rows(
+    path: Path, name: str, encoding: str | None, check: CheckHeader, notes: Notes
+) -> Iterator[Row]:
+    """`name` is the file as the user knows it, and gives its format."""
+    kind = format_of(name)
+    if kind is None:
+        remedy = f"end its name in one of {', '.join(FORMATS)}; export a workbook as CSV"
+        raise BadInput.of(name, None, "is not in a known format", remedy)
+    if kind == "parquet":
+        yield from _parquet_rows(path, name)
+        return
+    with open_text(path, name, encoding) as text:
+        if kind == "text":
+            kind = _what_text_holds(text.readline(MAX_ROW_CHARS), check)
+            text.seek(0)
+        if kind == "json":
+            yield from json_rows(text, name, notes)
+        elif kind == "table":
+            yield from csv_rows(text, name, check, notes)
+        else:
+            for number, line in enumerate(bounded_lines(text), 1):
+                if line is None:
+                    yield Row(number, too_large())
+                elif line.strip():
+                    yield Row(number, {"text": line.removesuffix("\n")})
+                else:
+                    notes.add("were blank")
+
+
+def _what_text_holds(first_line: str, check: CheckHeader) -> str:
+    """Excel saves tables as .txt, and Notepad adds .txt to anything."""
+    for delimiter in "\t,;":
+        cells = first_line.split(delimiter)
+        with suppress(BadRow):
+            if len(cells) > 1 and all(len(cell.split()) <= 2 for cell in cells) and check(cells):
+                return "table"
+    with suppress(BadRow, ValueError, RecursionError):
+        if first_line.startswith("{") and check(list(json.loads(first_line))):
+            return "json"
+    return "text"
+
+
+def _parquet_rows(path: Path, name: str) -> Iterator[Row]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with ExitStack() as stack:
+            source = stack.enter_context(open_bytes(path))
+            if name.lower().endswith(".gz"):  # Parquet is read from its end, so it must seek.
+                unpacked = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(source, unpacked)
+                source = unpacked
+            file = pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+            classes = _class_names(file.schema_arrow.metadata or {})
+            batches = file.iter_batches(batch_size=64, use_threads=False)
+            for number, fields in enumerate((r for b in batches for r in b.to_pylist()), 1):
+                for column, names in classes.items():
+                    fields[column] = names.get(fields.get(column))
+                fields = {key: _without_nulls(value) for key, value in fields.items()}
+                yield Row(number, fields if _size(fields) <= MAX_ROW_CHARS else too_large())
+    except (pyarrow.ArrowException, EOFError, UnicodeError, OSError) as error:
+        if getattr(error, "errno", None):
+            raise
+        problem = f"is not readable Parquet ({str(error).partition('. ')[0].strip()})"
+        raise BadInput.of(name, None, problem, "export or copy it again") from None
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
+    """Hub data sets store a class as a number, and its name in the file's metadata."""
+    features = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+    return {
+        column: dict(enumerate(feature["names"]))
+        for column, feature in features.items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }
+
+
+def _without_nulls(value: Any) -> Any:
+    """Parquet gives each nested object every key that any row has."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return [_without_nulls(inner) for inner in value] if isinstance(value, list) else value
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str) else 1

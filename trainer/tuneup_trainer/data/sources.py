@@ -1,0 +1,128 @@
+"""Bring each data file to this machine, one at a time."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuneup_trainer.data.locations import (
+    GLOB,
+    data_files,
+    local_files,
+    matches,
+    names_one_file,
+    no_data_files,
+)
+from tuneup_trainer.hub import hub_errors
+from tuneup_trainer.spec import BadInput
+from tuneup_trainer.spec.outputs import DataFile
+from tuneup_trainer.storage import open_store, sha256_of
+
+_HUB_ADDRESS = re.compile(r"hf://(?:datasets/)?([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*)")
+_SPLITS = {"data.train": ("train",), "data.eval": ("validation", "valid", "dev", "eval", "test")}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What it takes to reach a run's data and models."""
+
+    base: Path
+    """The folder that relative paths start from."""
+    scratch: Path
+    patience: float = 60
+
+
+def fetch_files(key: str, location: str, inputs: Inputs) -> Iterator[tuple[Path, DataFile]]:
+    """Each file that `location` names. A downloaded copy lasts until the next is asked for."""
+    if location.startswith("gs://"):
+        return _from_bucket(key, location, inputs)
+    if location.startswith("hf://"):
+        return _from_hub(key, location)
+    if "://" in location:
+        raise BadInput.of(key, location, "cannot be read", "use a local path, gs:// or hf://")
+    return _from_disk(location, inputs.base)
+
+
+def _from_disk(location: str, base: Path) -> Iterator[tuple[Path, DataFile]]:
+    try:
+        paths = local_files(location, base)
+    except BadInput as beside_the_run_file:
+        try:
+            paths = local_files(location, base := Path.cwd())
+        except BadInput:
+            raise beside_the_run_file from None
+    for path in paths:
+        name = str(path.relative_to(base) if path.is_relative_to(base) else path)
+        try:
+            yield path, DataFile(location=name, sha256=sha256_of(path))
+        except PermissionError:
+            raise BadInput.of(name, None, "may not be read", "check its permissions") from None
+
+
+def _select(names: list[str], pattern: str) -> list[str]:
+    """The data files that a file name, folder or glob picks out of a full listing."""
+    folder = pattern.rstrip("/") + "/" if pattern else ""
+    if GLOB.search(pattern):
+        return sorted(n for n in names if matches(n, pattern) and data_files([Path(n).name]))
+    inside = data_files(name.removeprefix(folder) for name in names if name.startswith(folder))
+    return [pattern] if pattern in names else [folder + name for name in inside]
+
+
+def _from_bucket(key: str, location: str, inputs: Inputs) -> Iterator[tuple[Path, DataFile]]:
+    bucket, _, pattern = location.removeprefix("gs://").partition("/")
+    store = open_store(f"gs://{bucket}", patience=inputs.patience)
+    names = [pattern]
+    if not names_one_file(location):
+        names = _select(store.list(GLOB.split(pattern)[0]), pattern)
+    if not names:
+        raise no_data_files(location)
+    copy = inputs.scratch / "download"
+    for name in names:
+        address = f"gs://{bucket}/{name}"
+        try:
+            generation = store.download(name, copy)
+        except FileNotFoundError:
+            raise BadInput.of(key, address, "does not exist", "check the address") from None
+        yield copy, DataFile(location=address, sha256=sha256_of(copy), generation=generation)
+        copy.unlink()
+
+
+def _from_hub(key: str, location: str) -> Iterator[tuple[Path, DataFile]]:
+    from huggingface_hub import HfApi
+
+    address = _HUB_ADDRESS.fullmatch(location)
+    if not address:
+        remedy = "write it as hf://OWNER/NAME, or hf://OWNER/NAME@REVISION/PATH"
+        raise BadInput.of(key, location, "is not a hub data set", remedy)
+    repo, revision, pattern = address.groups()
+    hub = HfApi()
+    with hub_errors(key, location):
+        info = hub.dataset_info(repo, revision=revision)
+    names = _select([file.rfilename for file in info.siblings or []], pattern)
+    if not names:
+        raise no_data_files(location)
+    if not names_one_file(pattern or "/") and not GLOB.search(pattern):
+        names = _one_split(key, location, names)
+    for name in names:
+        with hub_errors(key, location):
+            path = Path(hub.hf_hub_download(repo, name, repo_type="dataset", revision=info.sha))
+        pinned = f"hf://datasets/{repo}@{info.sha}/{name}"
+        yield path, DataFile(location=pinned, sha256=sha256_of(path))
+
+
+def _one_split(key: str, location: str, names: list[str]) -> list[str]:
+    """A hub folder holds every split, and training on all of them would spoil the test."""
+    words = {name: re.split(r"[^a-z]+", name.lower()) for name in names}
+    by_split = {
+        split: [name for name in names if split in words[name]]
+        for splits in _SPLITS.values()
+        for split in splits
+    }
+    chosen = next((by_split[split] for split in _SPLITS[key] if by_split[split]), [])
+    if key == "data.train" and not any(by_split.values()):
+        chosen = names
+    if len({Path(name).parent for name in chosen}) != 1:
+        problem = f"has no single {_SPLITS[key][0]} split"
+        remedy = f"add a folder, file or glob to the address; it holds {', '.join(names[:6])}"
+        raise BadInput.of(key, location, problem, remedy)
+    return chosen

@@ -1,0 +1,163 @@
+"""Learn how a chat template behaves by rendering small conversations through it."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tuneup_trainer.data.messages import Message
+from tuneup_trainer.data.rows import BadRow
+from tuneup_trainer.spec import BadInput
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+PLAIN_TEMPLATE = (
+    "{{ bos_token or '' }}{% for m in messages %}"
+    "{{ m.role | capitalize }}:\n{{ m.content }}{{ eos_token if m.role == 'assistant' }}\n\n"
+    "{% endfor %}{{ 'Assistant:\\n' if add_generation_prompt }}"
+)
+"""For conversations on a model that has no template of its own."""
+
+
+def marker(name: str) -> str:
+    """Text that no row holds, and that templates neither trim nor escape."""
+    return f"\ue000tuneup-{name}\ue001"
+
+
+def shared_length(first: str, second: str) -> int:
+    return len(os.path.commonprefix([first, second]))  # noqa: RUF071 - not paths
+
+
+def _user(name: str) -> Message:
+    return {"role": "user", "content": marker(name)}
+
+
+def _assistant(name: str) -> Message:
+    return {"role": "assistant", "content": marker(name)}
+
+
+def _between(text: str, first: str, second: str | None = None) -> str:
+    after = text.partition(marker(first))[2]
+    return after.partition(marker(second))[0] if second else after
+
+
+class ChatTemplate:
+    """A tokenizer's template, with what closes a turn and which kinds of turn it can show."""
+
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase") -> None:
+        self._tokenizer = tokenizer
+        self._arguments_as_text = False
+        added = sorted((t for t in tokenizer.get_added_vocab() if t.strip()), key=len, reverse=True)
+        self.tag = re.compile("|".join([*map(re.escape, added), r"<[^<>\s]+>", r"\[/?[A-Z_]+\]"]))
+        """A control token: one that the tokenizer knows, or one that looks the part."""
+        self._study_turns()
+        self._study_tools()
+        system = {"role": "system", "content": marker("system")}
+        shown = self._try([system, _user("u1"), _assistant("a1")])
+        self.takes_system = marker("system") in shown
+
+    def render(
+        self, messages: Sequence[Message], tools: Sequence[Any] = (), *, prompt: bool = False
+    ) -> str:
+        if self._arguments_as_text:
+            messages = [_with_arguments_as_text(message) for message in messages]
+        try:
+            text = self._tokenizer.apply_chat_template(
+                list(messages), list(tools) or None, add_generation_prompt=prompt, tokenize=False
+            )
+        except Exception as error:  # A template is a program, and can raise anything.
+            raise BadRow(f"the chat template refuses it ({error})", "correct the row") from None
+        return str(text)
+
+    def _try(self, messages: Sequence[Message], tools: Sequence[Any] = ()) -> str:
+        try:
+            return self.render(messages, tools)
+        except BadRow:
+            return ""
+
+    def _study_turns(self) -> None:
+        turns = [_user("u1"), _assistant("a1"), _user("u2"), _assistant("a2")]
+        try:
+            one, two = self.render(turns[:2]), self.render(turns)
+            prompt = self.render(turns[:1], prompt=True)
+        except BadRow as why:
+            raise _unusable(f"fails on plain text turns: {why.problem}") from None
+        if any(two.count(turn["content"]) != 1 for turn in turns):
+            raise _unusable("does not write each turn's text exactly once")
+
+        self.header = _between(one, "u1", "a1")
+        """What stands between the user's words and the assistant's."""
+        self.opening = self.header[shared_length(self.header, _between(prompt, "u1")) :]
+        """The end of the header that the model writes itself, such as an empty thought."""
+        middle = self._leading_tags(_between(two, "a1", "u2"))
+        last = self._leading_tags(_between(two, "a2"))
+        if not middle:
+            raise _unusable("ends the assistant's turn with no token, so a model could not stop")
+        # Some templates close a turn with several tags. Those that open the next do not count.
+        openers = self.tag.findall(self.header)[1:]
+        count = 1
+        while (
+            count < min(len(middle), len(last))
+            and middle[count] == last[count] not in openers
+            and middle[count - 1] != self._tokenizer.eos_token
+        ):
+            count += 1
+        self.left_open = not last
+        """Whether a turn ends only when the next speaker's tag arrives."""
+        self.terminator = "".join((last or middle)[:count])
+        """What closes the last turn."""
+        self.terminators = list(dict.fromkeys([self.terminator, "".join(middle[:count])]))
+        self.control_tokens = self.tag.findall(_between(two, "u1"))
+
+    def _study_tools(self) -> None:
+        function = {"name": "look_up", "arguments": {"key": "tuneup-argument"}}
+        call = {"id": "call00100", "type": "function", "function": function}
+        asked = [_user("u1"), {"role": "assistant", "content": "", "tool_calls": [call]}]
+        result = {"role": "tool", "name": "look_up", "tool_call_id": "call00100"}
+        answered = [*asked, result | {"content": "tuneup-result"}, _assistant("a2")]
+        if not self._try(answered):
+            self._arguments_as_text = True
+        alone = self._try(asked).partition("tuneup-argument")[2]
+        followed, shown, _ = self._try(answered).partition("tuneup-result")
+        followed = followed.partition("tuneup-argument")[2]
+
+        self.call_terminators: list[str] = []
+        """What closes a turn that calls a tool. Empty if the template cannot show one."""
+        if followed and shown:
+            if self.left_open:
+                self.call_terminators = self._leading_tags(followed[len(alone) :])[:1]
+            elif any(end in followed for end in self.terminators if end in alone or not alone):
+                self.call_terminators = self.terminators
+            else:
+                self.call_terminators = self.tag.findall(alone)[-1:]
+                if self.terminator in self.call_terminators:
+                    self.call_terminators = self.terminators
+
+        schema = {"type": "object", "properties": {}, "required": []}
+        declared = {"name": "tuneup_tool", "description": "A tool.", "parameters": schema}
+        tools = [{"type": "function", "function": declared}]
+        self.takes_tools = "tuneup_tool" in self._try([_user("u1"), _assistant("a1")], tools)
+
+    def _leading_tags(self, text: str) -> list[str]:
+        tags, text = [], text.lstrip()
+        while found := self.tag.match(text):
+            tags.append(found[0])
+            text = text[found.end() :]
+        return tags
+
+
+def _with_arguments_as_text(message: Message) -> Message:
+    if "tool_calls" not in message:
+        return message
+    calls = []
+    for call in message["tool_calls"]:
+        arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False, default=str)
+        calls.append(call | {"function": call["function"] | {"arguments": arguments}})
+    return message | {"tool_calls": calls, "content": message["content"] or None}
+
+
+def _unusable(problem: str) -> BadInput:
+    remedy = "give another as data.chat_template"
+    return BadInput.of("the chat template", None, f"cannot be masked, as it {problem}", remedy)

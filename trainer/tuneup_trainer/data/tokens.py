@@ -1,0 +1,131 @@
+"""Turn a row's text into tokens, and its trained characters into trained tokens."""
+
+import bisect
+import functools
+import re
+from dataclasses import astuple
+from typing import TYPE_CHECKING, Any
+
+from tuneup_trainer.data.examples import Example
+from tuneup_trainer.data.masking import MaskedText, Span, mask_conversation, without_ending
+from tuneup_trainer.data.messages import Conversation
+from tuneup_trainer.data.rows import BadRow, Notes
+from tuneup_trainer.data.shapes import Document, Item, Labelled, Pair
+from tuneup_trainer.data.template import PLAIN_TEMPLATE, ChatTemplate
+from tuneup_trainer.spec import BadInput, Recipe
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+_LOOKS_LIKE_A_STOP = re.compile(r"(<\|\w+\|>|</s>|<eos>|<end_of_turn>)\s*\Z")
+
+
+class NothingToLearn(BadRow):
+    """Truncation took the whole answer."""
+
+    def __init__(self, needed: int, max_length: int) -> None:
+        super().__init__(
+            f"its answer starts after the {max_length} tokens of train.max_length",
+            f"the whole row needs {needed}",
+        )
+        self.needed = needed
+
+
+class Encoder:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", recipe: Recipe, max_length: int):
+        self.tokenizer, self.max_length = tokenizer, max_length
+        self._backend: Any = getattr(tokenizer, "backend_tokenizer", None)
+        if self._backend is None:
+            remedy = "use a copy of the model that has a tokenizer.json"
+            raise BadInput.of("model", recipe.model, "has a tokenizer without offsets", remedy)
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._eos = str(tokenizer.eos_token or "")
+        if recipe.task == "sft" and not self._eos:
+            problem = "has no end-of-text token, so it is not a causal language model"
+            raise BadInput.of("model", recipe.model, problem, "set task: classification")
+        if recipe.data.chat_template:
+            tokenizer.chat_template = recipe.data.chat_template
+        self._pairs_are_chat = bool(tokenizer.chat_template)
+        self._pairs_are_chat &= recipe.data.chat_template is not False
+        opens_with = self._backend.encode("a").ids[0]
+        self._bos = [opens_with] if opens_with == tokenizer.bos_token_id else []
+        self.used_template = False
+
+    @functools.cached_property
+    def template(self) -> ChatTemplate:
+        self.tokenizer.chat_template = self.tokenizer.chat_template or PLAIN_TEMPLATE
+        return ChatTemplate(self.tokenizer)
+
+    def encode(self, item: Item, notes: Notes) -> tuple[Example, int]:
+        """The example, and its length before truncation."""
+        if isinstance(item, Labelled):
+            return self._classified(item)
+        if isinstance(item, Pair) and self._pairs_are_chat:
+            turns = {"user": item.prompt, "assistant": item.completion}
+            item = Conversation([{"role": role, "content": text} for role, text in turns.items()])
+        if isinstance(item, Conversation):
+            tokens, trained = self._tokenize(self._chat(item, notes))
+        else:
+            tokens, trained = self._tokenize(self._plain(item, notes))
+            if tokens[:1] != self._bos and self._bos:
+                tokens, trained = self._bos + tokens, [(a + 1, b + 1) for a, b in trained]
+        # Nothing comes before the first token, so it cannot be predicted.
+        kept = [(max(start, 1), min(end, self.max_length)) for start, end in trained]
+        kept = [(start, end) for start, end in kept if start < end]
+        if not kept:
+            raise NothingToLearn(len(tokens), self.max_length)
+        example = Example(tokens[: self.max_length], kept, document=isinstance(item, Document))
+        return example, len(tokens)
+
+    def _classified(self, item: Labelled) -> tuple[Example, int]:
+        encoding = self._backend.encode(item.text, add_special_tokens=False)
+        if not len(encoding):
+            raise BadRow("the text gives no tokens", "fill it in or remove the row")
+        special = self._backend.num_special_tokens_to_add(False)
+        length = len(encoding) + special
+        encoding.truncate(max(self.max_length - special, 1))
+        return Example(self._backend.post_process(encoding).ids, label=item.label), length
+
+    def _chat(self, conversation: Conversation, notes: Notes) -> MaskedText:
+        masked = mask_conversation(conversation, self.template, self._eos, notes)
+        self.used_template = True
+        if self.tokenizer.chat_template == PLAIN_TEMPLATE:
+            notes.add("were written as User: and Assistant: turns, as the model has no template")
+        self._note_foreign_stop(conversation.messages[-1]["content"], notes)
+        return masked
+
+    def _plain(self, item: Document | Pair, notes: Notes) -> MaskedText:
+        prompt, words = ("", item.text) if isinstance(item, Document) else astuple(item)
+        words = without_ending(words, [self._eos])
+        if not words.strip():
+            raise BadRow("it holds nothing but a stop token", "fill it in or remove the row")
+        self._note_foreign_stop(words, notes)
+        text = prompt + words + self._eos
+        return MaskedText(text, [(len(prompt), len(text))])
+
+    def _note_foreign_stop(self, words: str, notes: Notes) -> None:
+        found = _LOOKS_LIKE_A_STOP.search(words[-100:])
+        if found and self._backend.token_to_id(found[1]) is None:
+            notes.add(f"end in {found[1]}, which is ordinary text to this model")
+
+    def _tokenize(self, masked: MaskedText) -> tuple[list[int], list[Span]]:
+        encoding = self._backend.encode(masked.text, add_special_tokens=False)
+        starts = [start for start, _ in encoding.offsets]
+        ends = [end for _, end in encoding.offsets]
+        trained = []
+        for start, end in masked.trained:
+            first = bisect.bisect_right(ends, start)
+            if first < len(starts) and masked.text[starts[first] : start].strip():
+                return self._tokenize_apart(masked, start)
+            last = max(bisect.bisect_left(starts, end), first + 1)
+            trained.append((first, min(last, len(starts))))
+        return encoding.ids, trained
+
+    def _tokenize_apart(self, masked: MaskedText, cut: int) -> tuple[list[int], list[Span]]:
+        """One token would span prompt and answer. A served model sees the prompt end here."""
+        before = [span for span in masked.trained if span[0] < cut]
+        after = [(start - cut, end - cut) for start, end in masked.trained if start >= cut]
+        head, head_spans = self._tokenize(MaskedText(masked.text[:cut], before))
+        tail, tail_spans = self._tokenize(MaskedText(masked.text[cut:], after))
+        return head + tail, head_spans + [(a + len(head), b + len(head)) for a, b in tail_spans]

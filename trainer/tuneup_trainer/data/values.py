@@ -1,0 +1,59 @@
+"""A cell's value as the text or list that a shape needs."""
+
+import json
+import math
+import re
+from typing import Any
+
+from tuneup_trainer.data.rows import BadRow
+from tuneup_trainer.spec.faults import quoted
+
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def optional_text(value: object, what: str) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, dict | list):
+        raise BadRow(f"{what} is {quoted(value)}, not text", "make it a string")
+    text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+    check_unicode(text, what)
+    return text
+
+
+def required_text(value: object, what: str) -> str:
+    text = optional_text(value, what)
+    if not text.strip():
+        raise BadRow(f"{what} is empty", "fill it in or remove the row")
+    return text
+
+
+def check_unicode(text: str, what: str) -> None:
+    if found := _SURROGATE.search(text):
+        if "\udc80" <= found[0] <= "\udcff":
+            raise BadRow(
+                f"{what} is not UTF-8 (byte 0x{ord(found[0]) - 0xDC00:x})",
+                "save the file as UTF-8, or set data.encoding (Excel on Windows writes cp1252)",
+            )
+        raise BadRow(f"{what} holds half of a character ({found[0]!a})", "remove that escape")
+
+
+def from_json(value: Any, what: str) -> Any:
+    """Tables and some APIs hold nested values as JSON in a string."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value) if value.strip() else None
+    except (ValueError, RecursionError):
+        raise BadRow(f"{what} is {quoted(value)}, not JSON", "write it as JSON") from None
+
+
+def objects(value: object, what: str) -> list[dict[str, Any]]:
+    value = from_json(value, what)
+    if value is None:
+        return []
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        raise BadRow(f"{what} is {quoted(value)}, not a list of objects", "make it one")
+    return value

@@ -1,0 +1,138 @@
+"""Decide which weights are trained."""
+
+import logging
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
+from transformers.pytorch_utils import Conv1D
+
+from tuneup_trainer.model.description import Description, unloadable_is_bad_input
+from tuneup_trainer.model.loading import Loaded
+from tuneup_trainer.spec import BadInput, Recipe
+from tuneup_trainer.spec.recipe import Lora
+
+log = logging.getLogger(__name__)
+
+_TASKS = {"sft": "CAUSAL_LM", "classification": "SEQ_CLS"}
+
+
+@dataclass(frozen=True)
+class Tunable:
+    model: Any
+    """The transformers model, with the adapter's layers inside it."""
+    peft: Any | None
+    """peft's wrapper around it, which knows how to save. None for full tuning."""
+
+
+def make_tunable(
+    recipe: Recipe, description: Description, loaded: Loaded, control_tokens: list[int]
+) -> Tunable:
+    if not recipe.lora:
+        return Tunable(loaded.model, None)
+    torch.manual_seed(recipe.train.seed)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects it for each layer.
+        if description.earlier_adapter:
+            peft = _continue(recipe, recipe.lora, description, loaded)
+        else:
+            peft = _create(recipe, recipe.lora, loaded, control_tokens)
+    config = peft.peft_config["default"]
+    config.base_model_name_or_path = description.source.name
+    config.revision = description.source.commit
+    for parameter in peft.parameters():
+        if parameter.requires_grad:
+            parameter.data = parameter.data.float()
+    for module in peft.modules():
+        # Autocast decides the precision; peft would first copy each input to fp32.
+        if hasattr(module, "cast_input_dtype_enabled") and not config.use_dora:
+            module.cast_input_dtype_enabled = False
+    return Tunable(peft.get_base_model(), peft)
+
+
+def _create(recipe: Recipe, lora: Lora, loaded: Loaded, control_tokens: list[int]) -> Any:
+    alpha = lora.alpha or 2 * lora.rank
+    options: dict[str, Any] = {
+        "task_type": _TASKS[recipe.task],
+        "r": lora.rank,
+        "lora_alpha": int(alpha) if alpha == int(alpha) else alpha,
+        "lora_dropout": lora.dropout,
+        "use_rslora": lora.rslora,
+        "use_dora": lora.dora,
+        "target_modules": _targets(lora, loaded.model),
+        "modules_to_save": loaded.new_modules or None,
+        "trainable_token_indices": _untrained_rows(loaded.model, control_tokens),
+    }
+    with unloadable_is_bad_input("lora.targets", str(lora.targets)):
+        return get_peft_model(loaded.model, LoraConfig(**options))
+
+
+def _continue(recipe: Recipe, lora: Lora, description: Description, loaded: Loaded) -> Any:
+    source = description.earlier_adapter
+    assert source is not None
+
+    def misfit(problem: str) -> BadInput:
+        remedy = "use the model and task that it was trained for"
+        return BadInput.of("lora.start_from", lora.start_from, problem, remedy)
+
+    with unloadable_is_bad_input("lora.start_from", source.name):
+        config: Any = PeftConfig.from_pretrained(source.path, revision=source.commit)
+        if config.peft_type != "LORA" or config.task_type not in (None, _TASKS[recipe.task]):
+            raise misfit(f"is not a LoRA adapter for {recipe.task}")
+        if "dropout" in lora.model_fields_set:
+            config.lora_dropout = lora.dropout
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", "Found missing adapter keys")
+                return PeftModel.from_pretrained(
+                    loaded.model,
+                    source.path,
+                    config=config,
+                    revision=source.commit,
+                    is_trainable=True,
+                )
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, UserWarning, KeyError):
+            raise misfit("has weights that do not fit this model") from None
+
+
+def _targets(lora: Lora, model: Any) -> str | list[str]:
+    if lora.targets in ("all-linear", ["all-linear"]):
+        return "all-linear"
+    targets = lora.targets
+    if isinstance(targets, str):
+        targets = targets.replace(",", " ").split()
+    kinds = (torch.nn.Linear, torch.nn.Embedding, Conv1D)
+    layers = [name for name, module in model.named_modules() if isinstance(module, kinds)]
+    # peft is content when any one name matches, which would hide a misspelling.
+    for target in targets:
+        if not any(f".{layer}".endswith(f".{target}") for layer in layers):
+            names = ", ".join(sorted({layer.rpartition(".")[2] for layer in layers}))
+            raise BadInput.of("lora.targets", target, "matches no layer", f"choose from {names}")
+    return targets
+
+
+def _untrained_rows(model: Any, tokens: list[int]) -> dict[str, list[int]] | None:
+    """The embeddings to train for chat tokens that a base model never saw.
+
+    Such tokens have nearly the same output row as other unused ones, so no adapter on the layers
+    could ever make one of them the most likely.
+    """
+    if not tokens or model.get_output_embeddings() is None:
+        return None
+    head, embeddings = model.get_output_embeddings(), model.get_input_embeddings()
+    rows = head.weight.detach()
+    own = rows[tokens].float()
+    twins = sum(
+        (torch.cdist(own, part.float()) <= 0.05 * own.norm(dim=1, keepdim=True)).sum(dim=1)
+        for part in rows.split(8192)
+    )
+    untrained = [t for t, count in zip(tokens, twins.tolist(), strict=True) if count > 1]  # type: ignore[union-attr]
+    if not untrained:
+        return None
+    log.info("The model never learnt the chat tokens %s; training their embeddings too.", untrained)
+    layers = [embeddings] if head.weight is embeddings.weight else [embeddings, head]
+    return {name: untrained for name, module in model.named_modules() if module in layers}

@@ -1,0 +1,77 @@
+"""The model card that goes with saved weights."""
+
+import json
+import re
+
+import yaml
+
+from tuneup_trainer.spec import Recipe, RunResult, printable
+
+_USE = {
+    ("adapter", "sft"): """\
+model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(BASE), FOLDER)
+model.generation_config = GenerationConfig.from_pretrained(FOLDER)  # Where answers end.""",
+    ("adapter", "classification"): """\
+config = AutoConfig.from_pretrained(FOLDER)  # The label names.
+base = AutoModelForSequenceClassification.from_pretrained(
+    BASE, config=config, ignore_mismatched_sizes=True
+)
+model = PeftModel.from_pretrained(base, FOLDER)""",
+    ("model", "sft"): "model = AutoModelForCausalLM.from_pretrained(FOLDER)",
+    ("model", "classification"): (
+        "model = AutoModelForSequenceClassification.from_pretrained(FOLDER)"
+    ),
+}
+
+
+def model_card(recipe: Recipe, result: RunResult, artifact: str, on_hub: bool) -> str:
+    """Rows of the data stay out of it, as cards get published."""
+    kind = "adapter" if artifact == "adapter" else "model"
+    metadata = {
+        "library_name": "peft" if kind == "adapter" else "transformers",
+        "pipeline_tag": "text-generation" if recipe.task == "sft" else "text-classification",
+        "tags": ["tuneup", *(["lora"] if recipe.lora else [])],
+    } | ({"base_model": recipe.model} if on_hub else {})
+    rows = result.data.train.rows - result.data.held_out_rows
+    sections = [
+        f"---\n{yaml.safe_dump(metadata)}---",
+        f"# {_code(result.id)}",
+        f"{'A LoRA adapter for' if kind == 'adapter' else 'A tuned copy of'} "
+        f"{_code(recipe.model)}, trained for {result.steps:,} steps on {rows:,} rows. "
+        "The licences of that model and of the data apply.",
+        "## Evaluation",
+        _scores(result),
+        "## Use",
+        f"```python\n{_USE[kind, recipe.task]}\n"
+        "tokenizer = AutoTokenizer.from_pretrained(FOLDER)\n```",
+    ]
+    if recipe.train.quantize and kind == "adapter":
+        sections.append(
+            "It was trained and evaluated on the base in NF4, with double quantization."
+        )
+    provenance = result.provenance.model_dump() | {"labels": result.data.labels}
+    sections += ["## Provenance", _block(json.dumps(provenance, indent=2))]
+    return "\n\n".join(sections) + "\n"
+
+
+def _scores(result: RunResult) -> str:
+    if not (result.eval.base and result.eval.tuned):
+        return "No data was held out."
+    base, tuned = result.eval.base.model_dump(exclude_none=True), result.eval.tuned.model_dump()
+    rows = [f"| {name} | {before:.4f} | {tuned[name]:.4f} |" for name, before in base.items()]
+    head = f"| On {result.eval.rows:,} held-out rows | Before | After |\n|---|---|---|"
+    return "\n".join([head, *rows])
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall(r"`+", text))])
+
+
+def _code(text: str) -> str:
+    """Users' text, shown and never read as Markdown."""
+    text = " ".join(printable(text).split())
+    return f"{_fence(text, 1)} {text} {_fence(text, 1)}"
+
+
+def _block(text: str) -> str:
+    return f"{_fence(text, 3)}json\n{text}\n{_fence(text, 3)}"

@@ -1,0 +1,103 @@
+"""What can be known of a model without its weights."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoTokenizer
+from transformers.models.auto import modeling_auto
+
+from tuneup_trainer.data.sources import Inputs
+from tuneup_trainer.data.tokens import Encoder
+from tuneup_trainer.model.source import Source, find_adapter, find_model
+from tuneup_trainer.spec import BadInput, Recipe
+from tuneup_trainer.storage import StorageError
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_MAX_LENGTH = 2048
+
+
+@dataclass(frozen=True)
+class Description:
+    source: Source
+    earlier_adapter: Source | None
+    config: Any
+    encoder: Encoder
+    known_labels: list[str]
+    """The classes of a head that is already trained."""
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.encoder.tokenizer
+
+
+def describe_model(
+    recipe: Recipe, inputs: Inputs, revision: str | None = None, *, weights: bool = True
+) -> Description:
+    source = find_model(recipe.model, revision or recipe.model_revision, inputs, weights=weights)
+    earlier = None
+    if recipe.lora and recipe.lora.start_from:
+        earlier = find_adapter(recipe.lora.start_from, inputs, weights=weights)
+    # An earlier run may have given its tokenizer a template or a stop token.
+    words = earlier if earlier and _has(earlier, "tokenizer_config.json") else source
+    head = earlier if earlier and _has(earlier, "config.json") else source
+
+    def load(auto: Any, origin: Source) -> Any:
+        with unloadable_is_bad_input("model", recipe.model):
+            trust = recipe.trust_remote_code
+            return auto.from_pretrained(
+                origin.path, revision=origin.commit, trust_remote_code=trust
+            )
+
+    config, tokenizer = load(AutoConfig, source), load(AutoTokenizer, words)
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise BadInput.of("model", recipe.model, "has no tokenizer", "save one beside the weights")
+    _check_task(recipe, config)
+    names = (config if head is source else load(AutoConfig, head)).id2label or {}
+    encoder = Encoder(tokenizer, recipe, _max_length(recipe, config))
+    return Description(source, earlier, config, encoder, [str(names[i]) for i in sorted(names)])
+
+
+def _has(source: Source, name: str) -> bool:
+    return not source.on_hub and (Path(source.path) / name).exists()
+
+
+@contextmanager
+def unloadable_is_bad_input(key: str, name: str) -> Iterator[None]:
+    """transformers reports a wrong or incomplete model as ValueError or OSError."""
+    try:
+        yield
+    except (ValueError, OSError, ImportError, SafetensorError) as error:
+        if getattr(error, "errno", None) or "os error" in str(error):
+            raise
+        reason = str(error).strip().partition("\n")[0]
+        if "trust_remote_code" in str(error):
+            remedy = "read that code, and then set trust_remote_code: true"
+            raise BadInput.of(key, name, "needs to run Python code of its own", remedy) from None
+        if type(error.__cause__).__module__.startswith(("huggingface_hub", "httpx")):
+            raise StorageError(f"Cannot fetch {name} from the hub: {reason}") from error
+        raise BadInput.of(key, name, f"cannot be loaded: {reason}", "") from error
+
+
+def _check_task(recipe: Recipe, config: Any) -> None:
+    # transformers would load an encoder as a language model that sees the answer.
+    encoder = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    encoder = encoder and not getattr(config, "is_decoder", False)
+    if recipe.task == "sft" and (encoder or config.is_encoder_decoder):
+        remedy = "choose a causal model, or set task: classification"
+        raise BadInput.of("model", recipe.model, "is not a causal language model", remedy)
+
+
+def _max_length(recipe: Recipe, config: Any) -> int:
+    wanted = recipe.train.max_length or _DEFAULT_MAX_LENGTH
+    limit = getattr(config.get_text_config(), "max_position_embeddings", None) or wanted
+    if "roberta" in config.model_type or config.model_type in ("camembert", "mpnet"):
+        limit -= config.pad_token_id + 1  # Their positions start after the padding's.
+    if limit < wanted and recipe.train.max_length:
+        log.warning("train.max_length is %d, but the model takes only %d tokens.", wanted, limit)
+    return int(min(wanted, limit)) if limit > 0 else wanted

@@ -1,0 +1,79 @@
+"""Save what was trained, in forms that plain transformers and peft load."""
+
+import copy
+import gc
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+
+from tuneup_trainer.model.adapters import Tunable
+from tuneup_trainer.model.description import Description
+from tuneup_trainer.model.loading import load_model
+from tuneup_trainer.model.stopping import Stopping
+from tuneup_trainer.spec import Recipe, RunRecord
+
+_SHARD_SIZE = "2GB"  # Saving copies one shard at a time.
+
+
+def save_tuned(
+    tunable: Tunable,
+    trained: dict[str, torch.Tensor],
+    description: Description,
+    stopping: Stopping,
+    folder: Path,
+) -> None:
+    """`trained` holds whole tensors on the CPU, whatever the placement."""
+    model = tunable.model
+    if tunable.peft:
+        weights = {f"base_model.model.{name}": tensor for name, tensor in trained.items()}
+        tunable.peft.save_pretrained(str(folder), state_dict=weights, save_embedding_layers=False)
+        if not model.can_generate():
+            _config_of_head(model).save_pretrained(folder)
+    else:
+        buffers = {name for name, _ in model.named_buffers()} & model.state_dict().keys()
+        weights = trained | {name: model.get_buffer(name).cpu() for name in buffers}
+        model.save_pretrained(folder, state_dict=weights, max_shard_size=_SHARD_SIZE)
+    _save_text_settings(model, description, stopping, folder)
+
+
+def _config_of_head(model: Any) -> Any:
+    """peft keeps neither label names nor the padding token, and a classifier needs both."""
+    config = copy.deepcopy(model.config)
+    vars(config).pop("quantization_config", None)
+    return config
+
+
+def save_merged(
+    recipe: Recipe,
+    description: Description,
+    record: RunRecord,
+    stopping: Stopping,
+    adapter: Path,
+    folder: Path,
+) -> None:
+    """Merge in place, into a fresh load. The caller must have let go of the trained model."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    # A model that was sharded fits on no one GPU; host memory maps its files instead.
+    device = torch.device("cpu" if record.settings.sharded else record.settings.device)
+    model = load_model(recipe, description, record.settings, record.data.labels, device).model
+    if recipe.train.quantize:
+        # The adapter corrects the rounded weights that it was trained on, not the originals.
+        model = model.dequantize()
+    merged: Any = PeftModel.from_pretrained(model, adapter)
+    model = merged.merge_and_unload(safe_merge=True)
+    model.save_pretrained(folder, max_shard_size=_SHARD_SIZE)
+    _save_text_settings(model, description, stopping, folder)
+
+
+def _save_text_settings(
+    model: Any, description: Description, stopping: Stopping, folder: Path
+) -> None:
+    description.tokenizer.save_pretrained(folder)
+    if model.can_generate():
+        settings = copy.deepcopy(model.generation_config)
+        settings.eos_token_id = stopping.ids
+        settings._from_model_config = False
+        settings.to_json_file(folder / "generation_config.json")

@@ -1,0 +1,86 @@
+"""Find a model or an adapter, and pin it to one revision."""
+
+import hashlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuneup_trainer.data.sources import Inputs
+from tuneup_trainer.hub import hub_errors
+from tuneup_trainer.spec import BadInput
+from tuneup_trainer.spec.run import local_path
+from tuneup_trainer.storage import open_store, sha256_of
+
+_WEIGHTS = (".safetensors", ".bin")
+_SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """How a saved adapter refers to it."""
+    path: str
+    """What transformers is given: a folder or a hub name."""
+    revision: str
+    """The hub's commit, or a checksum of the files."""
+    on_hub: bool = False
+
+    @property
+    def commit(self) -> str | None:
+        return self.revision if self.on_hub else None
+
+
+def find_model(
+    location: str, revision: str | None, inputs: Inputs, *, weights: bool = True
+) -> Source:
+    return _find("model", location, revision, "config.json", inputs, weights)
+
+
+def find_adapter(location: str, inputs: Inputs, *, weights: bool = True) -> Source:
+    return _find("lora.start_from", location, None, "adapter_config.json", inputs, weights)
+
+
+def _find(
+    key: str, location: str, revision: str | None, config: str, inputs: Inputs, weights: bool
+) -> Source:
+    def wanted(names: list[str]) -> list[str]:
+        if config not in names:
+            remedy = "name the folder that holds it"
+            if "adapter_config.json" in names:
+                remedy = "this is an adapter: name its base as model, and this as lora.start_from"
+            raise BadInput.of(key, location, f"has no {config}", remedy)
+        kind = [suffix for suffix in _WEIGHTS if any(name.endswith(suffix) for name in names)]
+        suffixes = (*_SMALL_FILES, *kind[:weights])
+        return sorted(name for name in names if "/" not in name and name.endswith(suffixes))
+
+    if location.startswith("gs://"):
+        store = open_store(location, patience=inputs.patience)
+        listed = store.checksums()
+        checksums = {name: listed[name] for name in wanted(list(listed))}
+        folder = inputs.scratch / key
+        # Another process on this node may have fetched them already.
+        missing = [name for name in checksums if not (folder / name).exists()]
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda name: store.download(name, folder / name), missing))
+        return Source(location, str(folder), _checksum(checksums))
+
+    folder = local_path(location, inputs.base)
+    if folder.is_dir():
+        names = wanted([path.name for path in folder.iterdir() if path.is_file()])
+        return Source(
+            str(folder), str(folder), _checksum({n: sha256_of(folder / n) for n in names})
+        )
+    if location.startswith((".", "/", "~")) or "://" in location or folder.exists():
+        remedy = "use a folder, a gs:// prefix or a hub name"
+        raise BadInput.of(key, location, "is not a folder", remedy)
+
+    from huggingface_hub import hf_hub_download
+
+    with hub_errors(key, location):
+        snapshot = Path(hf_hub_download(location, config, revision=revision)).parent
+    return Source(location, location, snapshot.name, on_hub=True)
+
+
+def _checksum(files: dict[str, str]) -> str:
+    return "files:" + hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,84 @@
+"""Every way that a start can end badly, as a cause, a message and an exit code."""
+
+import errno
+import re
+import tempfile
+from collections.abc import Iterator
+
+from tuneup_trainer.spec import (
+    EXIT_BAD_INPUT,
+    EXIT_FINAL,
+    EXIT_INTERRUPTED,
+    BadInput,
+    RunFailure,
+)
+from tuneup_trainer.storage import StorageError
+from tuneup_trainer.storage.output import Superseded
+
+INTERRUPTED = RunFailure(
+    cause="interrupted",
+    message="Interrupted. Starting the run again resumes it.",
+    exit_code=EXIT_INTERRUPTED,
+)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_LOST_PEER = re.compile(
+    r"Connection (closed|reset) by peer|Broken pipe|Failed to recv|remote process exited"
+)
+
+
+class RunFailed(Exception):
+    """The run went wrong in a way that another try would only repeat."""
+
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+def is_lost_peer(error: BaseException) -> bool:
+    # gloo raises a bare RuntimeError, so only the text tells.
+    return isinstance(error, RuntimeError) and bool(_LOST_PEER.search(str(error)))
+
+
+def failure_of(error: BaseException) -> RunFailure:
+    cause, message, code = "crash", f"{type(error).__name__}: {error}", 1
+    if any(map(_is_full_disk, _chain(error))):
+        cause, code = "disk_full", EXIT_FINAL
+        where = f"Cannot write to {tempfile.gettempdir()} or the model cache."
+        message = (
+            f"The disk is full. {error if isinstance(error, StorageError) else where} Free some "
+            "space or ask for more, and start again; the last checkpoint stands."
+        )
+    elif isinstance(error, BadInput):
+        cause, message, code = "bad_input", str(error), EXIT_BAD_INPUT
+    elif isinstance(error, RunFailed):
+        cause, message, code = error.cause, str(error), EXIT_FINAL
+    elif isinstance(error, Superseded):
+        cause, message, code = "superseded", str(error), EXIT_FINAL
+    elif isinstance(error, StorageError):
+        cause, message = "storage", str(error)
+    elif isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        cause, code = "out_of_memory", EXIT_FINAL
+        message = (
+            "Out of memory. Lower memory.micro_batch_tokens or use a larger GPU, and the run "
+            "resumes; or lower train.max_length, or set train.quantize: nf4."
+        )
+    elif is_lost_peer(error):
+        return INTERRUPTED.model_copy(update={"message": "Lost another process of this run."})
+    elif isinstance(error, KeyboardInterrupt):
+        return INTERRUPTED
+    message = message.encode(errors="backslashreplace").decode()
+    return RunFailure(cause=cause, message=message, exit_code=code)
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _is_full_disk(error: BaseException) -> bool:
+    if isinstance(error, BadInput):
+        return False
+    # Libraries written in Rust give the number only in their text.
+    in_text = any(f"(os error {number})" in str(error) for number in _NO_ROOM)
+    return in_text or getattr(error, "errno", None) in _NO_ROOM

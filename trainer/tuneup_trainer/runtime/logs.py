@@ -1,0 +1,87 @@
+"""Plain lines and a progress bar for people; JSON lines for Cloud Logging."""
+
+import json
+import logging
+import os
+import sys
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from tuneup_trainer.runtime.machine import in_pod, is_leader
+from tuneup_trainer.spec import printable
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+class _Handler(logging.Handler):
+    """Looks the stream up for each line, as the progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = self.format(record)
+        if in_pod():
+            when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+            entry = {"severity": record.levelname, "time": when, "message": message}
+            stream, line = sys.stdout, json.dumps(entry | getattr(record, "fields", {}))
+        else:
+            prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+            stream, line = sys.stderr, prefix + printable(message)
+        with suppress(OSError):  # A closed pipe or a full disk must not end the run.
+            stream.write(line + "\n")
+            stream.flush()
+
+
+def configure_logging() -> None:
+    """Call before importing the libraries, which read these variables once."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    if in_pod() or not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    root = logging.getLogger()
+    if not any(isinstance(handler, _Handler) for handler in root.handlers):
+        root.addHandler(_Handler())
+    logging.captureWarnings(True)
+    logging.getLogger("tuneup_trainer").setLevel(logging.INFO if is_leader() else logging.ERROR)
+
+
+class StepReporter:
+    def __init__(self, done: int, total: int) -> None:
+        self._total, self._last_line = total, -float("inf")
+        self._bar: Any = None
+        if sys.stderr.isatty() and not in_pod():
+            from rich import progress
+            from rich.console import Console
+
+            self._bar = progress.Progress(
+                progress.BarColumn(),
+                progress.MofNCompleteColumn(),
+                progress.TextColumn("{task.description}"),
+                progress.TimeRemainingColumn(),
+                console=Console(stderr=True),
+            )
+            self._task = self._bar.add_task("", total=total, completed=done)
+
+    def __enter__(self) -> Self:
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def __call__(self, metrics: dict[str, Any]) -> None:
+        step, now = metrics["step"], time.monotonic()
+        status = (
+            f"loss {metrics['loss']:.4f}, {metrics['tokens'] / metrics['seconds']:,.0f} tokens/s"
+        )
+        if self._bar:
+            self._bar.update(self._task, completed=step, description=status)
+        elif now - self._last_line >= _SECONDS_BETWEEN_LINES or step == self._total:
+            self._last_line = now
+            fields = metrics | {"steps": self._total}
+            log.info("Step %d of %d: %s.", step, self._total, status, extra={"fields": fields})

@@ -1,0 +1,45 @@
+"""What this process may use of the machine."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from tuneup_trainer.spec import BadInput
+
+
+def in_pod() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ
+
+
+def is_worker() -> bool:
+    """Whether torchrun started this process."""
+    return "LOCAL_RANK" in os.environ
+
+
+def is_leader() -> bool:
+    return not is_worker() or os.environ["RANK"] == "0"
+
+
+def number_from_environment(name: str, default: int, least: int = 1) -> int:
+    value = os.environ.get(name, "").strip()
+    if value and not (value.isdecimal() and int(value) >= least):
+        raise BadInput.of(name, value, "is not allowed", f"use a whole number from {least} up")
+    return int(value or default)
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """A pod sees all of its node's cores, and is throttled if it uses more than its limit."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
+    return cores
+
+
+def threads_per_process(processes: int | None = None) -> int:
+    processes = processes or number_from_environment("LOCAL_WORLD_SIZE", 1)
+    return number_from_environment("OMP_NUM_THREADS", max(usable_cores() // processes, 1))

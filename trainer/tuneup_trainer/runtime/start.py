@@ -1,0 +1,125 @@
+"""One start of a run: what it was asked, what earlier starts left, and how it ends."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tuneup_trainer.data.sources import Inputs
+from tuneup_trainer.runtime.machine import in_pod
+from tuneup_trainer.spec import (
+    EXIT_INTERRUPTED,
+    FAILURE,
+    RECORD,
+    RESULT,
+    BadInput,
+    Recipe,
+    RunFailure,
+    RunFile,
+    RunRecord,
+    RunResult,
+    recipe_hash,
+)
+from tuneup_trainer.spec.run import local_path
+from tuneup_trainer.storage import StorageError, open_store
+from tuneup_trainer.storage.output import Output, Superseded
+
+if TYPE_CHECKING:
+    from tuneup_trainer.training.tracking import Tracker
+
+log = logging.getLogger(__name__)
+
+EXAMPLES = "examples.bin"
+"""The run's own copy of its tokenized data, kept until it finishes."""
+
+
+def inputs_for(run: RunFile, base: Path, scratch: Path) -> Inputs:
+    # A pod may start before its grants have spread, which can take seven minutes.
+    return Inputs(base, scratch, run.storage.patience_seconds or (480 if in_pod() else 60))
+
+
+class Start:
+    def __init__(self, run: RunFile, base: Path, scratch: Path) -> None:
+        self.run, self.recipe_hash = run, recipe_hash(run)
+        self.inputs = inputs_for(run, base, scratch)
+        self._address = run.output
+        if not run.output.startswith("gs://"):
+            self._address = str(local_path(run.output, base))
+            if Path(self._address).is_file():
+                raise BadInput.of("output", run.output, "is a file", "name a folder")
+        self.output = Output(open_store(self._address, patience=self.inputs.patience))
+        self.name = run.id or self._address.rstrip("/").rpartition("/")[2]
+        self.record: RunRecord | None = None
+        self.rescue: Callable[[], None] | None = None
+        """Stores the last finished step, while there is one to store."""
+        self.tracker: Tracker | None = None
+
+    def is_finished(self) -> bool:
+        result = self.output.read(RESULT, RunResult)
+        if result:
+            self._refuse_another_recipe(result.provenance.recipe_hash, result.provenance.recipe)
+            log.info("Already finished: %s. To train again, choose another output.", self._address)
+        return result is not None
+
+    def claim(self) -> None:
+        """Take over the output from any earlier start."""
+        self._read_record()  # First, so that a wrong recipe disturbs nothing.
+        self.output.claim()
+        self._read_record()  # Again, as an earlier start may have written it meanwhile.
+        if self.record is None and self.output.ledger and self.output.ledger.checkpoints:
+            problem = f"holds checkpoints but no {RECORD}"
+            raise BadInput.of("output", self._address, problem, "choose another output")
+
+    def follow(self, record: RunRecord | None) -> None:
+        """Keep the defaults that the run began with, even if a later release changed them."""
+        self.record = record
+        if record:
+            now = self._recipe()
+            changed = {key: value for key, value in record.recipe.items() if now.get(key) != value}
+            settled = Recipe.model_validate(now | changed) if changed.keys() <= now.keys() else None
+            if settled:
+                self.run = self.run.model_copy(update={k: getattr(settled, k) for k in changed})
+
+    def report(self, failure: RunFailure) -> None:
+        """Do what is left to do when this start did not finish the run."""
+        interrupted = failure.exit_code == EXIT_INTERRUPTED
+        try:
+            if interrupted and self.rescue:
+                self.rescue()
+            elif not interrupted and self.output.ledger:
+                # Storage may be the very thing that failed, and patience has been spent on it.
+                brief = Output(open_store(self._address, patience=min(self.inputs.patience, 10)))
+                brief.ledger = self.output.ledger
+                with suppress(Superseded):
+                    brief.publish(FAILURE, failure.to_bytes())
+        except (StorageError, Superseded, BadInput, OSError) as error:
+            log.warning(
+                "Could not store the %s: %s", "last step" if interrupted else FAILURE, error
+            )
+        if self.tracker and failure.cause != "superseded":
+            self.tracker.close(
+                "KILLED" if interrupted else "FAILED", patience=2 if interrupted else 5
+            )
+
+    def _recipe(self) -> dict[str, Any]:
+        return self.run.model_dump(mode="json", include=set(Recipe.model_fields))
+
+    def _read_record(self) -> None:
+        self.record = self.output.read(RECORD, RunRecord)
+        if self.record:
+            self._refuse_another_recipe(self.record.recipe_hash, self.record.recipe)
+
+    def _refuse_another_recipe(self, their_hash: str, theirs: dict[str, Any]) -> None:
+        if their_hash != self.recipe_hash and (keys := list(_differing(self._recipe(), theirs))):
+            problem = f"holds a run of another recipe, which differs in {', '.join(keys)}"
+            raise BadInput.of("output", self._address, problem, "choose another output")
+
+
+def _differing(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[str]:
+    for key, value in ours.items():
+        other = theirs.get(key)
+        if isinstance(value, dict) and isinstance(other, dict):
+            yield from (f"{key}.{inner}" for inner in _differing(value, other))
+        elif value != other:
+            yield key

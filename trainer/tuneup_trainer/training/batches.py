@@ -1,0 +1,34 @@
+"""Share a step's examples among the processes, in micro-batches that fit in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuneup_trainer.data.examples import Example
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    examples: list[Example]
+    counts: bool = True
+    """False for a filler, which only keeps this process in step with the others."""
+
+
+def micro_batches(
+    examples: Sequence[Example], tokens: int, rank: int = 0, processes: int = 1
+) -> list[MicroBatch]:
+    """This process's micro-batches. Every process gets the same number."""
+    # Longest first: similar lengths need little padding, and a lack of memory shows at once.
+    ordered = sorted(examples, key=lambda example: -len(example.tokens))
+    shares = [_grouped(ordered[each::processes], tokens) for each in range(processes)]
+    fillers = max(map(len, shares)) - len(shares[rank])
+    return [*map(MicroBatch, shares[rank]), *[MicroBatch(ordered[-1:], counts=False)] * fillers]
+
+
+def _grouped(ordered: Sequence[Example], tokens: int) -> list[list[Example]]:
+    groups: list[list[Example]] = []
+    for example in ordered:
+        if groups and (len(groups[-1]) + 1) * len(groups[-1][0].tokens) <= tokens:
+            groups[-1].append(example)
+        else:
+            groups.append([example])
+    return groups

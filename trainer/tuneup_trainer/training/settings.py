@@ -1,0 +1,85 @@
+"""Settle what the recipe leaves to the machine, once; a resume keeps the answers."""
+
+import logging
+from typing import Any
+
+import torch
+from transformers import AutoModel
+
+from tuneup_trainer.model.description import Description
+from tuneup_trainer.model.loading import DTYPES
+from tuneup_trainer.spec import BadInput, Device, Precision, RunFile, auto_precision
+from tuneup_trainer.spec.outputs import EffectiveSettings
+from tuneup_trainer.spec.precision import overflows_in_fp16
+from tuneup_trainer.training.ranks import Ranks
+
+log = logging.getLogger(__name__)
+
+_MICRO_BATCH_TOKENS = {"cuda": 2048, "cpu": 768}
+_SHARE_FOR_WEIGHTS = 0.8
+
+
+def effective_settings(
+    run: RunFile,
+    description: Description,
+    ranks: Ranks,
+    steps: int,
+    recorded: EffectiveSettings | None,
+) -> EffectiveSettings:
+    device: Device = "cuda" if ranks.device.type == "cuda" else "cpu"
+    precision = _precision(run, description.config.model_type, device, recorded)
+    settings = recorded
+    if settings is None or settings.device != device:
+        settings = EffectiveSettings(
+            precision=precision,
+            device=device,
+            micro_batch_tokens=_MICRO_BATCH_TOKENS[device],
+            activation_checkpointing=device == "cuda",
+            attention=_attention(description.config, device, precision),
+            max_length=description.encoder.max_length,
+            steps=steps,
+        )
+    shard = run.memory.shard
+    if shard is None and ranks.count > 1 and device == "cuda" and not run.train.quantize:
+        shard = _too_large_for_one_gpu(run, description.config, precision)
+    placement = {
+        "processes": ranks.count,
+        "threads": torch.get_num_threads(),
+        "sharded": bool(shard) and ranks.count > 1,
+    }
+    asked = run.memory.model_dump(exclude_none=True, exclude={"shard"})
+    return settings.model_copy(update=placement | asked)
+
+
+def _precision(
+    run: RunFile, model_type: str, device: Device, recorded: EffectiveSettings | None
+) -> Precision:
+    if device == "cuda":
+        native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native_bf16 = bool(torch.cpu._is_avx512_bf16_supported())
+    precision = recorded.precision if recorded else run.train.precision
+    if precision == "auto":
+        return auto_precision(device, native_bf16, model_type)
+    if precision == "bf16" and device == "cuda" and not native_bf16:
+        remedy = "use an L4, A100 or newer GPU, or start a new run with train.precision: auto"
+        problem = f"is not supported by the {torch.cuda.get_device_name()}"
+        raise BadInput.of("train.precision", precision, problem, remedy)
+    if precision == "fp16" and overflows_in_fp16(model_type):
+        log.warning("%s models tend to overflow in fp16; prefer bf16 or fp32.", model_type)
+    return precision
+
+
+def _attention(config: Any, device: Device, precision: Precision) -> str:
+    """Empty leaves the choice to transformers."""
+    # SDPA silently drops Gemma 2's soft cap, and its 16-bit backward pass is slow on a CPU.
+    capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+    return "eager" if capped or (device == "cpu" and precision != "fp32") else ""
+
+
+def _too_large_for_one_gpu(run: RunFile, config: Any, precision: Precision) -> bool:
+    with torch.device("meta"):
+        model = AutoModel.from_config(config, trust_remote_code=run.trust_remote_code)
+    # Full tuning holds each weight, its gradient and Adam's two moments in fp32.
+    needed = model.num_parameters() * (DTYPES[precision].itemsize if run.lora else 16)
+    return bool(needed > _SHARE_FOR_WEIGHTS * torch.cuda.mem_get_info()[1])

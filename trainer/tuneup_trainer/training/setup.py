@@ -1,0 +1,172 @@
+"""Bring a start of a run to where it can take its next step."""
+
+import logging
+import math
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from tuneup_trainer.data.examples import ExampleFile
+from tuneup_trainer.data.prepare import log_data, prepare_data
+from tuneup_trainer.data.splits import Splits
+from tuneup_trainer.model.adapters import Tunable, make_tunable
+from tuneup_trainer.model.description import Description, describe_model
+from tuneup_trainer.model.loading import DTYPES, load_model
+from tuneup_trainer.model.objective import Objective
+from tuneup_trainer.model.stopping import Stopping, find_stopping
+from tuneup_trainer.runtime.start import EXAMPLES, Start
+from tuneup_trainer.spec import RECORD, BadInput, Recipe, RunRecord
+from tuneup_trainer.spec.faults import quoted
+from tuneup_trainer.spec.outputs import DataRecord
+from tuneup_trainer.spec.run import Evaluate
+from tuneup_trainer.storage import StorageError
+from tuneup_trainer.training.checkpoints import fetch_verified, newest_intact
+from tuneup_trainer.training.evaluation import Evaluator
+from tuneup_trainer.training.loop import non_finite
+from tuneup_trainer.training.parallel import ParallelModel
+from tuneup_trainer.training.ranks import Ranks
+from tuneup_trainer.training.settings import effective_settings
+from tuneup_trainer.training.state import TrainingState
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Ready:
+    record: RunRecord
+    """With the settings of this start."""
+    splits: Splits
+    tunable: Tunable
+    stopping: Stopping
+    model: ParallelModel
+    state: TrainingState
+    evaluator: Evaluator
+
+
+def describe(start: Start, ranks: Ranks) -> Description:
+    """The model as the first start found it."""
+    recorded = start.record.model_revision if start.record else None
+    with ranks.one_per_node_first():
+        description = describe_model(start.run, start.inputs, recorded)
+    revision = description.source.revision
+    if revision != ranks.from_leader(recorded or revision):
+        remedy = "put the earlier files back, or change version to start a new run"
+        raise BadInput.of("model", start.run.model, "has changed since the run began", remedy)
+    return description
+
+
+def get_ready(start: Start, ranks: Ranks, description: Description) -> Ready:
+    run, record = start.run, start.record
+    data, examples = _examples(start, ranks, description)
+    splits = Splits(examples, data, run.train)
+    recorded = record.settings if record else None
+    settings = ranks.from_leader(
+        effective_settings(run, description, ranks, splits.steps, recorded)
+    )
+
+    # A sharded model moves to its GPUs a block at a time.
+    device = torch.device("cpu") if settings.sharded else ranks.device
+    loaded = load_model(run, description, settings, data.labels, device)
+    stopping = find_stopping(description.encoder, loaded.model, data.chat)
+    tunable = make_tunable(run, description, loaded, stopping.control_tokens)
+    pad = description.tokenizer.pad_token_id if data.labels else stopping.ids[0]
+    objective = Objective(tunable.model, pad, data.labels, DTYPES[settings.precision])
+    model = ParallelModel(objective, ranks, settings)
+    state = TrainingState(model, run)
+    log.info(
+        "Training %s weights for %d steps on %s (%s, processes: %d).",
+        f"{sum(parameter.numel() for parameter in state.parameters.values()):,}",
+        *(splits.steps, settings.device, settings.precision, ranks.count),
+    )
+
+    # Before and after must be measured alike, so a resume keeps the first start's options.
+    options = Evaluate.model_validate(record.evaluate) if record else run.evaluate
+    held_out = splits.held_out(options.max_rows)
+    _check_evaluation(run.evaluate, options, len(held_out), run.data.eval is False)
+    evaluator = Evaluator(model, held_out, options, description.tokenizer, stopping, data.labels)
+    if record is None:
+        scores, answers = evaluator.measure()
+        if scores and not math.isfinite(scores.loss):
+            raise non_finite("The held-out loss before step 1")
+        record = RunRecord(
+            uid=uuid.uuid4().hex,
+            settings=settings,
+            recipe_hash=start.recipe_hash,
+            recipe=run.model_dump(mode="json", include=set(Recipe.model_fields)),
+            evaluate=options.model_dump(exclude={"gate"}),
+            model_revision=description.source.revision,
+            data=data,
+            base_scores=scores,
+            base_answers=answers,
+        )
+        if ranks.leads:
+            start.output.publish(RECORD, record.to_bytes())
+    else:
+        _resume(start, ranks, state)
+    record = record.model_copy(update={"settings": settings})
+    return Ready(record, splits, tunable, stopping, model, state, evaluator)
+
+
+def _examples(
+    start: Start, ranks: Ranks, description: Description
+) -> tuple[DataRecord, ExampleFile]:
+    """The leader prepares them once. Other nodes and later starts read its copy."""
+    path = start.inputs.scratch / "examples"
+    data = start.record.data if start.record else None
+    if ranks.leads:
+        if data is None or not fetch_verified(start.output, EXAMPLES, data.examples_sha256, path):
+            data = _prepare(start, description, path)
+        log_data(data)
+    data = ranks.from_leader(data)
+    assert data is not None
+    if ranks.count > 1:
+        _fetch_on_each_node(start, ranks, EXAMPLES, data.examples_sha256, path)
+    return data, ExampleFile(path)
+
+
+def _prepare(start: Start, description: Description, path: Path) -> DataRecord:
+    run, known = start.run, description.known_labels
+    data = prepare_data(run, description.encoder, start.inputs, path, known)
+    if start.record and data.examples_sha256 != start.record.data.examples_sha256:
+        problem = f"has changed since the run began, and the run's copy ({EXAMPLES}) is lost"
+        remedy = "put the earlier data back, or change version to start a new run"
+        raise BadInput.of("data", None, problem, remedy)
+    if description.earlier_adapter and data.labels and data.labels != known:
+        problem = f"was trained without the labels {quoted(sorted({*data.labels} - {*known}))}"
+        remedy = "remove those rows, or train a new adapter"
+        raise BadInput.of("lora.start_from", description.earlier_adapter.name, problem, remedy)
+    start.output.publish(EXAMPLES, path)
+    return data
+
+
+def _check_evaluation(asked: Evaluate, used: Evaluate, rows: int, turned_off: bool) -> None:
+    if asked.gate and (not rows or (asked.gate == "exact_match" and not used.exact_match)):
+        remedy = "give data.eval and evaluate.exact_match from the start, or remove the gate"
+        raise BadInput.of("evaluate.gate", asked.gate, "has nothing to compare", remedy)
+    if not rows and not turned_off:
+        log.warning("There are too few rows to hold any out. Give data.eval to evaluate.")
+
+
+def _resume(start: Start, ranks: Ranks, state: TrainingState) -> None:
+    path = start.inputs.scratch / "checkpoint"
+    saved = ranks.from_leader(newest_intact(start.output, path) if ranks.leads else None)
+    if saved is None:
+        log.info("There is no checkpoint yet; starting at step 1.")
+        return
+    if ranks.count > 1:
+        _fetch_on_each_node(start, ranks, saved.name, saved.sha256, path)
+    state.restore(path)
+    ranks.wait()
+    path.unlink(missing_ok=True)
+    log.info("Resuming after step %d.", state.step)
+
+
+def _fetch_on_each_node(start: Start, ranks: Ranks, name: str, sha256: str, path: Path) -> None:
+    with ranks.one_per_node_first():
+        if not fetch_verified(start.output, name, sha256, path):
+            raise StorageError(
+                f"Process {ranks.rank} cannot read {start.output.store.address}/{name} as the "
+                "leader wrote it. The output must be a bucket or a folder that all nodes share."
+            )
