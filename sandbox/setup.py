@@ -75,6 +75,9 @@ def main() -> None:
         say(f"Set-up failed: {error}\nRun the command again; finished steps are kept.")
         sys.exit(1)
     os.environ["PATH"] = f"{venv}/bin:{packages}/bin:{os.environ['PATH']}"
+    # For the shared packages' own scripts, such as pytest, which do not see this clone's .venv.
+    search = [f"{ROOT}/infra", f"{ROOT}/trainer", os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = ":".join(filter(None, search))
     os.environ["TUNEUP_DEV_INSTALLERS"] = str(UV.parent)
     python = str(venv / "bin/python")
     start = f"import sys; sys.path[0] = {str(ROOT)!r}; from sandbox.commands import main; main()"

@@ -12,7 +12,13 @@ CONDA_FORGE = {
     "go": ["go-nocgo=1.26.3"],
     "util-linux": ["util-linux=2.42.2"],
     "kubernetes": ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"],
-    "node": ["runc=1.4.1", "cni-plugins=1.3.0", "coredns=1.8.4", "buildah=1.43.0", "netavark=1.17.2"],
+    "node": [
+        "runc=1.4.1",
+        "cni-plugins=1.3.0",
+        "coredns=1.8.4",
+        "buildah=1.43.0",
+        "netavark=1.17.2",
+    ],
     "opentofu": ["opentofu=1.11.5", "terraform-provider-google=7.33.0"],
 }
 

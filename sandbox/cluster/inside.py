@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pyroute2 import IPRoute
 
-from sandbox.cache import say, step
+from sandbox.cache import CACHE, say, step
 from sandbox.cluster import BRIDGE_ADDRESS, control_plane, node, stores
 from sandbox.cluster.services import ServiceError, Services, mount
 
@@ -28,7 +28,8 @@ def main() -> int:
     try:
         with step("Starting the sandbox"):
             _isolate(arguments.folder)
-            stores.start(services)
+            # A node's images outlive the sandbox, so that only its first run has to build.
+            stores.start(services, (CACHE if arguments.base else arguments.folder) / "images")
             control_plane.start(services)
             if arguments.base:
                 node.start(services, arguments.base)
@@ -62,7 +63,6 @@ def _isolate(folder: Path) -> None:
         PULUMI_HOME=str(folder / "pulumi"),
         PULUMI_BACKEND_URL=(folder / "state").as_uri(),
         PULUMI_CONFIG_PASSPHRASE=secrets.token_hex(16),
-        PULUMI_IGNORE_AMBIENT_PLUGINS="false",
         no_proxy=f"localhost,127.0.0.1,{BRIDGE_ADDRESS},{os.environ.get('no_proxy', '')}",
     )
 

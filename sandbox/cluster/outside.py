@@ -52,7 +52,10 @@ def run_in_sandbox(command: Sequence[str], *, node: bool) -> int:
         sandbox = subprocess.Popen(
             ["setpriv", "--pdeathsig", "KILL", *_unshare(), *inside],
             env=os.environ
-            | {"PYTHONPATH": str(ROOT), "TUNEUP_SANDBOX_MACHINE_NETWORK": str(network.fileno())},
+            | {
+                "PYTHONPATH": f"{ROOT}:{os.environ.get('PYTHONPATH', '')}",
+                "TUNEUP_SANDBOX_MACHINE_NETWORK": str(network.fileno()),
+            },
             pass_fds=[network.fileno()],  # for image builds: see shims/buildah
         )
         try:

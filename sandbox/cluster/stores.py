@@ -1,21 +1,20 @@
 """The image registry and the stand-in for Cloud Storage."""
 
 import os
+from pathlib import Path
 
 import requests
 
-from sandbox.cache import CACHE
 from sandbox.cluster import REGISTRY, STORAGE
 from sandbox.cluster.services import Services
 
 
-def start(services: Services) -> None:
+def start(services: Services, images: Path) -> None:
     os.environ["OTEL_TRACES_EXPORTER"] = "none"
     settings = {
         "version": "0.1",
-        # Images outlive the sandbox, so that only the first run builds the dependencies.
         "storage": {
-            "filesystem": {"rootdirectory": str(CACHE / "images")},
+            "filesystem": {"rootdirectory": str(images)},
             "delete": {"enabled": True},
         },
         "http": {"addr": REGISTRY},

@@ -52,7 +52,7 @@ def outcome(api: Any, namespace: str, name: str) -> Outcome | None:
     """How the Job ended, or None while it has not."""
     from kubernetes import client
 
-    jobs = client.BatchV1Api(api).list_namespaced_job(
+    jobs: Any = client.BatchV1Api(api).list_namespaced_job(
         namespace, field_selector=f"metadata.name={name}", _request_timeout=REQUEST_SECONDS
     )
     if not jobs.items:

@@ -43,7 +43,8 @@ class Compute(Settings):
         if gpu.lower() in known:
             return gpu.lower()
         labelled = [name for name, kind in GPUS.items() if kind.accelerator == gpu]
-        close = labelled or difflib.get_close_matches(gpu.lower(), known, n=2, cutoff=0.7)
+        sizes = [name for name in GPUS if name.startswith(f"{gpu.lower()}-")]
+        close = labelled or sizes or difflib.get_close_matches(gpu.lower(), known, n=2, cutoff=0.7)
         remedy = f"did you mean {' or '.join(close)}?" if close else f"use {', '.join(known)}"
         raise ValueError(f"is not a known GPU; {remedy}")
 

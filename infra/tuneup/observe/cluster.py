@@ -37,7 +37,7 @@ def observe_jobs(access: ClusterAccess, namespace: str, stack: str) -> set[str] 
     from kubernetes import client
 
     try:
-        jobs = client.BatchV1Api(access.client()).list_namespaced_job(
+        jobs: Any = client.BatchV1Api(access.client()).list_namespaced_job(
             namespace, label_selector=f"{STACK_LABEL}={stack}", _request_timeout=REQUEST_SECONDS
         )
     except cluster_errors() as error:

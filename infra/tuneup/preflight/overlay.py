@@ -25,7 +25,11 @@ def faults(run: RunPlan) -> Iterator[Fault]:
     if misfits := list(_misfits(overlay, "V1PodTemplateSpec", key)):
         yield from misfits
         return
-    spec = overlay.get("spec") or {}
+    spec = overlay.get("spec", {})
+    if spec is None or spec.get("containers", []) is None:
+        empty = f"{key}.spec" if spec is None else f"{key}.spec.containers"
+        yield Fault(empty, None, "is empty, which would leave no trainer", "remove it")
+        return
     if spec.get("restartPolicy", "Never") != "Never":
         problem = "cannot be used with the Job's failure policy"
         remedy = "remove it, and set compute.retries"

@@ -1,0 +1,72 @@
+"""A GKE stack on the real engine and cluster, with the stand-in for Google Cloud."""
+
+import json
+import os
+
+import pytest
+
+from sandbox.cluster import NODE, REGISTRY
+from sandbox.local_stack import stage
+from tests.support.project import Project, kubectl
+from tests.support.stacks import GKE
+from tests.trainer_support.tiny import pairs, tiny_model, write_jsonl
+
+
+class Scene(Project):
+    def __init__(self, folder, model):
+        super().__init__(folder, registry=f"{REGISTRY}/tuneup")
+        self.model = model
+        write_jsonl(folder / "rows.jsonl", pairs(40))
+
+    def run(self, *, compute=None, pod=None, **changes):
+        """A tiny run that asks for a GPU, as a real one does."""
+        environment = [
+            {"name": "STORAGE_EMULATOR_HOST", "value": "http://fake-gcs:4443"},
+            {"name": "OMP_NUM_THREADS", "value": "1"},
+        ]
+        spec = {"containers": [{"name": "trainer", "env": environment}]} | (pod or {})
+        return {
+            "model": self.model,
+            "data": {"train": "rows.jsonl"},
+            "train": {"max_steps": 4, "batch_size": 2},
+            "evaluate": {"samples": 0},
+            "compute": {"cpu": 0.5, "memory": "2Gi", "disk": "1Gi"} | (compute or {}),
+            "pod": {"spec": spec},
+        } | changes
+
+    def declare(self, runs, image=None):
+        # No device is behind the node's GPUs, so the runs are told to train on CPU.
+        ours = {"variant": "cpu", "base": os.environ["TUNEUP_SANDBOX_BASE"], "builder": "buildah"}
+        self.configure(GKE | {"tuneup:image": ours | (image or {}), "tuneup:runs": runs})
+
+
+def _offer_gpus(accelerator):
+    labels = [f"cloud.google.com/gke-accelerator={accelerator}", "cloud.google.com/gke-spot=true"]
+    kubectl("label", "node", NODE, "--overwrite", *labels)
+    status = {"status": {"capacity": {"nvidia.com/gpu": "2"}}}
+    kubectl("patch", "node", NODE, "--subresource=status", "--type=merge", "-p", json.dumps(status))
+
+
+@pytest.fixture
+def offer_gpus():
+    yield _offer_gpus
+    _offer_gpus("nvidia-l4")
+
+
+@pytest.fixture(scope="session")
+def model():
+    _offer_gpus("nvidia-l4")
+    return stage(tiny_model(), "gs://models/tiny")
+
+
+@pytest.fixture(scope="module")
+def new_scene(tmp_path_factory, model):
+    scenes = []
+
+    def make():
+        scenes.append(Scene(tmp_path_factory.mktemp("project"), model))
+        return scenes[-1]
+
+    yield make
+    for scene in scenes:  # to free the cores
+        kubectl("delete", "namespace", scene.namespace, "--ignore-not-found", "--wait=false")

@@ -1,0 +1,134 @@
+"""The lifecycle of a run that is still training. Tests share one that never ends."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import eventually, image_of, items, kubectl, needs_sandbox, uid
+
+pytestmark = needs_sandbox
+
+
+def running_pod(scene):
+    pods = items("pods", scene.namespace, "--field-selector=status.phase=Running")
+    return next((pod for pod in pods if "deletionTimestamp" not in pod["metadata"]), None)
+
+
+def log_of(scene, pod):
+    command = ["kubectl", "logs", "-n", scene.namespace, pod["metadata"]["name"]]
+    return subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def saved_step(scene):
+    """Wait for the running pod to save, and return the step of its newest checkpoint."""
+
+    def look():
+        pod = running_pod(scene)
+        return pod and re.findall(r"Saved the checkpoint of step (\d+)", log_of(scene, pod))
+
+    return int(eventually(look)[-1])
+
+
+def resumed_step(scene, old_pod):
+    def look():
+        pod = running_pod(scene)
+        if pod and uid(pod) != uid(old_pod):
+            return re.search(r"Resuming after step (\d+)|starting at step 1", log_of(scene, pod))
+        return None
+
+    return int(eventually(look)[1] or 0)
+
+
+@pytest.fixture(scope="module")
+def training(new_scene):
+    scene = new_scene()
+    scene.endless = scene.run(
+        train={"max_steps": 10**6, "batch_size": 2},
+        checkpoint={"every_seconds": 2},
+        compute={"retries": 0},
+    )
+    scene.declare({"endless": scene.endless})
+    scene.up()
+    return scene
+
+
+@pytest.fixture
+def scene(training):
+    training.step, training.pod = saved_step(training), running_pod(training)
+    training.job = training.jobs()["endless"]
+    yield training
+    training.declare({"endless": training.endless})
+
+
+def test_an_eviction_costs_no_retry_and_no_progress(scene):
+    name = scene.pod["metadata"]["name"]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    address = f"/api/v1/namespaces/{scene.namespace}/pods/{name}/eviction"
+    kubectl("create", "--raw", address, "-f", "-", stdin=json.dumps(eviction))
+    assert resumed_step(scene, scene.pod) >= scene.step
+    assert not scene.jobs()["endless"]["status"].get("failed")
+
+
+def test_a_new_trainer_and_a_token_leave_it_running(scene):
+    scene.edit_trainer()
+    scene.set_token("a-first-token")
+    assert scene.up().changes == {("update", "Image"), ("create", "Secret")}
+    assert uid(running_pod(scene)) == uid(scene.pod)
+
+
+def test_a_lost_job_continues_on_the_image_it_had(scene):
+    scene.edit_trainer()
+    kubectl("delete", "jobs", "--all", "-n", scene.namespace, "--cascade=foreground")
+    scene.up("--refresh")
+    assert image_of(scene.jobs()["endless"]) == image_of(scene.job) != scene.outputs()["image"]
+    assert resumed_step(scene, scene.pod) >= scene.step
+
+
+def test_a_move_to_another_image_variant_is_refused(scene):
+    scene.declare({"endless": scene.endless}, image={"variant": "cuda"})
+    refused = scene.up(fails=True)
+    assert "began on the cpu image" in refused.messages
+    assert "change the run's version" in refused.messages
+    assert refused.steps == []
+    assert uid(running_pod(scene)) == uid(scene.pod)
+
+
+def test_a_failed_run_resumes_on_the_current_image_when_attempt_is_raised(scene):
+    container = scene.pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+    task = Path("/run/containerd/io.containerd.runtime.v2.task/k8s.io", container)
+    os.kill(int((task / "init.pid").read_text()), signal.SIGKILL)
+    kubectl(
+        "wait", "-n", scene.namespace, "jobs", "--all", "--for=condition=Failed", "--timeout=5m"
+    )
+
+    scene.edit_trainer()
+    assert scene.up().changes == {("update", "Image")}
+    scene.endless |= {"attempt": 2}
+    scene.declare({"endless": scene.endless})
+    scene.up()
+    assert image_of(scene.jobs()["endless"]) == scene.outputs()["image"] != image_of(scene.job)
+    assert resumed_step(scene, scene.pod) >= scene.step
+
+
+def test_it_continues_on_another_gpu_and_on_spot(scene, offer_gpus):
+    offer_gpus("nvidia-tesla-a100")
+    scene.edit_trainer()
+    scene.endless["compute"] |= {"gpu": "a100-40", "gpus": 2, "spot": True}
+    scene.declare({"endless": scene.endless})
+    steps = [operation for operation, kind, _ in scene.up().steps if kind == "Job"]
+    assert steps.index("delete-replaced") < steps.index("create-replacement")
+
+    job = scene.jobs()["endless"]
+    assert job["metadata"]["labels"] == scene.job["metadata"]["labels"]
+    assert image_of(job) == image_of(scene.job)
+    assert resumed_step(scene, scene.pod) >= scene.step
+    assert running_pod(scene)["spec"]["nodeSelector"] == {
+        "cloud.google.com/gke-accelerator": "nvidia-tesla-a100",
+        "cloud.google.com/gke-spot": "true",
+    }
+    assert saved_step(scene) > scene.step

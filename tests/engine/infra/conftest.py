@@ -1,0 +1,18 @@
+import uuid
+
+import pytest
+
+from sandbox.cluster import REGISTRY
+from tests.support.images import push_stand_in_dependencies
+from tests.support.project import Project
+
+
+@pytest.fixture
+def registry():
+    return f"{REGISTRY}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def project(tmp_path, registry):
+    push_stand_in_dependencies(registry)
+    return Project(tmp_path, registry=registry)

@@ -1,0 +1,151 @@
+"""What the program does on the real engine, where no pod needs to start."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.support.images import push_stand_in
+from tests.support.project import Project, image_of, items, kubectl, needs_sandbox, store, uid
+from tests.support.stacks import RUN, settings, shipped
+from tuneup.image.registry import Repository, split_name
+
+pytestmark = needs_sandbox
+
+
+def test_a_bad_stack_gets_every_fault_before_anything_is_created(project):
+    run = {"lora": {"rnak": 8}, "data": {"train": "absent.jsonl"}, "compute": {"gpus": 9}}
+    project.configure(settings(run, bukets={}) | {"gcp:project": "CHANGE-ME"})
+    project.cli("config", "set", "--secret", "--path", "tuneup:image.base", "hidden-base")
+    failed = project.up(fails=True)
+    for expected in [
+        "6 faults",
+        'gcp:project = "CHANGE-ME": is still a placeholder',
+        "tuneup:runs.reviews.lora.rnak = 8: is not a known key. Did you mean rank?",
+        'tuneup:runs.reviews.data.train = "absent.jsonl": does not exist',
+        "tuneup:runs.reviews.compute.gpus = 9",
+        "tuneup:bukets: is not a known key",
+        "tuneup:image: holds a secret",
+    ]:
+        assert expected in failed.messages
+    assert "Traceback" not in failed.raw
+    assert "hidden-base" not in failed.raw
+    assert failed.changes <= {("create", "Stack")}
+
+
+@pytest.mark.parametrize(
+    ("cluster", "message"),
+    [("missing", "could not be looked up"), ("without-identity", "has no Workload Identity")],
+)
+def test_an_unusable_cluster_is_refused_at_preview(project, cluster, message):
+    project.configure(settings(cluster={"name": cluster}))
+    failed = project.preview(fails=True)
+    assert f'tuneup:cluster.name = "{cluster}": {message}' in failed.messages
+    assert "Traceback" not in failed.raw
+
+
+def test_the_engine_and_the_command_line_agree_on_ids(project):
+    """`pulumi config set` rewrites the whole file, and stores 2e-4 as text."""
+    recipe = {
+        "version": 2,
+        "lora": {"dropout": 0.1, "alpha": 16},
+        "train": {"learning_rate": 0.0002},
+    }
+    project.configure(settings(recipe))
+    command = ["tuneup", "plan", "--file", project.stack_file, "--json", "--offline"]
+    planned = json.loads(subprocess.check_output(command))["runs"]["reviews"]["id"]
+    assert ("create", "OutputFolder", planned) in project.preview().steps
+    project.cli("config", "set", "--path", "tuneup:runs.reviews.train.learning_rate", "2e-4")
+    assert ("create", "OutputFolder", planned) in project.preview().steps
+    assert json.loads(subprocess.check_output(command))["runs"]["reviews"]["id"] == planned
+
+
+def test_a_prebuilt_image_is_resolved_and_pinned(project):
+    name = f"{project.registry}/theirs"
+    project.configure(settings(image={"prebuilt": f"{name}:v1"}))
+    assert "has no tag v1" in project.preview(fails=True).messages
+
+    first = push_stand_in(name, "v1")
+    assert ("create", "Image") not in project.up().changes
+    assert image_of(project.jobs()["reviews"]) == f"{name}@{first}"
+
+    second = push_stand_in(name, "v2")
+    project.configure(settings(image={"prebuilt": f"{name}:v2"}))
+    assert project.up().steps == []
+    assert project.outputs()["image"] == f"{name}@{second}"
+    assert image_of(project.jobs()["reviews"]) == f"{name}@{first}"
+
+
+def test_a_refresh_restores_a_lost_upload_and_image(project):
+    (project.folder / "rows.jsonl").write_text('{"text": "Hello."}\n')
+    project.configure(settings({"data": {"train": "rows.jsonl"}}))
+    project.up()
+    job, image = project.jobs()["reviews"], project.outputs()["image"]
+    bucket = store(f"gs://acme-ml-dev-{project.namespace}-data")
+    (upload,) = [name for name in bucket.list() if name.endswith(".jsonl")]
+    bucket.delete(upload)
+    name, digest = split_name(image)
+    Repository(name)._call("DELETE", f"manifests/{digest}")
+
+    assert project.up("--refresh").changes == {("create", "Upload"), ("create", "Image")}
+    assert bucket.read(upload) == b'{"text": "Hello."}\n'
+    assert Repository(name).manifest(digest)
+    assert uid(project.jobs()["reviews"]) == uid(job)
+
+
+def test_a_new_deadline_does_not_restart_a_run(project):
+    project.configure(settings())
+    project.up()
+    before = project.jobs()["reviews"]
+    project.configure(settings({"compute": {"deadline": "3d", "retries": 5}, "wait": False}))
+    assert project.up().changes == {("update", "Job")}
+    after = project.jobs()["reviews"]
+    assert (uid(after), after["spec"]["activeDeadlineSeconds"]) == (uid(before), 3 * 86400)
+
+
+def test_two_stacks_share_a_namespace_and_a_bucket(project, tmp_path_factory):
+    other = Project(tmp_path_factory.mktemp("other"), registry=project.registry)
+    kubectl("create", "namespace", "shared")
+    shared = settings(
+        namespace={"name": "shared", "create": False},
+        storage={"results": {"name": "acme-results", "create": False}, "on_destroy": "delete"},
+    )
+    for each in [project, other]:
+        each.set_token(f"token-of-{each.stack}")
+        each.configure(shared)
+        each.up()
+    assert len(items("jobs", "shared")) == len(items("secrets", "shared")) == 2
+    assert (
+        project.outputs()["runs"]["reviews"]["output"]
+        != other.outputs()["runs"]["reviews"]["output"]
+    )
+
+    assert "still billed" not in other.destroy().messages
+    assert other.google_resources() == []  # it opted into deleting its bucket
+    assert project.up("--refresh").steps == []
+
+
+def test_a_bucket_that_the_stack_did_not_make_is_not_adopted(project, tmp_path_factory):
+    named = settings(runs={}, storage={"results": {"name": f"taken-{project.stack}"}})
+    project.configure(named)
+    project.up()
+    other = Project(tmp_path_factory.mktemp("other"), registry=project.registry)
+    other.cloud = project.cloud
+    other.configure(named)
+    assert "already exists" in other.up(fails=True).messages
+
+
+def test_the_local_stack_takes_any_context_and_registry(project):
+    kubectl("config", "set-context", "kind-kind", "--cluster=tuneup-local", "--user=admin")
+    config = shipped("local") | {
+        "tuneup:cluster": {"kind": "kubeconfig", "context": "kind-kind"},
+        "tuneup:registry": {"address": project.registry},
+        "tuneup:runs": {"slow": RUN | {"compute": {"deadline": "5s"}, "wait": True}},
+    }
+    project.configure(config)
+    failed = project.up(fails=True)  # this tier has no node
+    assert "passed its deadline. Raise compute.deadline" in failed.messages
+    assert "Traceback" not in failed.raw
+    assert not [r for r in project.state() if "gcp" in r["type"]]
+    assert os.environ["TUNEUP_SANDBOX"] not in json.dumps(project.state())

@@ -1,0 +1,129 @@
+"""A stand-in for the pulumi-gcp plugin, which records resources instead of calling Google Cloud.
+
+It keeps them in the folder $STAND_IN_CLOUD, one file each. Buckets also exist in fake-gcs-server,
+the cluster that it finds is the sandbox's, and repositories lie in the sandbox's registry.
+"""
+
+import base64
+import hashlib
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import quote
+
+import grpc
+import requests
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.json_format import MessageToDict
+from pulumi.runtime import proto
+from pulumi.runtime.proto import provider_pb2_grpc
+
+CLOUD = Path(os.environ["STAND_IN_CLOUD"])
+BUCKETS = f"{os.environ['STORAGE_EMULATOR_HOST']}/storage/v1/b"
+BUCKET = "gcp:storage/bucket:Bucket"
+REPOSITORY = "gcp:artifactregistry/repository:Repository"
+# As in the real provider, any change to other types replaces them.
+REPLACED_BY = {BUCKET: {"name", "location", "project"}, REPOSITORY: {"repositoryId", "location"}}
+
+
+def kind_of(request):
+    return request.urn.split("::")[2].split("$")[-1]
+
+
+def file_of(request, id_):
+    return CLOUD / f"{kind_of(request).rpartition(':')[2]}-{id_}.json"
+
+
+def outputs_of(kind, inputs):
+    if kind == REPOSITORY:
+        return inputs | {"registryUri": os.environ["STAND_IN_REGISTRY"]}
+    return inputs
+
+
+def cluster(name):
+    authority = Path(os.environ["TUNEUP_SANDBOX"], "cluster.crt").read_bytes()
+    pools = [] if name == "without-identity" else [{"workloadPool": "acme-ml-dev.svc.id.goog"}]
+    accounts = ["default", "gpu-nodes@acme-ml-dev.iam.gserviceaccount.com"]
+    return {
+        "endpoint": "127.0.0.1:6443",
+        "masterAuths": [{"clusterCaCertificate": base64.b64encode(authority).decode()}],
+        "workloadIdentityConfigs": pools,
+        "nodePools": [{"nodeConfigs": [{"serviceAccount": account}]} for account in accounts],
+    }
+
+
+class StandIn(provider_pb2_grpc.ResourceProviderServicer):
+    def GetPluginInfo(self, request, context):
+        return proto.PluginInfo(version="10.2.0")
+
+    def Configure(self, request, context):
+        return proto.ConfigureResponse()
+
+    def Cancel(self, request, context):
+        return Empty()
+
+    def Invoke(self, request, context):
+        if request.tok == "gcp:organizations/getProject:getProject":
+            return proto.InvokeResponse(**{"return": {"number": "123456789012"}})
+        assert request.tok == "gcp:container/getCluster:getCluster"
+        if request.args["name"] == "missing":
+            context.abort(grpc.StatusCode.UNKNOWN, "cluster not found")
+        return proto.InvokeResponse(**{"return": cluster(request.args["name"])})
+
+    def Check(self, request, context):
+        return proto.CheckResponse(inputs=request.news)
+
+    def Diff(self, request, context):
+        old, new = MessageToDict(request.olds), MessageToDict(request.news)
+        old.pop("registryUri", None)
+        changed = {key for key in old | new if old.get(key) != new.get(key)}
+        return proto.DiffResponse(
+            changes="DIFF_SOME" if changed else "DIFF_NONE",
+            diffs=sorted(changed),
+            replaces=sorted(changed & REPLACED_BY.get(kind_of(request), changed)),
+        )
+
+    def Create(self, request, context):
+        kind, inputs = kind_of(request), MessageToDict(request.properties)
+        id_ = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:16]
+        if kind == BUCKET:
+            id_ = inputs["name"]
+            if file_of(request, id_).exists():
+                context.abort(grpc.StatusCode.UNKNOWN, f"409: the bucket {id_} already exists")
+            requests.post(BUCKETS, json={"name": id_}, timeout=30).raise_for_status()
+        file_of(request, id_).write_text(json.dumps({"type": kind, "inputs": inputs}))
+        return proto.CreateResponse(id=id_, properties=outputs_of(kind, inputs))
+
+    def Read(self, request, context):
+        file = file_of(request, request.id)
+        if not file.exists():
+            return proto.ReadResponse()
+        inputs = json.loads(file.read_text())["inputs"]
+        outputs = outputs_of(kind_of(request), inputs)
+        return proto.ReadResponse(id=request.id, properties=outputs, inputs=inputs)
+
+    def Update(self, request, context):
+        kind, inputs = kind_of(request), MessageToDict(request.news)
+        file_of(request, request.id).write_text(json.dumps({"type": kind, "inputs": inputs}))
+        return proto.UpdateResponse(properties=outputs_of(kind, inputs))
+
+    def Delete(self, request, context):
+        if kind_of(request) == BUCKET:
+            bucket = f"{BUCKETS}/{request.id}"
+            objects = requests.get(f"{bucket}/o", timeout=30).json().get("items", [])
+            if objects and not request.properties["forceDestroy"]:
+                context.abort(grpc.StatusCode.UNKNOWN, "the bucket is not empty")
+            for each in objects:
+                requests.delete(f"{bucket}/o/{quote(each['name'], safe='')}", timeout=30)
+            requests.delete(bucket, timeout=30).raise_for_status()
+        file_of(request, request.id).unlink()
+        return Empty()
+
+
+if __name__ == "__main__":
+    server = grpc.server(ThreadPoolExecutor(8))
+    provider_pb2_grpc.add_ResourceProviderServicer_to_server(StandIn(), server)
+    print(server.add_insecure_port("127.0.0.1:0"), flush=True)
+    server.start()
+    server.wait_for_termination()

@@ -1,0 +1,180 @@
+"""A clone of the project, driven through the real Pulumi CLI inside the sandbox."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+import uuid
+from dataclasses import dataclass
+
+import pytest
+import yaml
+
+from sandbox.cache import ROOT
+from sandbox.cluster import STORAGE
+from tuneup_trainer.storage import open_store
+
+needs_sandbox = pytest.mark.skipif(
+    "TUNEUP_SANDBOX" not in os.environ, reason="runs in the sandbox: use ./dev test"
+)
+
+
+def kubectl(*arguments, stdin=None):
+    done = subprocess.run(["kubectl", *arguments], input=stdin, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def items(kind, namespace, *selectors):
+    return json.loads(kubectl("get", kind, "-n", namespace, "-o=json", *selectors))["items"]
+
+
+def store(address):
+    return open_store(address, emulator=STORAGE)
+
+
+def eventually(look, seconds=300):
+    """The first true value of `look()`. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.5)
+    return found
+
+
+@dataclass
+class Operation:
+    status: int
+    events: list
+    raw: str
+
+    @property
+    def steps(self):
+        """(operation, type, name) of each step that changes something, in order."""
+        steps = [e["resourcePreEvent"]["metadata"] for e in self.events if "resourcePreEvent" in e]
+        return [
+            (step["op"], step["type"].rpartition(":")[2], step["urn"].split("::", 3)[3])
+            for step in steps
+            if step["op"] not in ("same", "refresh", "read")
+        ]
+
+    @property
+    def changes(self):
+        return {(operation, kind) for operation, kind, _ in self.steps}
+
+    @property
+    def messages(self):
+        found = [e["diagnosticEvent"]["message"] for e in self.events if "diagnosticEvent" in e]
+        return "\n".join(found)
+
+
+class Project:
+    def __init__(self, folder, *, registry, stack=None, cloud=None):
+        self.folder, self.registry = folder, registry
+        self.stack = stack or f"t{uuid.uuid4().hex[:8]}"
+        self.stack_file = folder / f"stacks/Pulumi.{self.stack}.yaml"
+        self.cloud = cloud or folder / "cloud"
+        self.namespace = f"tuneup-{self.stack}"
+        shutil.copytree(ROOT / "trainer", folder / "trainer")
+        for name in ["Pulumi.yaml", "__main__.py"]:
+            shutil.copy(ROOT / name, folder)
+        (folder / ".venv").symlink_to(ROOT / ".venv")
+        (folder / "stacks").mkdir()
+        if cloud is None:
+            self.cloud.mkdir()
+            self.cli("stack", "init", self.stack)
+
+    def clone(self, folder):
+        """The same stack on another machine: other paths and file times, and no builder."""
+        other = Project(folder, registry=self.registry, stack=self.stack, cloud=self.cloud)
+        for path in [self.stack_file, *self.folder.glob("*.jsonl")]:
+            shutil.copy(path, folder / path.relative_to(self.folder))
+        shutil.copytree(
+            self.folder / "trainer",
+            folder / "trainer",
+            copy_function=shutil.copy,
+            dirs_exist_ok=True,
+        )
+        (folder / "bin").mkdir()
+        for builder in ["docker", "podman", "buildah"]:
+            (folder / "bin" / builder).symlink_to(shutil.which("false"))
+        return other
+
+    def configure(self, config):
+        """Replace the settings, but for the token, which only `pulumi config` can write."""
+        document = yaml.safe_load(self.stack_file.read_text())
+        token = {k: v for k, v in document.get("config", {}).items() if k == "tuneup:hf_token"}
+        self.stack_file.write_text(yaml.safe_dump(document | {"config": token | config}))
+
+    def set_token(self, token):
+        self.cli("config", "set", "--secret", "tuneup:hf_token", token)
+
+    def edit_trainer(self):
+        with (self.folder / "trainer/tuneup_trainer/__init__.py").open("a") as file:
+            file.write(f"# {uuid.uuid4()}\n")
+
+    def preview(self, *options, fails=False):
+        return self._operate("preview", *options, fails=fails)
+
+    def up(self, *options, fails=False):
+        return self._operate("up", "--yes", "--skip-preview", *options, fails=fails)
+
+    def destroy(self, *options, fails=False):
+        return self._operate("destroy", "--yes", "--skip-preview", *options, fails=fails)
+
+    def outputs(self):
+        return json.loads(self.cli("stack", "output", "--json"))
+
+    def state(self):
+        return json.loads(self.cli("stack", "export"))["deployment"].get("resources") or []
+
+    def google_resources(self, kind=""):
+        recorded = [json.loads(path.read_text()) for path in sorted(self.cloud.iterdir())]
+        return [
+            each["inputs"] if kind else each for each in recorded if each["type"].endswith(kind)
+        ]
+
+    def jobs(self):
+        """By the name of the run."""
+        found = items("jobs", self.namespace)
+        return {job["metadata"]["labels"]["tuneup/run"]: job for job in found}
+
+    def cli(self, *arguments):
+        done = self._pulumi(*arguments)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def _operate(self, *arguments, fails):
+        done = self._pulumi(*arguments, "--json")
+        events = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+        operation = Operation(done.returncode, events, done.stdout + done.stderr)
+        assert (done.returncode != 0) == fails, operation.messages + done.stderr
+        return operation
+
+    def _pulumi(self, *arguments):
+        selected = [] if arguments[:2] == ("stack", "init") else ["--stack", self.stack]
+        settings = {
+            "PATH": f"{self.folder}/bin:{ROOT}/tests/stand_ins:{os.environ['PATH']}",
+            "PYTHONPATH": str(self.folder / "trainer"),
+            "PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true",
+            "STORAGE_EMULATOR_HOST": STORAGE,
+            "STAND_IN_CLOUD": str(self.cloud),
+            "STAND_IN_REGISTRY": self.registry,
+        }
+        return subprocess.run(
+            ["pulumi", *arguments, *selected, "--non-interactive", "--color=never"],
+            cwd=self.folder,
+            env=os.environ | settings,
+            capture_output=True,
+            text=True,
+            timeout=1200,
+        )
+
+
+def uid(job):
+    return job["metadata"]["uid"]
+
+
+def image_of(job):
+    return job["spec"]["template"]["spec"]["containers"][0]["image"]

@@ -1,0 +1,32 @@
+"""Stack settings for tests, each stating only what differs from a valid one."""
+
+import yaml
+
+from sandbox.cache import ROOT
+
+GKE = {
+    "gcp:project": "acme-ml-dev",
+    "gcp:region": "us-central1",
+    "tuneup:cluster": {"kind": "gke", "name": "training"},
+}
+RUN = {"model": "google/gemma-2-9b-it", "data": {"train": "gs://acme-reviews/rows.jsonl"}}
+SHIPPED = sorted(path.name.split(".")[1] for path in (ROOT / "stacks").iterdir())
+
+
+def settings(run=None, **keys):
+    """One run, `reviews`, on GKE."""
+    ours = {"runs": {"reviews": RUN | (run or {})}} | keys
+    return GKE | {f"tuneup:{key}": value for key, value in ours.items()}
+
+
+def shipped(name):
+    """A stack of this repository, with its placeholders filled in as a user would."""
+    text = (ROOT / f"stacks/Pulumi.{name}.yaml").read_text()
+    for placeholder, value in {
+        "project: CHANGE-ME": f"project: acme-ml-{name}",
+        "gs://CHANGE-ME": "gs://acme-reviews",
+        "CHANGE-ME@CHANGE-ME": "serving@acme-ml-prod",
+        "CHANGE-ME": "training",
+    }.items():
+        text = text.replace(placeholder, value)
+    return yaml.safe_load(text)["config"]

@@ -1,0 +1,25 @@
+import pytest
+import yaml
+
+from tuneup.config.sources import from_file
+from tuneup.preflight import plan_and_check
+
+
+@pytest.fixture
+def stack_file(tmp_path):
+    def write(config, name="dev"):
+        path = tmp_path / f"Pulumi.{name}.yaml"
+        path.write_text(yaml.safe_dump({"config": config}, sort_keys=False))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def plan(stack_file):
+    return lambda *args: plan_and_check(from_file(stack_file(*args)), offline=True).plan
+
+
+@pytest.fixture
+def run_plan(plan):
+    return lambda config: plan(config).runs["reviews"]

@@ -1,0 +1,150 @@
+"""Each mistake is one fault, with its key and a remedy."""
+
+import copy
+import random
+
+import pytest
+
+from tests.support.stacks import GKE, RUN, settings, shipped
+from tuneup import views
+from tuneup_trainer.spec import BadInput
+
+LOCAL = {"kind": "kubeconfig", "context": "kind-kind"}
+EMULATOR = {"emulator": {"url": "http://localhost:4443"}}
+TOKEN = "hf_" + "a1B2" * 8
+
+
+def compute(**keys):
+    return settings({"compute": keys})
+
+
+def pod(**spec):
+    return settings({"pod": {"spec": spec}})
+
+
+def without(key):
+    return {name: value for name, value in settings().items() if name != key}
+
+
+MISTAKES = [
+    (without("gcp:project"), "gcp:project", "project's id"),
+    (without("gcp:region"), "gcp:region", "us-central1"),
+    (without("tuneup:cluster"), "tuneup:cluster", "add it"),
+    (settings() | {"gcp:region": "us-central1-a"}, "gcp:region", "us-central1"),
+    (settings() | {"gcp:project": 123456789012}, "gcp:project", "not the name or number"),
+    (settings() | {"gcp:project": "change-me"}, "gcp:project", "your own value"),
+    (settings() | {"tunup:readers": []}, "tunup:readers", "tuneup:readers"),
+    (settings(reader=[]), "tuneup:reader", "readers"),
+    (settings(readers=["allUsers"]), "tuneup:readers[0]", "serviceAccount:"),
+    (settings(cluster={"kind": "gke"}), "tuneup:cluster", "set name"),
+    (settings(cluster="training"), "tuneup:cluster", "section of keys"),
+    (settings(cluster=LOCAL, storage=EMULATOR), "tuneup:registry.address", "registry"),
+    (settings(cluster=LOCAL, registry={"address": "r.example/a"}), "storage.emulator", "url"),
+    (settings(storage={"data": {"name": "gs://acme"}}), "storage.data.name", "without gs://"),
+    (settings(storage={"results": {"create": False}}), "storage.results", "set name"),
+    (settings(namespace={"name": "default"}), "tuneup:namespace.name", "create: false"),
+    (settings(hf_secret={"name": "hf-secret"}), "tuneup:namespace", "create: false"),
+    (settings(hf_token=TOKEN), "tuneup:hf_token", "--secret"),
+    (settings(hf_tokn=TOKEN), "tuneup:hf_tokn", "hf_token"),
+    (settings(image={"prebuilt": "trainer"}), "tuneup:image.prebuilt", "HOST/PATH"),
+    (settings(runs={"My_Run": RUN}), "tuneup:runs.My_Run", "lowercase"),
+    (settings(runs={"r" * 60: RUN}), "r" * 60, "1 to 40"),
+    (settings(runs=[RUN]), "tuneup:runs", "section of keys"),
+    (settings(runs={"reviews": None}), "tuneup:runs.reviews", "section of keys"),
+    (settings(runs={"reviews": {"data": RUN["data"]}}), "reviews.model", "add it"),
+    (settings({"gpu": "l4"}), "reviews.gpu", "compute.gpu"),
+    (settings({"model": "./absent"}), "reviews.model", "OWNER/NAME"),
+    (settings({"data": {"train": "absent.jsonl"}}), "data.train", "check the path"),
+    (settings({"data": {"train": "s3://acme/rows.jsonl"}}), "data.train", "gs://"),
+    (settings({"data": {"train": "gs:///rows.jsonl"}}), "data.train", "gs://BUCKET"),
+    (settings({"accounts": {"google": "trainer"}}), "accounts.google", "impersonation"),
+    (settings({"accounts": {"kubernetes": "default"}}), "accounts.kubernetes", "another name"),
+    (compute(gpu="nvidia-l4"), "compute.gpu", "did you mean l4?"),
+    (compute(gpu="a100"), "compute.gpu", "a100-40 or a100-80"),
+    (compute(gpu="v100"), "compute.gpu", "CUDA 12.6"),
+    (compute(gpu="h100"), "compute.spot", "set it to true"),
+    (compute(gpu="none", gpus=2), "compute.gpus", "set compute.gpu"),
+    (compute(gpus=9), "compute.gpus", "8 or fewer"),
+    (compute(gpus=2, machine="g2-standard-4"), "compute.machine", "g2-standard-24"),
+    (compute(machine="g2-standard-4", memory="16Gi"), "compute.memory", "under 13Gi"),
+    (compute(machine="g2-standard-4", cpu=4), "compute.cpu", "under 3.92"),
+    (compute(memory=16), "compute.memory", "24Gi"),
+    (compute(deadline=6), "compute.deadline", "6h"),
+    (compute(nodes=2), "compute.nodes", "compute.gpus"),
+    (compute(backend="vertex"), "compute.backend", "use job"),
+    (settings({"compute": {"gpu": "t4"}, "train": {"precision": "bf16"}}), "precision", "l4"),
+    (settings({"pod": {"affinity": {}}}), "pod.affinity", "spec.affinity"),
+    (pod(node_selector={}), "pod.spec.node_selector", "nodeSelector"),
+    (pod(nodeSelector={"spot": True}), "nodeSelector.spot", "quotes"),
+    (pod(containers={"name": "trainer"}), "pod.spec.containers", "a list"),
+    (pod(containers=[{"env": []}]), "containers[0].name", "add it"),
+    (pod(containers=[{"name": "main"}]), "containers[0].image", "name the container trainer"),
+    (pod(containers=[{"name": "trainer", "image": "x"}]), "containers[0].image", "prebuilt"),
+    (pod(containers=None), "pod.spec.containers", "remove"),
+    (pod(restartPolicy="OnFailure"), "restartPolicy", "compute.retries"),
+]
+
+
+@pytest.mark.parametrize(("config", "key", "remedy"), MISTAKES, ids=[m[1][:30] for m in MISTAKES])
+def test_a_mistake_is_one_fault(plan, config, key, remedy):
+    with pytest.raises(BadInput) as raised:
+        plan(config)
+    (fault,) = raised.value.faults
+    assert fault.key.endswith(key)
+    assert remedy in fault.remedy
+    assert TOKEN not in str(fault)
+
+
+def test_faults_of_every_kind_show_together(plan):
+    first = RUN | {"lora": {"rank": 0}, "data": {"train": "absent.csv"}, "compute": {"gpus": 9}}
+    second = {"train": {"epoch": 1}, "pod": {"spec": {"volume": []}}}
+    with pytest.raises(BadInput) as raised:
+        plan(without("gcp:region") | {"tuneup:runs": {"a": first, "b": second}, "tuneup:x": 1})
+    assert sorted(fault.key.removeprefix("tuneup:") for fault in raised.value.faults) == [
+        "gcp:region",
+        "runs.a.compute.gpus",
+        "runs.a.data.train",
+        "runs.a.lora.rank",
+        "runs.b.data",
+        "runs.b.model",
+        "runs.b.pod.spec.volume",
+        "runs.b.train.epoch",
+        "x",
+    ]
+
+
+def test_two_runs_cannot_share_an_account(plan):
+    run = RUN | {"accounts": {"kubernetes": "trainer"}}
+    with pytest.raises(BadInput, match="is also the account of the run a"):
+        plan(GKE | {"tuneup:runs": {"a": run, "b": run}})
+
+
+def places(value):
+    keys = (
+        value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else []
+    )
+    for key in keys:
+        yield value, key
+        yield from places(value[key])
+
+
+def test_no_damage_to_a_stack_gives_a_traceback(plan):
+    draw = random.Random(7)
+    junk = [None, True, -1, 0.5, "", "é\n", [], [None], [[1]], {}, {1: 2}, {"name": None}]
+    whole = shipped("prod")
+    sidecar = {"name": "s", "image": "i", "securityContext": {}, "env": [{"name": "A"}]}
+    whole["tuneup:runs"]["gemma"]["pod"] = {"spec": {"initContainers": [sidecar]}}
+    outcomes = set()
+    for _ in range(400):
+        config = copy.deepcopy(whole)
+        for _ in range(draw.randint(1, 2)):
+            parent, key = draw.choice(list(places(config)))
+            if isinstance(parent, dict) and draw.random() < 0.3:
+                parent[draw.choice([1, 2.5, True, None, "x.y", ""])] = parent.pop(key)
+            else:
+                parent[key] = copy.deepcopy(draw.choice(junk))
+        try:
+            outcomes.add(bool(views.manifests(plan(config))))
+        except BadInput as error:
+            outcomes.add("refused" if error.faults else "refused without a fault")
+    assert outcomes - {False} == {True, "refused"}

@@ -1,0 +1,176 @@
+import json
+import random
+import re
+
+import pytest
+
+from tests.support.stacks import RUN, settings
+from tuneup.catalog import MACHINES
+from tuneup.config.values import BUCKET_NAME
+from tuneup.observe.storage import Progress
+from tuneup.plan import grants
+from tuneup.preflight.placement import moves
+from tuneup_trainer.spec import RunFile, RunRecord
+
+ROW = '{"text": "Hello."}\n'
+
+
+def document(run):
+    return json.loads(run.workload.environment["TUNEUP_RUN"])
+
+
+def test_the_id_follows_the_recipe_and_nothing_beside_it(run_plan):
+    original = run_plan(settings()).id
+    beside = [
+        {"compute": {"gpu": "a100-80", "spot": True}},
+        {"attempt": 3, "wait": True},
+        {"checkpoint": {"every_steps": 5}},
+        {"lora": {}, "pod": {"metadata": {"labels": {"team": "ml"}}}},
+    ]
+    assert {run_plan(settings(change)).id for change in beside} == {original}
+    assert run_plan(settings(name="other") | {"gcp:project": "acme-other"}).id == original
+    within = [{"version": 2}, {"lora": {"rank": 8}}, {"model_revision": "v1"}]
+    assert len({original, *(run_plan(settings(change)).id for change in within)}) == 4
+
+
+def test_local_data_counts_by_content(run_plan, tmp_path):
+    def planned(name, content):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(content)
+        return run_plan(settings({"data": {"train": name}}))
+
+    first = planned("rows.jsonl", ROW)
+    assert planned("moved/Rows v1.2.JSONL", ROW).workload == first.workload
+    assert planned("rows.jsonl", ROW * 2).id != first.id
+    address = document(first)["data"]["train"]
+    assert re.fullmatch(
+        r"gs://acme-ml-dev-tuneup-dev-data/tuneup-dev/uploads/[\w/]+\.jsonl", address
+    )
+
+
+def test_a_local_folder_of_data_and_a_local_model_are_uploaded(run_plan, tmp_path):
+    for name in ["rows/a.jsonl", "rows/b.csv.gz", "mine/config.json", "mine/.git/HEAD"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+    run = run_plan(settings({"model": "mine", "data": {"train": "rows"}}))
+    uploaded = [path.name for each in run.uploads for _, path in each.files]
+    assert sorted(uploaded) == ["a.jsonl", "b.csv.gz", "config.json"]
+    sent = RunFile.model_validate(document(run))
+    assert sent.model.startswith("gs://")
+    assert [address.partition(".")[2] for address in sent.data.train] == ["jsonl", "csv.gz"]
+
+
+def allows(granted, role, address):
+    """Evaluates the two kinds of test that our conditions use."""
+    bucket, path = grants.split_address(address)
+    name = f"projects/_/buckets/{bucket}/objects/{path}"
+    tests = [
+        re.fullmatch(r'resource\.name( == |\.startsWith\()(".*")\)?', test)
+        for grant in granted
+        if (grant.role, grant.bucket) == (role, bucket)
+        for test in grant.condition.split(" || ")
+    ]
+    return any(
+        name == json.loads(t[2]) if t[1] == " == " else name.startswith(json.loads(t[2]))
+        for t in tests
+    )
+
+
+def test_a_run_reads_only_its_data_and_writes_only_its_output(plan):
+    runs = plan(settings(runs={"a": RUN, "a-b": RUN})).runs
+    own, other, data = runs["a"], runs["a-b"], RUN["data"]["train"]
+    assert {grant.role for grant in own.grants} == {grants.READ, grants.WRITE}
+    assert allows(own.grants, grants.READ, data)
+    assert allows(own.grants, grants.WRITE, f"{own.output}/adapter/adapter_config.json")
+    assert not allows(own.grants, grants.WRITE, data)
+    assert not allows(own.grants, grants.READ, f"{data}.private")
+    assert not allows(own.grants, grants.WRITE, f"{own.output}0/result.json")
+    for role in [grants.READ, grants.WRITE]:
+        assert not allows(own.grants, role, f"{other.output}/result.json")
+
+
+@pytest.mark.parametrize(
+    ("location", "readable", "private"),
+    [
+        ("gs://acme/rows", "gs://acme/rows/a.jsonl", "gs://acme/rows-private/a.jsonl"),
+        ("gs://acme/rows/", "gs://acme/rows/a.jsonl", "gs://acme/rows.jsonl"),
+        ("gs://acme/rows/part-*.csv", "gs://acme/rows/part-1.csv", "gs://acme/rows/all.csv"),
+        ('gs://acme/a") é\\/', 'gs://acme/a") é\\/x.csv', "gs://acme/a.csv"),
+    ],
+)
+def test_folders_and_globs_are_listed_and_read_narrowly(location, readable, private):
+    granted = grants.to_read([location])
+    assert grants.Grant("list", "acme", grants.LIST, None) in granted
+    assert allows(granted, grants.READ, readable)
+    assert not allows(granted, grants.READ, private)
+
+
+def test_many_files_keep_within_a_conditions_limit():
+    files = [f"gs://acme/{n}.jsonl" for n in range(30)]
+    granted = grants.to_read(files)
+    assert max(grant.condition.count("||") for grant in granted) <= 12
+    assert len({grant.purpose for grant in granted}) == len(granted)
+    assert all(allows(granted, grants.READ, file) for file in files)
+
+
+def test_a_bucket_that_is_already_readable_gets_no_grant(run_plan):
+    run = run_plan(settings(storage={"already_readable": ["acme-reviews"]}))
+    assert [grant.role for grant in run.grants] == [grants.WRITE]
+
+
+def test_default_requests_fit_every_machine(run_plan):
+    image = {"prebuilt": "registry.example/trainer:cu126"}
+    for machine in MACHINES:
+        compute = {"gpu": machine.gpu, "gpus": machine.gpus, "machine": machine.name, "spot": True}
+        placement = run_plan(settings({"compute": compute}, image=image)).workload.placement
+        assert 2000 <= placement.millicpu <= machine.allocatable_millicpu - 900
+        assert 8192 <= placement.memory_mib <= machine.allocatable_mib - 2048
+
+
+def test_allocatable_matches_googles_formula():
+    by_name = {m.name: (m.allocatable_millicpu, m.allocatable_mib) for m in MACHINES}
+    assert by_name["g2-standard-4"] == (3920, 13621)
+    assert by_name["a2-ultragpu-2g"] == (23870, 334174)
+
+
+def test_gemma_gets_memory_and_disk_for_its_17_gib_of_weights(run_plan):
+    placement = run_plan(settings()).workload.placement
+    assert placement.machine.name == "g2-standard-8"
+    assert placement.memory_mib > 18 * 1024
+    assert 18 * 1024 < placement.disk_mib < 49 * 1024  # what a default boot disk leaves
+
+
+@pytest.mark.parametrize(
+    ("device", "precision", "gpu", "refusal"),
+    [
+        ("cuda", "bf16", "a100-80", None),
+        ("cuda", "fp16", "l4", None),
+        ("cuda", "bf16", "t4", "has no bf16"),
+        ("cuda", "bf16", "none", "needs the cpu image"),
+        ("cpu", "fp32", "l4", "needs the cuda image"),
+    ],
+)
+def test_a_started_run_moves_only_with_its_precision_and_image(
+    run_plan, device, precision, gpu, refusal
+):
+    record = RunRecord(settings={"device": device, "precision": precision})
+    faults = list(moves(run_plan(settings({"compute": {"gpu": gpu}})), Progress(False, record)))
+    assert len(faults) == (refusal is not None)
+    assert all(refusal in fault.problem and "version" in fault.remedy for fault in faults)
+
+
+def test_odd_names_give_legal_and_distinct_resources(plan):
+    draw, seen = random.Random(3), []
+    stacks = {"".join(draw.choices("aB.-_1", k=draw.randint(1, 50))) for _ in range(60)}
+    for stack in sorted(stacks | {"google", "a-b", "a"}):
+        runs = {"b-c": RUN, "c": RUN, "r" * 40: RUN, "r" * 39 + "s": RUN}
+        config = settings(runs=runs, workload_identity="impersonation", namespace={"name": "ml"})
+        planned = plan(config | {"gcp:project": "example.com:google-" + "p" * 23}, stack)
+        assert all(re.fullmatch(BUCKET_NAME, name) for name in planned.created_buckets.values())
+        seen += planned.created_buckets.values()
+        for run in planned.runs.values():
+            assert re.fullmatch(r"[a-z][-a-z0-9]{4,28}[a-z0-9]", run.google_account)
+            for name in [run.workload.name, run.workload.account, *run.workload.labels.values()]:
+                assert re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", name)
+            seen += [run.google_account, run.workload.name, run.output]
+    assert len(seen) == len(set(seen))

@@ -1,0 +1,46 @@
+"""What users' state and buckets depend on. A failure here means that an upgrade would hurt them."""
+
+import base64
+import importlib
+import pickle
+from pathlib import Path
+
+import pytest
+from pulumi.dynamic.dynamic import serialize_provider
+
+from tests.support.stacks import settings, shipped
+from tuneup import views
+
+
+def test_run_ids_never_change(run_plan, tmp_path):
+    (tmp_path / "rows.jsonl").write_bytes(b'{"text": "Hello."}\n')
+    assert run_plan(settings()).id == "reviews-58107f84"
+    local = {"data": {"train": "rows.jsonl"}, "train": {"learning_rate": "2e-4"}}
+    assert run_plan(settings(local)).id == "reviews-ba292ad0"
+
+
+@pytest.mark.parametrize("stack", ["dev", "prod"])
+def test_jobs_never_change(plan, stack):
+    expected = Path(__file__).with_name(f"{stack}-job.yaml").read_text()
+    assert views.manifests(plan(shipped(stack), stack)) == expected
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "completion.CompletionProvider",
+        "image.ImageProvider",
+        "image.PinProvider",
+        "storage.BucketMarkProvider",
+        "storage.EmulatedBucketProvider",
+        "storage.OutputFolderProvider",
+        "storage.UploadProvider",
+    ],
+)
+def test_state_holds_each_provider_as_its_import_path_alone(path):
+    module, name = f"tuneup.providers.{path}".rsplit(".", 1)
+    provider = getattr(importlib.import_module(module), name)
+    stored = base64.b64decode(serialize_provider(provider()))
+    assert module.encode() in stored
+    assert len(stored) < 200
+    assert type(pickle.loads(stored)) is provider

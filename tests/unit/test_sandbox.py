@@ -1,0 +1,42 @@
+import pytest
+
+from examples.make_tickets import tickets
+from sandbox import cache, demo, tiers
+
+
+def test_an_interrupted_set_up_is_made_again_and_a_finished_one_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "CACHE", tmp_path)
+
+    def interrupted(folder):
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cache.cached("tool", ["1.0"], interrupted)
+    folder = cache.cached("tool", ["1.0"], lambda folder: (folder / "whole").touch())
+    assert [path.name for path in folder.glob("[!.]*")] == ["whole"]
+    assert cache.cached("tool", ["1.0"], interrupted) == folder
+    assert cache.cached("tool", ["1.1"], lambda _: None) != folder
+
+
+@pytest.mark.parametrize(("ci", "status", "verdict"), [("", 0, "skipped"), ("true", 1, "failed")])
+def test_a_tier_that_cannot_run_fails_only_under_ci(monkeypatch, capsys, ci, status, verdict):
+    monkeypatch.setenv("CI", ci)
+    monkeypatch.setattr(tiers, "obstacle", lambda node: "it needs root")
+    assert tiers.run_tiers(["cluster"], []) == status
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last.startswith(f"cluster tier: {verdict}")
+    assert last.endswith("it needs root")
+
+
+def test_the_demo_refuses_bad_arguments_before_any_set_up(tmp_path, capsys):
+    (tmp_path / "earlier-result").touch()
+    assert demo.run_demo(tmp_path / "absent.jsonl", None) == 2
+    assert demo.run_demo(None, tmp_path) == 2
+    first, second = capsys.readouterr().err.splitlines()
+    assert "absent.jsonl" in first
+    assert "is not an empty folder" in second
+
+
+def test_the_example_data_is_what_its_script_writes():
+    assert (cache.ROOT / "examples/tickets.jsonl").read_text() == tickets()
