@@ -31,7 +31,7 @@ def mask_conversation(
     messages = _fitted(conversation, template, eos, notes)
     text = template.render(messages, conversation.tools)
     check_unicode(text, "the conversation")
-    _check_nothing_vanished(messages, text, notes)
+    _check_context_is_shown(messages, text)
     closing = ""
     if template.left_open:
         calls = "tool_calls" in messages[-1]
@@ -58,6 +58,7 @@ def mask_conversation(
                 f"turn {index + 1} cannot be told from the rest under this chat template",
                 "simplify the row, or give another template as data.chat_template",
             )
+        _check_answer_is_shown(message, text[start:end], notes)
         spans.append((start, end))
     return MaskedText(text, spans)
 
@@ -140,19 +141,23 @@ def without_ending(text: str, endings: list[str]) -> str:
     return text
 
 
-def _check_nothing_vanished(messages: list[Message], text: str, notes: Notes) -> None:
-    def shown(words: str) -> bool:
-        words = words.strip()
-        return words in text or json.dumps(words, ensure_ascii=False)[1:-1] in text
+def _shows(text: str, words: str) -> bool:
+    words = words.strip()
+    return words in text or json.dumps(words, ensure_ascii=False)[1:-1] in text
 
-    shortened = False
+
+def _check_context_is_shown(messages: list[Message], text: str) -> None:
     for number, message in enumerate(messages, 1):
-        if message["role"] == "assistant":
-            parts = [message["content"], *(message.get(key, "") for key in REASONING_KEYS)]
-            pieces = [p for part in parts for p in part.replace("<think>", "").split("</think>")]
-            shortened |= not all(map(shown, pieces))
-        elif not shown(message["content"]):
+        if message["role"] != "assistant" and not _shows(text, message["content"]):
             problem = f"the model's chat template leaves out turn {number} ({message['role']})"
             raise BadRow(problem, "remove it, or give another template as data.chat_template")
-    if shortened:
+
+
+def _check_answer_is_shown(message: Message, trained: str, notes: Notes) -> None:
+    called = [call["function"]["name"] for call in message.get("tool_calls", ())]
+    if any(trained.count(name) < called.count(name) for name in called):
+        raise BadRow("the model's chat template leaves out a tool call", "make one call a turn")
+    parts = [message["content"], *(message.get(key, "") for key in REASONING_KEYS)]
+    pieces = [piece for part in parts for piece in part.replace("<think>", "").split("</think>")]
+    if not all(_shows(trained, piece) for piece in pieces):
         notes.add("had assistant text, such as earlier reasoning, left out by the chat template")

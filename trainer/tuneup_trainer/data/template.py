@@ -155,7 +155,7 @@ def _with_arguments_as_text(message: Message) -> Message:
     for call in message["tool_calls"]:
         arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False, default=str)
         calls.append(call | {"function": call["function"] | {"arguments": arguments}})
-    return message | {"tool_calls": calls, "content": message["content"] or None}
+    return message | {"tool_calls": calls}
 
 
 def _unusable(problem: str) -> BadInput:

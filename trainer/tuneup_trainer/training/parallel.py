@@ -20,7 +20,7 @@ class ParallelModel:
         model = objective.model
         if settings.activation_checkpointing and model.supports_gradient_checkpointing:
             # The reentrant kind loses adapters' gradients, and makes DDP hear of them twice.
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+            model.activation_checkpointing_enable({"use_reentrant": False})
         self._replicated: DistributedDataParallel | None = None
         if settings.sharded:
             _shard(model, ranks)

@@ -1,0 +1,161 @@
+"""Cloud Storage's real client, against fake-gcs-server and a gateway that misbehaves."""
+
+import gzip
+import json
+import os
+import random
+import re
+
+import pytest
+from google.auth.credentials import AnonymousCredentials
+from google.auth.exceptions import DefaultCredentialsError
+
+from tests.trainer_support.gateway import CUT_OFF
+from tests.trainer_support.reading import prepare
+from tests.trainer_support.runs import make_run
+from tests.trainer_support.tiny import pairs, tiny_model
+from tuneup_trainer.spec import BadInput
+from tuneup_trainer.storage import ABSENT, Conflict, StorageError, open_store
+
+
+def jsonl(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+@pytest.fixture
+def store(bucket, gateway):
+    return open_store(f"gs://{bucket}", patience=20)
+
+
+@pytest.mark.parametrize("kind", ["folder", "bucket"])
+def test_folders_and_buckets_behave_alike(kind, tmp_path, bucket, gateway):
+    store = open_store(str(tmp_path / "store") if kind == "folder" else f"gs://{bucket}/in/here/")
+    assert (store.read("a"), store.exists("a"), store.list()) == (None, False, [])
+    with pytest.raises(FileNotFoundError):
+        store.download("a", tmp_path / "copy")
+
+    name = "a b/ü#1?.bin"
+    store.write(name, b"first", if_generation=ABSENT)
+    generation = store.generation(name)
+    store.write(name, b"second", if_generation=generation)
+    for stale in (ABSENT, generation):
+        with pytest.raises(Conflict):
+            store.write(name, b"third", if_generation=stale)
+    store.download(name, tmp_path / "copy")
+    store.upload(tmp_path / "copy", "c")
+    assert (store.read("c"), store.list()) == (b"second", [name, "c"])
+    store.delete(name)
+    store.delete(name)
+    assert store.list() == ["c"]
+
+
+def test_a_missing_bucket_reads_as_empty_and_cannot_be_written(gateway):
+    store = open_store("gs://no-such-bucket/run")
+    assert (store.read("a"), store.list()) == (None, [])
+    with pytest.raises(StorageError, match="bucket no-such-bucket exists"):
+        store.write("a", b"")
+
+
+@pytest.mark.parametrize("fault", [403, 429, 503, CUT_OFF])
+def test_a_large_file_survives_faults_in_both_directions(tmp_path, store, gateway, fault):
+    content = os.urandom(40 << 20)  # More than one chunk.
+    gateway.rule = lambda request: fault if len(gateway.requests) in (1, 3) else None
+    store.write("large", content)
+    gateway.requests.clear()
+    store.download("large", tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == content
+
+
+def test_a_write_whose_reply_was_lost_is_not_taken_for_a_rival(store, gateway):
+    gateway.rule = lambda request: CUT_OFF if len(gateway.requests) == 1 else None
+    store.write("ledger", b"ours", if_generation=ABSENT)
+    assert sum(request.uploads("ledger") for request in gateway.requests) == 2
+    assert store.read("ledger") == b"ours"
+
+
+def test_credentials_that_come_late_are_waited_for(bucket, gateway, monkeypatch):
+    answers = [DefaultCredentialsError("not yet")] * 2
+
+    def stand_in_for_discovery(**_):
+        if answers:
+            raise answers.pop()
+        return AnonymousCredentials(), None
+
+    monkeypatch.setattr("google.auth.default", stand_in_for_discovery)
+    monkeypatch.setenv("API_ENDPOINT_OVERRIDE", gateway.url)
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST")
+    assert open_store(f"gs://{bucket}").read("a") is None
+    assert (answers, len(gateway.requests)) == ([], 1)
+
+
+def test_a_run_on_flaky_storage_equals_one_on_a_folder(tmp_path, bucket_run, gateway, start):
+    changes = {"train": {"max_steps": 6}, "checkpoint": {"every_steps": 2}}
+    local = make_run(tmp_path, name="local", **changes)
+    start(local).finish()
+    draw = random.Random(0)
+
+    def flaky(request):
+        if len(gateway.requests) <= 3:
+            return 403  # A new grant is still spreading.
+        return draw.choice([429, 503, CUT_OFF]) if draw.random() < 0.2 else None
+
+    gateway.rule = flaky
+    run = bucket_run(**changes)
+    start(run).finish()
+    assert (run.adapter_bytes, run.history) == (local.adapter_bytes, local.history)
+
+
+def test_a_lasting_refusal_names_the_bucket_and_the_role(bucket, bucket_run, gateway, start):
+    gateway.rule = lambda request: 403 if request.uploads("checkpoints/") else None
+    run = bucket_run(storage={"patience_seconds": 2})
+    assert start(run).wait() == 1
+    failure = run.json("failure.json")
+    assert failure["cause"] == "storage"
+    assert re.search(rf"403.*bucket {bucket} .*roles/storage.objectUser", failure["message"])
+    assert not run.store.exists("result.json")
+
+
+def test_a_run_lists_only_its_model_and_writes_only_its_output(
+    bucket, store, bucket_run, gateway, start
+):
+    store.write("data/rows.jsonl", jsonl(pairs()))
+    for path in tiny_model().iterdir():
+        store.upload(path, f"models/tiny/{path.name}")
+    store.write("models/tiny/onnx/model.onnx", b"not needed")
+    gateway.requests.clear()
+
+    def overwrite_the_data(request):
+        if request.uploads("record.json"):
+            direct = open_store(f"gs://{bucket}", emulator=gateway.upstream)
+            direct.write("data/rows.jsonl", b"not even JSON")
+
+    gateway.rule = overwrite_the_data
+    data = {"train": f"gs://{bucket}/data/rows.jsonl"}
+    run = bucket_run(model=f"gs://{bucket}/models/tiny", data=data)
+    start(run).finish()
+
+    assert run.result["data"]["train"]["rows"] == 24
+    assert run.result["data"]["train"]["files"][0]["generation"]
+    assert run.json("adapter/adapter_config.json")["base_model_name_or_path"].startswith("gs://")
+    for request in gateway.requests:
+        assert "onnx" not in request.path
+        if request.method != "GET":
+            assert request.uploads("runs/out/") or "/o/runs/out/" in request.path
+        elif f"/b/{bucket}/o/" not in request.path:
+            assert re.search(rf"/b/{bucket}/o\?.*prefix=models/tiny/", request.path)
+
+
+@pytest.mark.parametrize("pattern", ["parts", "parts/", "parts/**/*.jsonl*", "part?/[ab]*/*"])
+def test_folders_and_globs_in_a_bucket(tmp_path, bucket, store, pattern):
+    rows = pairs(4)
+    store.write("parts/a/1.jsonl", jsonl(rows[:2]))
+    store.write("parts/b/2.jsonl.gz", gzip.compress(jsonl(rows[2:])))
+    store.write("parts/a/_SUCCESS", b"")
+    store.write("parts-old/a/3.jsonl", jsonl(rows))
+    assert prepare(tmp_path, f"gs://{bucket}/{pattern}").texts == prepare(tmp_path, rows).texts
+
+
+@pytest.mark.parametrize(("name", "message"), [("a.csv", "does not exist"), ("a/", "no data")])
+def test_data_that_is_not_in_the_bucket_is_bad_input(tmp_path, bucket, gateway, name, message):
+    with pytest.raises(BadInput, match=message):
+        prepare(tmp_path, f"gs://{bucket}/{name}")

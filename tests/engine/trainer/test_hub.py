@@ -1,0 +1,53 @@
+"""Hub models and data sets, with the real client and a stand-in for the hub."""
+
+import json
+
+import pytest
+
+from tests.trainer_support.hub import COMMIT, TOKEN, stand_in_hub
+from tests.trainer_support.runs import make_run
+from tests.trainer_support.tiny import pairs, tiny_model
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """The variables that point a new interpreter at the stand-in."""
+    lines = {n: "".join(json.dumps(row) + "\n" for row in pairs(n)).encode() for n in (5, 12)}
+    repos = {
+        "acme/gated-model": {path.name: path.read_bytes() for path in tiny_model().iterdir()},
+        "acme/quiz": {
+            "README.md": b"# Quiz",
+            "data/train-00000.jsonl": lines[12],
+            "data/test-00000.jsonl": lines[5],
+        },
+        "acme/languages": {"en/train.jsonl": lines[5], "fr/train.jsonl": lines[5]},
+    }
+    with stand_in_hub(repos) as url:
+        yield {"HF_ENDPOINT": url, "HF_HOME": tmp_path / "hf", "HF_TOKEN": "", "HF_HUB_OFFLINE": 0}
+
+
+def test_a_gated_model_needs_its_token_and_is_pinned_with_its_data(tmp_path, start, hub):
+    data = {"train": "hf://acme/quiz", "eval": "hf://datasets/acme/quiz"}
+    run, last_words = make_run(tmp_path, model="acme/gated-model", data=data), tmp_path / "last"
+    pod = hub | {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "TUNEUP_TERMINATION_LOG": last_words}
+
+    assert start(run, fresh=True, **pod).wait() == 2
+    assert last_words.read_text() == run.json("failure.json")["message"]
+    assert "is gated, and no token is set" in last_words.read_text()
+    assert not run.store.exists("result.json")
+
+    log = start(run, fresh=True, **pod | {"HF_TOKEN": TOKEN}).finish().log
+    assert {json.loads(line)["severity"] for line in log.splitlines()} == {"INFO"}
+    assert run.result["provenance"]["model_revision"] == COMMIT
+    assert run.json("adapter/adapter_config.json")["revision"] == COMMIT
+    read = run.result["data"]
+    assert (read["train"]["rows"], read["eval"]["rows"]) == (12, 5)
+    pinned = f"hf://datasets/acme/quiz@{COMMIT}/data/train-00000.jsonl"
+    assert [file["location"] for file in read["train"]["files"]] == [pinned]
+    assert not any(TOKEN.encode() in run.store.read(name) for name in run.store.list())
+
+
+def test_a_data_set_with_several_subsets_needs_one_named(tmp_path, start, hub):
+    run = make_run(tmp_path, data={"train": "hf://acme/languages"})
+    assert start(run, fresh=True, **hub).wait() == 2
+    assert "en/train.jsonl, fr/train.jsonl" in run.json("failure.json")["message"]

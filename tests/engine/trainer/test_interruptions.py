@@ -1,0 +1,182 @@
+"""Kills, preemptions, rivals and full disks, on real processes."""
+
+import functools
+import os
+import pty
+import random
+import select
+import signal
+import threading
+import time
+
+import pytest
+
+from tests.trainer_support.processes import (
+    Trainer,
+    limit_file_size,
+    stall_in_step,
+    wait_until,
+    write_errors_to,
+)
+from tests.trainer_support.runs import make_run
+
+RUN = {
+    "lora": {"dropout": 0.1},
+    "train": {"max_steps": 24},
+    "checkpoint": {"every_steps": 2},
+    "memory": {"micro_batch_tokens": 64},
+}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    run = make_run(tmp_path_factory.mktemp("unbroken"), **RUN)
+    Trainer(run).finish()
+    return run
+
+
+def assert_same_run(run, unbroken):
+    assert run.adapter_bytes == unbroken.adapter_bytes
+    assert run.history == unbroken.history
+    assert run.result["eval"] == unbroken.result["eval"]
+
+
+def nth(count, matches):
+    """A test that is true for the `count`th request that `matches`."""
+    seen = []
+    return lambda request: matches(request) and len(seen.append(None) or seen) == count
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_kill_at_any_moment_changes_nothing(seed, bucket_run, gateway, start, unbroken):
+    draw, run = random.Random(seed), bucket_run(**RUN)
+    uploads = ["checkpoints/", "ledger.json", "metrics.jsonl", "adapter/"]
+    others = ["examples.bin", "record.json", "result.json", "checkpoints/"]
+    reached, killed = threading.Event(), threading.Event()
+    inside_an_upload = seed < 12
+    if inside_an_upload:
+        name = (uploads * 2 + others)[seed]
+        trigger = nth(draw.randint(1, 2) if seed < 8 else 1, lambda request: request.uploads(name))
+    else:
+        trigger = nth(1, lambda request: request.uploads("record.json"))
+
+    def rule(request):
+        if not reached.is_set() and trigger(request):
+            reached.set()
+            if inside_an_upload:
+                killed.wait()
+                # The upload of a dead process may land, or not.
+                return 503 if seed >= 8 or draw.random() < 0.5 else None
+        return None
+
+    gateway.rule = rule
+    victim = start(run)
+    wait_until(reached.is_set, while_alive=victim)
+    if not inside_an_upload:
+        time.sleep(draw.uniform(0, 0.5) * unbroken.result["seconds"])
+    assert victim.send(signal.SIGKILL).wait() == -signal.SIGKILL
+    killed.set()
+    assert not run.store.exists("result.json")
+
+    start(run).finish()
+    assert_same_run(run, unbroken)
+
+
+def test_repeated_kills_on_a_local_folder_change_nothing(tmp_path, start, unbroken):
+    run = make_run(tmp_path, **RUN)
+    for step in (2, 8):
+        victim = start(run)
+        wait_until(lambda step=step: max(run.saved_steps, default=0) >= step, while_alive=victim)
+        victim.send(signal.SIGKILL).wait()
+    assert "Resuming after step" in start(run).finish().log
+    assert_same_run(run, unbroken)
+    assert not list(run.folder.rglob("*.partial"))
+
+
+def stalled(start, run, step):
+    marker = run.file.with_name(f"stalled-{step}")
+    trainer = start(run, prepare=functools.partial(stall_in_step, step, marker))
+    wait_until(marker.exists, while_alive=trainer)
+    return trainer
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_in_the_middle_of_a_step_saves_the_one_before(bucket_run, start, unbroken, number):
+    run = bucket_run(**RUN).change(checkpoint={"every_steps": None})
+    trainer = stalled(start, run, 8)
+    assert trainer.send(number).wait() == 143
+    assert (run.saved_steps, len(run.metrics)) == ([7], 7)
+    assert not run.store.exists("failure.json")
+    assert not list(trainer.scratch.glob("tuneup-*"))
+    assert "Resuming after step 7" in start(run).finish().log
+    assert_same_run(run, unbroken)
+
+
+def test_neither_training_nor_a_rescue_waits_for_a_slow_upload(bucket_run, gateway, start):
+    run, release = bucket_run(**RUN), threading.Event()
+    first = nth(1, lambda request: request.uploads("checkpoints/"))
+    gateway.rule = lambda request: 503 if first(request) and release.wait() else None
+    trainer = stalled(start, run, 10)
+    assert run.saved_steps == []
+    assert trainer.send(signal.SIGTERM).wait() == 143
+    release.set()
+    assert run.saved_steps == [9]
+
+
+def test_a_signal_before_step_1_is_an_interruption(bucket_run, gateway, start):
+    run, release = bucket_run(), threading.Event()
+    gateway.rule = lambda request: release.wait() and None
+    trainer = start(run)
+    wait_until(lambda: gateway.requests, while_alive=trainer)
+    assert trainer.send(signal.SIGTERM).wait() == 143
+    release.set()
+    assert run.store.list() == []
+
+
+def test_an_older_writer_stops_for_good_and_commits_nothing(bucket_run, gateway, start, unbroken):
+    run, reached, release = bucket_run(**RUN), threading.Event(), threading.Event()
+    second = nth(2, lambda request: request.uploads("checkpoints/"))
+
+    def hold(request):
+        if second(request):
+            reached.set()
+            release.wait()
+
+    gateway.rule = hold
+    older = start(run)
+    wait_until(reached.is_set, while_alive=older)
+    start(run).finish()
+    finished = run.store.checksums()
+    release.set()
+    assert older.wait() == 3
+    assert "A newer start" in older.log
+    assert run.store.checksums() == finished
+    assert_same_run(run, unbroken)
+
+
+@pytest.mark.parametrize("size", [1_000, 50_000], ids=["preparing", "checkpointing"])
+def test_a_full_disk_ends_with_one_message_and_can_be_resumed(tmp_path, start, unbroken, size):
+    run, last_words = make_run(tmp_path, **RUN), tmp_path / "termination-log"
+    pod = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "TUNEUP_TERMINATION_LOG": last_words}
+    trainer = start(run, prepare=functools.partial(limit_file_size, size), **pod)
+    assert trainer.wait() == 3, trainer.log
+    failure = run.json("failure.json")
+    assert (failure["cause"], failure["message"]) == ("disk_full", last_words.read_text())
+    assert (trainer.log.count('"ERROR"'), trainer.log.count("Traceback")) == (1, 0)
+    assert not run.store.exists("result.json")
+    start(run).finish()
+    assert_same_run(run, unbroken)
+
+
+def test_a_terminal_gets_a_progress_bar(tmp_path, start):
+    screen, terminal = pty.openpty()
+    prepare = functools.partial(write_errors_to, os.ttyname(terminal))
+    trainer, shown = start(make_run(tmp_path), prepare=prepare, TERM="xterm"), ""
+    while select.select([screen], [], [], 0.1)[0] or trainer.alive:
+        if select.select([screen], [], [], 0)[0]:
+            shown += os.read(screen, 1 << 16).decode(errors="replace")
+    os.close(screen)
+    os.close(terminal)
+    assert "3/3" in shown
+    assert "━" in shown
+    assert "Step 1 of 3" not in shown

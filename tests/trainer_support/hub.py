@@ -1,0 +1,58 @@
+"""A stand-in for the Hugging Face hub: the few routes that its real client needs here."""
+
+import hashlib
+import json
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+COMMIT = "0123456789abcdef0123456789abcdef01234567"
+TOKEN = "stand-in-token"
+_ROUTE = re.compile(r"/(?:api/)?(?:datasets/|models/)?(acme/[^/]+)(?:/(\w+)/([^/]+)/?(.*))?")
+
+
+@contextmanager
+def stand_in_hub(repos):
+    """`repos` maps names to their files. A name with "gated" in it needs TOKEN."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            route = _ROUTE.fullmatch(unquote(urlsplit(self.path).path))
+            repo, action, _, name = route.groups() if route else [None] * 4
+            if repo not in repos:
+                return self._reply(404, error="RepoNotFound")
+            if "gated" in repo and self.headers.get("Authorization") != f"Bearer {TOKEN}":
+                return self._reply(401, error="GatedRepo")
+            files = repos[repo]
+            if action in (None, "revision"):
+                siblings = [{"rfilename": name} for name in files]
+                info = {"id": repo, "sha": COMMIT, "siblings": siblings}
+                return self._reply(200, json.dumps(info).encode())
+            if action == "tree" and not name:
+                tree = [
+                    {"type": "file", "path": n, "size": len(c), "oid": n} for n, c in files.items()
+                ]
+                return self._reply(200, json.dumps(tree).encode())
+            if name in files:
+                return self._reply(200, files[name])
+            return self._reply(404, error="EntryNotFound")
+
+        do_HEAD = do_GET
+
+        def _reply(self, status, content=b"", error=None):
+            self.send_response_only(status)
+            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')
+            self.send_header("Content-Length", str(len(content)))
+            if error:
+                self.send_header("X-Error-Code", error)
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(content)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

@@ -1,0 +1,12 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    """One thread, which is fastest for tiny models, and none of the caller's settings."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    for name in list(os.environ):
+        if name.startswith(("KUBERNETES_", "STORAGE_EMULATOR", "TUNEUP_RUN", "TUNEUP_PROCESSES")):
+            monkeypatch.delenv(name)

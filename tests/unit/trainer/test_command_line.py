@@ -1,0 +1,126 @@
+"""`check`, logs, and what a pod is told."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.trainer_support.runs import make_run
+from tests.trainer_support.tiny import pairs, save_tiny_model, tiny_model, write_jsonl
+from tuneup_trainer.cli import main
+from tuneup_trainer.runtime.machine import usable_cores
+
+REAL_DATA = Path(__file__).parents[4] / "shared/data"
+
+
+def check(run, capsys, *options, code=0):
+    assert main(["check", str(run.file), *options]) == code
+    return capsys.readouterr().out
+
+
+def test_check_reports_rows_skips_and_masks_without_the_weights(tmp_path, capsys):
+    model = save_tiny_model(tmp_path / "model")
+    (model / "model.safetensors").unlink()
+    rows = [{"prompt": "Hi", "completion": "Hello"}, {"prompt": "Hi"}, {"text": "Bye"}, *pairs()]
+    run = make_run(tmp_path, rows, model=model)
+    assert json.loads(check(run, capsys, "--json", code=2))["skipped"][0]["line"] == 2
+
+    report = json.loads(
+        check(run.change(data={"skip_bad_rows": True}), capsys, "--json", "--show=2")
+    )
+    assert (report["rows"], [row["line"] for row in report["skipped"]]) == (26, [2])
+    assert [(example["text"], example["trained"]) for example in report["examples"]] == [
+        ("<s><|turn|>user\nHi<|done|>\n<|turn|>assistant\nHello<|done|>\n", ["Hello<|done|>"]),
+        ("<s>Bye</s>", ["Bye</s>"]),
+    ]
+    assert report["lengths"]["min"] == report["examples"][1]["tokens"]
+    assert not run.folder.exists()
+
+
+def test_check_colours_the_trained_words_and_obeys_none_of_them(tmp_path, capsys, monkeypatch):
+    run = make_run(tmp_path, [{"prompt": "\x1b[2J[bold]x", "completion": "Hello"}])
+    assert "⟦Hello<|done|>⟧" in check(run, capsys)
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    shown = check(run, capsys)
+    assert "\x1b[32mHello<|done|>\x1b[0m" in shown
+    assert r"\x1b[2J[bold]x" in shown
+
+
+@pytest.mark.skipif(not REAL_DATA.is_dir(), reason="the public data sets are not beside the repo")
+@pytest.mark.parametrize(
+    ("name", "rows", "task"),
+    [
+        ("alpaca-rasbt/instruction-data.json", 1100, "sft"),
+        ("banking77/test.csv", 3080, "classification"),
+        ("messages-gsm8k-azure/chat_validation.jsonl", 50, "sft"),
+        ("sharegpt-fastchat/dummy_conversation.json", 500, "sft"),
+    ],
+)
+def test_public_data_sets_need_no_settings(tmp_path, capsys, name, rows, task):
+    model = save_tiny_model(tmp_path / "model", max_position_embeddings=2048)
+    run = make_run(tmp_path, model=model, task=task, data={"train": REAL_DATA / name})
+    report = json.loads(check(run, capsys, "--json"))
+    assert (report["rows"], report["skipped"]) == (rows, [])
+
+
+def test_a_pod_logs_json_and_leaves_its_last_words(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("TUNEUP_TERMINATION_LOG", str(last_words := tmp_path / "termination-log"))
+    monkeypatch.chdir(tmp_path)
+    run = make_run(tmp_path, [{"text": ""}])
+    monkeypatch.setenv("TUNEUP_RUN", run.file.read_text())
+    assert main(["train"]) == 2
+    assert last_words.read_text() == run.json("failure.json")["message"]
+    assert last_words.read_text().startswith('rows.jsonl:1: "text" is empty')
+
+    write_jsonl(tmp_path / "rows.jsonl", pairs())
+    assert main(["train"]) == 0
+    lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert (lines[0]["severity"], lines[0]["cause"]) == ("ERROR", "bad_input")
+    last_step = [line for line in lines if "step" in line][-1]
+    assert (last_step["severity"], last_step["loss"]) == ("INFO", run.metrics[-1]["loss"])
+
+
+def test_with_no_arguments_the_gke_samples_variables_are_used(tmp_path, monkeypatch):
+    variables = {
+        "MODEL_NAME": tiny_model(),
+        "TRAINING_DATA_PATH": write_jsonl(tmp_path / "rows.jsonl", [{"text": "red cat"}] * 2),
+        "MODEL_PATH": tmp_path / "out",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    assert main([]) == 0
+    assert json.loads((tmp_path / "out/result.json").read_text())["steps"] == 2
+    assert (tmp_path / "out/merged/model.safetensors").exists()
+
+
+def test_paths_are_tried_beside_the_run_file_and_then_in_the_working_folder(
+    tmp_path, capsys, monkeypatch
+):
+    run = make_run(tmp_path, pairs(2))
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    write_jsonl(elsewhere / "rows.jsonl", pairs(3))
+    monkeypatch.chdir(elsewhere)
+    assert re.search(r'"rows": 2,', check(run, capsys, "--json"))
+    (tmp_path / "rows.jsonl").unlink()
+    assert re.search(r'"rows": 3,', check(run, capsys, "--json"))
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "max 100000\n"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+    ],
+)
+def test_threads_follow_the_pods_cpu_limit(tmp_path, monkeypatch, files, cores):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    assert usable_cores(tmp_path) == cores

@@ -1,0 +1,106 @@
+"""Our loss and gradients against plain transformers and peft, in fp32."""
+
+import json
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
+
+from tests.trainer_support.runs import largest_difference, make_run
+from tests.trainer_support.tiny import labelled, tiny_model
+from tuneup_trainer.runtime.start import Start
+from tuneup_trainer.spec import RunFile
+from tuneup_trainer.training.ranks import Ranks
+from tuneup_trainer.training.setup import describe, get_ready
+
+# 1, 3, 20 and 60 trained tokens, the terminator included, and one more row.
+UNEVEN = [
+    {"prompt": "Say", "completion": "red" + " red" * (count - 2) if count > 1 else "<|done|>"}
+    for count in (1, 3, 20, 60, 7)
+]
+
+
+def ready_to_step(folder, rows, **changes):
+    run = make_run(folder, rows, data={"eval": False}, **changes)
+    start = Start(RunFile.parse(json.loads(run.file.read_text()), "test"), folder, folder)
+    start.claim()
+    ranks = Ranks.join("cpu")
+    ready = get_ready(start, ranks, describe(start, ranks))
+    torch.manual_seed(1)
+    for name, parameter in ready.state.parameters.items():
+        if "lora_B" in name:  # At zero, they would hide every gradient of A.
+            torch.nn.init.normal_(parameter, std=0.05)
+    ready.model.objective.train()
+    return ready
+
+
+def plain_step(family, ready, examples, **lora):
+    """One padded batch through the stock model, with its own loss."""
+    labels = ready.record.data.labels
+    width = max(len(example.tokens) for example in examples)
+    pad = ready.tunable.model.config.pad_token_id or 0
+    tokens, mask = torch.full((len(examples), width), pad), torch.zeros(len(examples), width)
+    targets = torch.full_like(tokens, -100)
+    for row, example in enumerate(examples):
+        tokens[row, : len(example.tokens)] = torch.tensor(example.tokens)
+        mask[row, : len(example.tokens)] = 1
+        for start, end in example.trained:
+            targets[row, start:end] = tokens[row, start:end]
+    options = {"attn_implementation": "eager"}
+    auto, task = AutoModelForCausalLM, "CAUSAL_LM"
+    if labels:
+        auto, task = AutoModelForSequenceClassification, "SEQ_CLS"
+        options |= {"num_labels": len(labels), "pad_token_id": pad}
+        targets = torch.tensor([labels.index(example.label) for example in examples])
+    config = LoraConfig(task_type=task, r=4, lora_alpha=8, target_modules="all-linear", **lora)
+    model = get_peft_model(auto.from_pretrained(tiny_model(family), **options), config)
+    ours = {name: parameter.detach() for name, parameter in ready.state.parameters.items()}
+    assert not model.get_base_model().load_state_dict(ours, strict=False).unexpected_keys
+    loss = model.train()(input_ids=tokens, attention_mask=mask.long(), labels=targets).loss
+    loss.backward()
+    named = model.get_base_model().named_parameters()
+    return loss.item(), {name: p.grad for name, p in named if p.requires_grad}
+
+
+def assert_parity(family, ready, **lora):
+    examples = ready.splits.batch(1)
+    loss = ready.model.accumulate(examples, ready.state.scaler).item()
+    gradients = {name: parameter.grad for name, parameter in ready.state.parameters.items()}
+    plain_loss, plain_gradients = plain_step(family, ready, examples, **lora)
+    assert loss == pytest.approx(plain_loss, abs=1e-5)
+    assert largest_difference(gradients, plain_gradients) < 1e-5
+    assert all(gradient.abs().max() > 0 for gradient in gradients.values())
+    return examples
+
+
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@pytest.mark.parametrize("family", ["llama", "gemma2", "qwen2", "mistral", "gpt2"])
+def test_causal_models(tmp_path, family):
+    ready = ready_to_step(tmp_path, UNEVEN, model=tiny_model(family), train={"batch_size": 5})
+    assert_parity(family, ready)
+
+
+@pytest.mark.parametrize("tokens", [1, 1000])
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_classifiers(tmp_path, family, tokens):
+    changes = {"task": "classification", "memory": {"micro_batch_tokens": tokens}}
+    ready = ready_to_step(tmp_path, labelled(), model=tiny_model(family), **changes)
+    # BERT's checkpoint has no pooler, so that is trained whole.
+    assert_parity(family, ready, modules_to_save=["pooler"] if family == "bert" else None)
+
+
+@pytest.mark.parametrize(
+    "memory",
+    [{"micro_batch_tokens": 1}, {"micro_batch_tokens": 160}, {"activation_checkpointing": True}],
+    ids=str,
+)
+def test_the_loss_is_the_mean_over_the_steps_tokens_however_it_is_split(tmp_path, memory):
+    examples = assert_parity("llama", ready_to_step(tmp_path, UNEVEN[:4], memory=memory))
+    assert sorted(example.targets for example in examples) == [1, 3, 20, 60]
+
+
+@pytest.mark.parametrize("variant", ["rslora", "dora"])
+def test_lora_variants(tmp_path, variant):
+    ready = ready_to_step(tmp_path, UNEVEN, lora={variant: True})
+    assert_parity("llama", ready, **{f"use_{variant}": True})
