@@ -47,12 +47,12 @@ def _dispatch(words: list[str]) -> int:
         from sandbox.demo import run_demo
 
         return run_demo(arguments.data, arguments.out)
-    if arguments.name == "lock":
-        from sandbox.lock import write_lock_files
+    if arguments.name == "run":
+        parser.error("run needs a command, as in: ./dev run tuneup plan --stack local")
+    from sandbox.lock import write_lock_files
 
-        write_lock_files()
-        return 0
-    parser.error("run needs a command, as in: ./dev run tuneup plan --stack local")
+    write_lock_files()
+    return 0
 
 
 def _run(command: list[str]) -> int:

@@ -102,11 +102,14 @@ def _follow_logs(run: RunPlan) -> None:
         )
         for line in logs.stdout or []:
             shown = True
-            try:
-                line = json.loads(line)["message"]
-            except (ValueError, KeyError, TypeError):
-                line = line.rstrip()
-            say(printable(f"    pod | {line}"))
+            say(printable(f"    pod | {_message(line)}"))
+
+
+def _message(line: str) -> str:
+    try:
+        return str(json.loads(line)["message"])
+    except (ValueError, KeyError, TypeError):
+        return line.rstrip()
 
 
 def open_shell(command: list[str]) -> int:

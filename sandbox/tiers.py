@@ -17,8 +17,8 @@ _NOTHING_SELECTED = 5  # pytest's status
 
 def run_tiers(chosen: list[str] | None, pytest_arguments: list[str]) -> int:
     """Paths among the arguments choose tests, and so tiers, themselves."""
-    paths = [Path(word).resolve() for word in pytest_arguments if "tests/" in word]
-    options = [word for word in pytest_arguments if "tests/" not in word]
+    paths = [Path(word).resolve() for word in pytest_arguments if _is_path(word)]
+    options = [word for word in pytest_arguments if not _is_path(word)]
     os.chdir(ROOT)
     verdicts = {}
     for tier in chosen or TIERS:
@@ -31,6 +31,10 @@ def run_tiers(chosen: list[str] | None, pytest_arguments: list[str]) -> int:
         say(f"{tier} tier: {verdict}")
     failed = any(verdict.startswith("failed") for verdict in verdicts.values())
     return int(failed or all(verdict == "no tests selected" for verdict in verdicts.values()))
+
+
+def _is_path(word: str) -> bool:
+    return "tests/" in word and not word.startswith("-")
 
 
 def _run(tier: str, command: list[str]) -> str:

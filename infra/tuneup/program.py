@@ -90,7 +90,8 @@ def _declare(plan: Plan, facts: _Facts, token: pulumi.Output[str] | None) -> Non
     config, gke = plan.stack.config, facts.gke
     provider = kubernetes.Provider(
         "cluster",
-        kubeconfig=facts.cluster.kubeconfig,
+        # A plain None would make the SDK store this machine's $KUBECONFIG path in state.
+        kubeconfig=pulumi.Output.from_input(facts.cluster.kubeconfig),
         context=facts.cluster.context,
         # Without it, a new endpoint or certificate would replace every Job.
         cluster_identifier=gke.identifier if gke else facts.cluster.context,
@@ -115,6 +116,7 @@ def _declare(plan: Plan, facts: _Facts, token: pulumi.Output[str] | None) -> Non
             image=images[run.variant],
             registry=registry.identifier,
             action=facts.job_actions[name],
+            cluster=facts.cluster,
             gke=gke,
             after=[*buckets.ready, *namespace.ready],
             job_after=[*registry.ready, *(buckets.uploads[each.digest] for each in run.uploads)],

@@ -1,6 +1,7 @@
 """A run as a Kubernetes Job."""
 
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
 from tuneup.backends.pod import TRAINER, pod_template
@@ -40,6 +41,25 @@ def manifest(workload: Workload, image: str) -> dict[str, Any]:
 def _on_exit(action: str, *codes: int) -> dict[str, Any]:
     match = {"containerName": TRAINER, "operator": "In", "values": sorted(codes)}
     return {"action": action, "onExitCodes": match}
+
+
+def stop(api: Any, namespace: str, name: str, uid: str) -> bool:
+    """Ask for the Job to go, unless a later one has its name. True once it and its pods have."""
+    from kubernetes import client
+
+    options = {"propagationPolicy": "Foreground", "preconditions": {"uid": uid}}
+    try:
+        client.BatchV1Api(api).delete_namespaced_job(
+            name,
+            namespace,
+            body=client.V1DeleteOptions.from_dict(options),
+            _request_timeout=REQUEST_SECONDS,
+        )
+    except client.ApiException as error:
+        if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            return True
+        raise
+    return False
 
 
 @dataclass(frozen=True)

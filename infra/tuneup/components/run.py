@@ -9,18 +9,18 @@ import pulumi_kubernetes as kubernetes
 from pulumi import ResourceOptions
 
 from tuneup.backends import job
+from tuneup.observe.cluster import ClusterAccess
 from tuneup.plan.names import short_hash
 from tuneup.plan.stack import RunPlan
 from tuneup.plan.workload import ID_LABEL
 from tuneup.providers.image import ImagePin
+from tuneup.providers.stop import GracefulStop
 from tuneup.providers.storage import OutputFolder
 
 if TYPE_CHECKING:
     from tuneup.observe.gke import GkeCluster
 
-# Pulumi would wait for the Job to complete. skipAwait would also skip waiting for its deletion,
-# and let a replacement race with it, so wait for something that is true at once.
-_DO_NOT_WAIT = {"pulumi.com/waitFor": "jsonpath={.metadata.uid}"}
+_DO_NOT_WAIT = {"pulumi.com/skipAwait": "true"}
 _IMAGE = "\0image"
 
 
@@ -40,6 +40,7 @@ class Run(pulumi.ComponentResource):
         image: pulumi.Input[str],
         registry: str,
         action: JobAction,
+        cluster: ClusterAccess,
         gke: "GkeCluster | None",
         after: Sequence[pulumi.Resource],
         job_after: Sequence[pulumi.Resource],
@@ -68,6 +69,14 @@ class Run(pulumi.ComponentResource):
                     delete_before_replace=True,
                     ignore_changes=["spec"] if action is JobAction.LEAVE_ALONE else None,
                 ),
+            )
+            GracefulStop(
+                run.name,
+                cluster,
+                namespace=run.workload.namespace,
+                job_name=run.workload.name,
+                uid=self.job.metadata.uid,
+                opts=child,
             )
         self.register_outputs({})
 

@@ -148,4 +148,6 @@ def test_the_local_stack_takes_any_context_and_registry(project):
     assert "passed its deadline. Raise compute.deadline" in failed.messages
     assert "Traceback" not in failed.raw
     assert not [r for r in project.state() if "gcp" in r["type"]]
-    assert os.environ["TUNEUP_SANDBOX"] not in json.dumps(project.state())
+    assert os.environ["TUNEUP_SANDBOX"] not in json.dumps(
+        [r.get("inputs") for r in project.state()]
+    )

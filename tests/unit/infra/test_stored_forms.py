@@ -31,6 +31,7 @@ def test_jobs_never_change(plan, stack):
         "completion.CompletionProvider",
         "image.ImageProvider",
         "image.PinProvider",
+        "stop.StopProvider",
         "storage.BucketMarkProvider",
         "storage.EmulatedBucketProvider",
         "storage.OutputFolderProvider",
