@@ -32,11 +32,11 @@ def run_demo(data: Path | None, out: Path | None) -> int:
         return 2
     out = out.absolute() if out else _new_folder(ROOT / "outputs", run.id)
 
-    model = fetch_model()
     if reason := obstacle(node=True):
         say(f"No cluster: {reason}. Training the same run directly instead.")
         status = _train_directly(run, out)
     else:
+        model = fetch_model()
         command = [sys.executable, "-m", "sandbox.demo", str(model), str(out), str(data or "")]
         status = run_in_sandbox(command, node=True)
     if status == 0:

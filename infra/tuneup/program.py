@@ -9,13 +9,10 @@ from pulumi import ResourceOptions
 
 from tuneup.components.buckets import Buckets
 from tuneup.components.namespace import Namespace
-from tuneup.components.run import JobAction, Run
+from tuneup.components.run import Run
 from tuneup.config.sources import from_engine
-from tuneup.image.errors import ImageError
-from tuneup.image.publish import resolve
-from tuneup.observe import Unknown
-from tuneup.observe.cluster import ClusterAccess, observe_jobs
-from tuneup.observe.storage import Progress, observe_retained_buckets
+from tuneup.observe.deployment import Surroundings, observe_surroundings
+from tuneup.observe.storage import Progress
 from tuneup.plan.stack import Plan
 from tuneup.preflight import Checked, plan_and_check
 from tuneup.providers.completion import Completion
@@ -27,66 +24,20 @@ if TYPE_CHECKING:
     from tuneup.observe.gke import GkeCluster
 
 
-@dataclass(frozen=True)
-class _Facts:
-    gke: "GkeCluster | None"
-    cluster: ClusterAccess
-    prebuilt_image: str | None
-    retained_buckets: list[str]
-    job_actions: dict[str, JobAction]
-
-
 def run() -> None:
     try:
-        checked = plan_and_check(
-            from_engine(pulumi.get_project(), pulumi.get_stack()), offline=False
-        )
-        facts = _observe(checked)
+        raw = from_engine(pulumi.get_project(), pulumi.get_stack())
+        checked = plan_and_check(raw, offline=False)
+        facts = observe_surroundings(checked.plan)
     except BadInput as error:
         raise pulumi.RunError(describe_faults(error.faults)) from None
-    for warning in checked.warnings:
+    for warning in [*checked.warnings, *facts.warnings]:
         pulumi.warn(warning)
-    _declare(checked.plan, facts, pulumi.Config("tuneup").get_secret("hf_token"))
+    _declare(checked, facts, pulumi.Config("tuneup").get_secret("hf_token"))
 
 
-def _observe(checked: Checked) -> _Facts:
+def _declare(checked: Checked, facts: Surroundings, token: pulumi.Output[str] | None) -> None:
     plan = checked.plan
-    google, config = plan.stack.google, plan.stack.config
-    gke, retained = None, []
-    if plan.stack.on_gke:
-        from tuneup.observe.gke import find_cluster
-
-        location = config.cluster.location or google.region
-        gke = find_cluster(str(google.project), str(location), str(config.cluster.name))
-        for bucket, is_ours in observe_retained_buckets(plan).items():
-            if isinstance(is_ours, Unknown):
-                pulumi.warn(f"Not checked: whether {bucket} is to be adopted. {is_ours.reason}")
-            elif is_ours:
-                retained.append(bucket)
-    cluster = gke.access if gke else ClusterAccess(context=config.cluster.context)
-    try:
-        prebuilt = resolve(config.image.prebuilt) if config.image.prebuilt else None
-    except ImageError as error:
-        problem, _, remedy = str(error).partition(". ")
-        raise BadInput.of("tuneup:image.prebuilt", config.image.prebuilt, problem, remedy) from None
-    return _Facts(gke, cluster, prebuilt, retained, _job_actions(checked, cluster))
-
-
-def _job_actions(checked: Checked, cluster: ClusterAccess) -> dict[str, JobAction]:
-    plan = checked.plan
-    actions = dict.fromkeys(plan.runs, JobAction.RUN)
-    finished = [n for n, p in checked.progress.items() if isinstance(p, Progress) and p.finished]
-    if finished:
-        jobs = observe_jobs(cluster, plan.names.namespace, plan.names.stack)
-        if isinstance(jobs, Unknown):
-            pulumi.warn(f"Not checked: which finished runs still have a Job. {jobs.reason}")
-        for name in finished:
-            is_there = isinstance(jobs, Unknown) or plan.runs[name].workload.name in jobs
-            actions[name] = JobAction.LEAVE_ALONE if is_there else JobAction.OMIT
-    return actions
-
-
-def _declare(plan: Plan, facts: _Facts, token: pulumi.Output[str] | None) -> None:
     config, gke = plan.stack.config, facts.gke
     provider = kubernetes.Provider(
         "cluster",
@@ -104,18 +55,21 @@ def _declare(plan: Plan, facts: _Facts, token: pulumi.Output[str] | None) -> Non
         from tuneup.components.google import Apis
 
         apis.append(Apis("apis", gke.project))
-    buckets = Buckets("buckets", plan, adopt=facts.retained_buckets, after=apis)
+    retained = [name for name, is_ours in facts.retained_buckets.items() if is_ours is True]
+    buckets = Buckets("buckets", plan, adopt=retained, after=apis)
     namespace = Namespace("namespace", plan, token, in_cluster)
     registry = _declare_registry(plan, gke, apis)
     images = {variant: _image(plan, variant, facts, registry) for variant in plan.variants}
 
     awaited = {}
     for name, run in plan.runs.items():
+        progress = checked.progress[name]
         declared = Run(
             run,
             image=images[run.variant],
             registry=registry.identifier,
-            action=facts.job_actions[name],
+            finished=isinstance(progress, Progress) and progress.finished,
+            live_jobs=facts.jobs,
             cluster=facts.cluster,
             gke=gke,
             after=[*buckets.ready, *namespace.ready],
@@ -169,7 +123,7 @@ def _declare_registry(
     return _Registry(identifier, registry.address, [registry])
 
 
-def _image(plan: Plan, variant: str, facts: _Facts, registry: _Registry) -> pulumi.Input[str]:
+def _image(plan: Plan, variant: str, facts: Surroundings, registry: _Registry) -> pulumi.Input[str]:
     settings = plan.stack.config.image
     if facts.prebuilt_image:
         return facts.prebuilt_image

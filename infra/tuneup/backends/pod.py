@@ -110,7 +110,6 @@ def _shm(placement: Placement) -> str:
     return _size(max(placement.memory_mib // 4, 1))
 
 
-# Quantities are spelt as the API server returns them, so that a refresh finds no drift.
 def _size(mib: int) -> str:
     for unit, size in [("Ti", 2**20), ("Gi", 2**10)]:
         if mib % size == 0:

@@ -1,7 +1,7 @@
 """One run: its identity, its grants, its image pin and its Job."""
 
-from collections.abc import Sequence
-from enum import Enum, auto
+import json
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pulumi
@@ -9,10 +9,11 @@ import pulumi_kubernetes as kubernetes
 from pulumi import ResourceOptions
 
 from tuneup.backends import job
+from tuneup.observe import Unknown
 from tuneup.observe.cluster import ClusterAccess
 from tuneup.plan.names import short_hash
 from tuneup.plan.stack import RunPlan
-from tuneup.plan.workload import ID_LABEL
+from tuneup.plan.workload import ID_LABEL, POD_FINGERPRINT
 from tuneup.providers.image import ImagePin
 from tuneup.providers.stop import GracefulStop
 from tuneup.providers.storage import OutputFolder
@@ -24,14 +25,6 @@ _DO_NOT_WAIT = {"pulumi.com/skipAwait": "true"}
 _IMAGE = "\0image"
 
 
-class JobAction(Enum):
-    RUN = auto()
-    LEAVE_ALONE = auto()
-    """The run is finished, and its Job is still there."""
-    OMIT = auto()
-    """The run is finished and has no Job. A new one would start a GPU only to exit."""
-
-
 class Run(pulumi.ComponentResource):
     def __init__(
         self,
@@ -39,7 +32,8 @@ class Run(pulumi.ComponentResource):
         *,
         image: pulumi.Input[str],
         registry: str,
-        action: JobAction,
+        finished: bool,
+        live_jobs: Mapping[str, str] | Unknown,
         cluster: ClusterAccess,
         gke: "GkeCluster | None",
         after: Sequence[pulumi.Resource],
@@ -48,37 +42,50 @@ class Run(pulumi.ComponentResource):
     ) -> None:
         """`registry` identifies where `image` lies; a pin does not outlive its registry."""
         super().__init__("tuneup:index:Run", run.name, None, opts)
-        child = ResourceOptions(parent=self)
+        workload, child = run.workload, ResourceOptions(parent=self)
         OutputFolder(run.id, run.output, child)
         identity = _identity(run, gke, ResourceOptions(parent=self, depends_on=after))
-        pin_name = f"{run.id}-attempt-{run.workload.attempt}-{run.variant}-{short_hash(registry)}"
+        pin_name = f"{run.id}-attempt-{workload.attempt}-{run.variant}-{short_hash(registry)}"
         pin = ImagePin(pin_name, image, child)
 
         self.job: kubernetes.batch.v1.Job | None = None
-        if action is not JobAction.OMIT:
-            manifest = _with_image(job.manifest(run.workload, _IMAGE), pin.image)
+        live = None if isinstance(live_jobs, Unknown) else live_jobs.get(workload.name)
+        # A new Job for a finished run would start a GPU only to exit.
+        if not finished or live is not None or isinstance(live_jobs, Unknown):
+            manifest = job.manifest(workload, _IMAGE)
+            template = json.dumps(manifest["spec"]["template"], sort_keys=True)
+            fingerprint = short_hash(template, pin_name, length=16)
+            annotations = _DO_NOT_WAIT | {POD_FINGERPRINT: fingerprint}
             # Named after the run, not its id, and deleted first: the old pod saves its checkpoint
             # and gives up its GPU before the next one asks for it.
             self.job = kubernetes.batch.v1.Job(
                 run.name,
-                metadata=manifest["metadata"] | {"annotations": _DO_NOT_WAIT},
-                spec=manifest["spec"],
+                metadata=manifest["metadata"] | {"annotations": annotations},
+                spec=_with_image(manifest["spec"], pin.image),
                 opts=ResourceOptions(
                     parent=self,
                     depends_on=[*identity, *job_after],
                     delete_before_replace=True,
-                    ignore_changes=["spec"] if action is JobAction.LEAVE_ALONE else None,
+                    ignore_changes=_left_alone(finished=finished, same_pod=live == fingerprint),
                 ),
             )
             GracefulStop(
                 run.name,
                 cluster,
-                namespace=run.workload.namespace,
-                job_name=run.workload.name,
+                namespace=workload.namespace,
+                job_name=workload.name,
                 uid=self.job.metadata.uid,
                 opts=child,
             )
         self.register_outputs({})
+
+
+def _left_alone(*, finished: bool, same_pod: bool) -> list[str]:
+    if finished:
+        return ["spec", "metadata.annotations"]
+    # The API server and its webhooks respell and extend a pod template. After a refresh, that
+    # would look like a change, and restart the run.
+    return ["spec.template"] if same_pod else []
 
 
 def _identity(

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuneup.observe import Unknown
-from tuneup.plan.workload import STACK_LABEL
+from tuneup.plan.workload import POD_FINGERPRINT, STACK_LABEL
+from tuneup_trainer.spec import BadInput
 
 REQUEST_SECONDS = 20
 
@@ -16,6 +17,19 @@ class ClusterAccess:
 
     kubeconfig: str | None = None
     context: str | None = None
+
+    @classmethod
+    def by_context(cls, context: str) -> "ClusterAccess":
+        from kubernetes import config
+
+        try:
+            known = [each["name"] for each in config.list_kube_config_contexts()[0]]
+        except config.ConfigException:  # such as a kubeconfig with no current context
+            return cls(context=context)
+        if context not in known:
+            problem = "is not in your kubeconfig"
+            raise BadInput.of("tuneup:cluster.context", context, problem, f"use {', '.join(known)}")
+        return cls(context=context)
 
     def client(self) -> Any:
         from kubernetes import config
@@ -32,8 +46,8 @@ def cluster_errors() -> tuple[type[Exception], ...]:
     return (client.ApiException, config.ConfigException, HTTPError, OSError)
 
 
-def observe_jobs(access: ClusterAccess, namespace: str, stack: str) -> set[str] | Unknown:
-    """The names of the stack's Jobs."""
+def observe_jobs(access: ClusterAccess, namespace: str, stack: str) -> dict[str, str] | Unknown:
+    """The stack's Jobs by name, each with the fingerprint of the pod that it was declared with."""
     from kubernetes import client
 
     try:
@@ -42,4 +56,5 @@ def observe_jobs(access: ClusterAccess, namespace: str, stack: str) -> set[str] 
         )
     except cluster_errors() as error:
         return Unknown(f"Cannot list the Jobs in {namespace}: {str(error).splitlines()[0]}")
-    return {job.metadata.name for job in jobs.items if not job.metadata.deletion_timestamp}
+    live = [job.metadata for job in jobs.items if not job.metadata.deletion_timestamp]
+    return {job.name: (job.annotations or {}).get(POD_FINGERPRINT, "") for job in live}

@@ -8,6 +8,7 @@ from tuneup.plan.placement import Placement
 STACK_LABEL = "tuneup/stack"
 RUN_LABEL = "tuneup/run"
 ID_LABEL = "tuneup/id"
+POD_FINGERPRINT = "tuneup/pod-fingerprint"
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def plan_and_check(raw: RawStack, *, offline: bool) -> Checked:
     for run in plan.runs.values():
         if loaded.is_sound(f"tuneup:runs.{run.name}.compute"):
             faults += placement.faults(run, plan.stack)
-        faults += overlay.faults(run)
+        faults += overlay.faults(run, plan.stack)
     if faults := [*loaded.faults, *(fault for fault in faults if loaded.is_sound(fault.key))]:
         raise BadInput(faults)
 

@@ -1,28 +1,27 @@
-"""Is a `pod` overlay a Kubernetes pod template? The official client's models are the schema."""
+"""Does a `pod` overlay give a pod that Kubernetes will run?"""
 
-import difflib
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from tuneup.backends.overlay import MERGE_KEYS
-from tuneup.backends.pod import TRAINER
+from tuneup.backends.pod import TRAINER, pod_template
+from tuneup.config.stack import Stack
 from tuneup.plan.stack import RunPlan
+from tuneup.preflight import schema
 from tuneup_trainer.spec import Fault
 
-_SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
-    "str": ((str,), "put it in quotes"),
-    "int": ((int,), "use a whole number"),
-    "bool": ((bool,), "use true or false"),
-}
-_QUANTITIES = re.compile(r"\.(limits|requests|overhead)\.|\.(sizeLimit|divisor)$")
+_FORBIDDEN = [
+    *((name, True) for name in ["hostNetwork", "hostPID", "hostIPC", "privileged"]),
+    ("allowPrivilegeEscalation", True),
+    ("runAsNonRoot", False),
+    ("runAsUser", 0),
+]
 
 
-def faults(run: RunPlan) -> Iterator[Fault]:
+def faults(run: RunPlan, stack: Stack) -> Iterator[Fault]:
     overlay, key = run.workload.overlay, f"tuneup:runs.{run.name}.pod"
     if not overlay:
         return
-    if misfits := list(_misfits(overlay, "V1PodTemplateSpec", key)):
+    if misfits := list(schema.misfits(overlay, "V1PodTemplateSpec", key)):
         yield from misfits
         return
     spec = overlay.get("spec", {})
@@ -43,6 +42,55 @@ def faults(run: RunPlan) -> Iterator[Fault]:
             elif container["name"] != TRAINER and not container.get("image"):
                 remedy = f"add it, or name the container {TRAINER} to change tuneup's own"
                 yield Fault(image_key, None, "is missing", remedy)
+    merged = pod_template(run.workload, image="")["spec"]
+    for container in [*merged["containers"], *merged.get("initContainers", [])]:
+        yield from _container_faults(container, merged, f"{key}.spec")
+    namespace = stack.config.namespace
+    if namespace.create and namespace.pod_security == "restricted":
+        remedy = "remove it, or lower tuneup:namespace.pod_security"
+        for place, value in _unrestricted(spec, f"{key}.spec"):
+            yield Fault(place, value, "is forbidden at the restricted Pod Security level", remedy)
+
+
+def _container_faults(container: dict[str, Any], spec: dict[str, Any], key: str) -> Iterator[Fault]:
+    from kubernetes.utils import parse_quantity
+
+    key = f"{key}.containers[{container['name']}]"
+    volumes = [volume["name"] for volume in spec.get("volumes", [])]
+    for mount in container.get("volumeMounts") or []:
+        if mount.get("name") not in volumes:
+            yield Fault(
+                f"{key}.volumeMounts",
+                mount.get("name"),
+                "is not a volume",
+                "add it to spec.volumes",
+            )
+    resources = container.get("resources") or {}
+    for name, limit in (resources.get("limits") or {}).items():
+        request, place = (
+            (resources.get("requests") or {}).get(name) or 0,
+            f"{key}.resources.limits.{name}",
+        )
+        try:
+            if limit is not None and parse_quantity(request) > parse_quantity(limit):
+                remedy = "lower the request too, or use the keys under compute"
+                yield Fault(place, limit, f"is under the request of {request}", remedy)
+        except ValueError:
+            yield Fault(
+                place, limit, "or its request is not a quantity", "write it as 2, 500m or 8Gi"
+            )
+
+
+def _unrestricted(value: Any, key: str) -> Iterator[tuple[str, Any]]:
+    """The usual reasons for which a Job is accepted and then never gets a pod."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _unrestricted(item, f"{key}[{index}]")
+    elif isinstance(value, dict):
+        for name, inner in value.items():
+            if (name, inner) in _FORBIDDEN or (name in ("hostPath", "hostPort") and inner):
+                yield f"{key}.{name}", inner
+            yield from _unrestricted(inner, f"{key}.{name}")
 
 
 def warnings(run: RunPlan) -> Iterator[str]:
@@ -52,57 +100,3 @@ def warnings(run: RunPlan) -> Iterator[str]:
                 f"{run.name} holds its node until the container {container['name']} exits. "
                 "Put a sidecar under initContainers, with restartPolicy: Always."
             )
-
-
-def _misfits(value: Any, kind: str, key: str) -> Iterator[Fault]:
-    if value is None or kind in ("object", "datetime"):
-        return
-    if kind in _SCALARS:
-        allowed, remedy = _SCALARS[kind]
-        if _QUANTITIES.search(key):
-            allowed = (str, int, float)
-        if type(value) not in allowed:
-            remedy = "give one value" if isinstance(value, dict | list) else remedy
-            yield Fault(key, value, "has the wrong type", remedy)
-    elif items := re.fullmatch(r"List\[(.+)\]", kind):
-        yield from _list_misfits(value, items[1], key)
-    elif not isinstance(value, dict):
-        yield Fault(key, value, "has the wrong type", "use a section of keys")
-    elif entries := re.fullmatch(r"Dict\[str, (.+)\]", kind):
-        for name, inner in value.items():
-            yield from _misfits(inner, entries[1], f"{key}.{name}")
-    else:
-        fields = _fields(kind)
-        for name, inner in value.items():
-            if name in fields:
-                yield from _misfits(inner, fields[name], f"{key}.{name}")
-            else:
-                shown = None if isinstance(inner, dict | list) else inner
-                yield Fault(f"{key}.{name}", shown, "is not a known key", _suggest(str(name), kind))
-
-
-def _list_misfits(value: Any, kind: str, key: str) -> Iterator[Fault]:
-    if not isinstance(value, list):
-        yield Fault(key, value, "has the wrong type", "use a list")
-        return
-    merge_key = MERGE_KEYS.get(key.rpartition(".")[2])
-    for index, item in enumerate(value):
-        if item is None:
-            yield Fault(f"{key}[{index}]", None, "is empty", "remove it")
-        elif merge_key and isinstance(item, dict) and item.get(merge_key) is None:
-            yield Fault(f"{key}[{index}].{merge_key}", None, "is missing", "add it")
-        yield from _misfits(item, kind, f"{key}[{index}]")
-
-
-def _fields(kind: str) -> dict[str, str]:
-    from kubernetes import client
-
-    model = getattr(client, kind)
-    return {model.attribute_map[name]: inner for name, inner in model.openapi_types.items()}
-
-
-def _suggest(name: str, kind: str) -> str:
-    if kind == "V1PodTemplateSpec" and name in _fields("V1PodSpec"):
-        return f"did you mean spec.{name}?"
-    close = difflib.get_close_matches(name, _fields(kind), n=1)
-    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(_fields(kind))}"

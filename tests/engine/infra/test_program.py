@@ -94,12 +94,15 @@ def test_a_refresh_restores_a_lost_upload_and_image(project):
     assert uid(project.jobs()["reviews"]) == uid(job)
 
 
-def test_a_new_deadline_does_not_restart_a_run(project):
-    project.configure(settings())
+def test_neither_a_respelt_pod_nor_a_new_deadline_restarts_a_run(project):
+    respelt = {"name": "trainer", "resources": {"requests": {"cpu": "0.5"}}, "stdin": False}
+    run = {"pod": {"spec": {"containers": [respelt], "hostNetwork": False}}}
+    project.configure(settings(run))
     project.up()
     before = project.jobs()["reviews"]
-    project.configure(settings({"compute": {"deadline": "3d", "retries": 5}, "wait": False}))
-    assert project.up().changes == {("update", "Job")}
+    assert project.up("--refresh").steps == []
+    project.configure(settings(run | {"compute": {"deadline": "3d", "retries": 5}}))
+    assert project.preview().changes == project.up().changes == {("update", "Job")}
     after = project.jobs()["reviews"]
     assert (uid(after), after["spec"]["activeDeadlineSeconds"]) == (uid(before), 3 * 86400)
 
@@ -143,6 +146,8 @@ def test_the_local_stack_takes_any_context_and_registry(project):
         "tuneup:registry": {"address": project.registry},
         "tuneup:runs": {"slow": RUN | {"compute": {"deadline": "5s"}, "wait": True}},
     }
+    project.configure(config | {"tuneup:cluster": {"kind": "kubeconfig", "context": "kind"}})
+    assert "is not in your kubeconfig. Use kind-kind" in project.preview(fails=True).messages
     project.configure(config)
     failed = project.up(fails=True)  # this tier has no node
     assert "passed its deadline. Raise compute.deadline" in failed.messages

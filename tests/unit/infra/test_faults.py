@@ -22,6 +22,10 @@ def pod(**spec):
     return settings({"pod": {"spec": spec}})
 
 
+def trainer(**container):
+    return pod(containers=[{"name": "trainer"} | container])
+
+
 def without(key):
     return {name: value for name, value in settings().items() if name != key}
 
@@ -80,6 +84,11 @@ MISTAKES = [
     (pod(containers=[{"env": []}]), "containers[0].name", "add it"),
     (pod(containers=[{"name": "main"}]), "containers[0].image", "name the container trainer"),
     (pod(containers=[{"name": "trainer", "image": "x"}]), "containers[0].image", "prebuilt"),
+    (pod(hostNetwork=True), "pod.spec.hostNetwork", "pod_security"),
+    (pod(volumes=[{"name": "a", "hostPath": {"path": "/"}}]), "[0].hostPath", "pod_security"),
+    (trainer(resources={"limits": {"memory": "8Gi"}}), "limits.memory", "lower the request"),
+    (trainer(resources={"limits": {"memory": "8GB"}}), "limits.memory", "8Gi"),
+    (trainer(volumeMounts=[{"name": "a", "mountPath": "/a"}]), "volumeMounts", "spec.volumes"),
     (pod(containers=None), "pod.spec.containers", "remove"),
     (pod(restartPolicy="OnFailure"), "restartPolicy", "compute.retries"),
 ]
