@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
@@ -17,6 +17,7 @@ CUT_OFF = "cut off"
 class Request:
     method: str
     path: str
+    headers: dict
     body: bytes
 
     def uploads(self, name):
@@ -26,7 +27,7 @@ class Request:
 
 
 class Gateway(ThreadingHTTPServer):
-    """`rule(request)` returns None to pass it on, a status to refuse it, or CUT_OFF."""
+    """`rule(request)` returns None to pass it on, a status, CUT_OFF, or (status, headers, body)."""
 
     def __init__(self, upstream, bytes_per_second=None):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -68,11 +69,13 @@ class _Handler(BaseHTTPRequestHandler):
     def _relay(self):
         gateway = self.server
         body = gateway.receive(self.rfile, int(self.headers.get("Content-Length", 0)))
-        request = Request(self.command, unquote(self.path), body[:2000])
-        gateway.requests.append(request)
+        request = Request(self.command, unquote(self.path), dict(self.headers.items()), body)
+        gateway.requests.append(replace(request, body=body[:2000]))
         verdict = gateway.rule(request)
         if isinstance(verdict, int):
             return self._reply(verdict, [], b"{}")
+        if isinstance(verdict, tuple):
+            return self._reply(*verdict)
         upstream = http.client.HTTPConnection(gateway.upstream)
         upstream.request(self.command, self.path, body, dict(self.headers))
         reply = upstream.getresponse()

@@ -23,7 +23,7 @@ def load(run, folder):
             load_in_4bit=True,
             bnb_4bit_quant_type="nf4",
             bnb_4bit_use_double_quant=True,
-            llm_int8_skip_modules=["pooler", "classifier"] if classifies else None,
+            llm_int8_skip_modules=["bert.pooler", "classifier"] if classifies else None,
         )
     base = auto.from_pretrained(run["model"], attn_implementation="eager", **options)
     for module in base.modules():

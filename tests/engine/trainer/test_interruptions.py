@@ -1,6 +1,7 @@
 """Kills, preemptions, rivals and full disks, on real processes."""
 
 import functools
+import itertools
 import os
 import pty
 import random
@@ -43,8 +44,8 @@ def assert_same_run(run, unbroken):
 
 def nth(count, matches):
     """A test that is true for the `count`th request that `matches`."""
-    seen = []
-    return lambda request: matches(request) and len(seen.append(None) or seen) == count
+    numbers = itertools.count(1)
+    return lambda request: matches(request) and next(numbers) == count
 
 
 @pytest.mark.parametrize("seed", range(20))

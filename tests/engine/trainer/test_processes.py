@@ -6,6 +6,7 @@ import signal
 
 import psutil
 import pytest
+from transformers import AutoModelForCausalLM
 
 from tests.trainer_support.processes import Trainer, free_port, stall_in_step, wait_until
 from tests.trainer_support.runs import largest_difference, make_run
@@ -81,8 +82,6 @@ def test_two_processes_train_the_classifier_that_one_does(tmp_path, start, start
     ids=["full", "bf16-merged"],
 )
 def test_a_sharded_model_with_tied_weights_is_saved_whole(tmp_path, start, start_nodes, changes):
-    from transformers import AutoModelForCausalLM
-
     changes = changes | {"model": tiny_model("qwen2"), "memory": {"shard": True}}
     one, two = (make_run(tmp_path, name=name, **changes) for name in ("one", "two"))
     finish([start(one), *start_nodes(two, 2)])
@@ -97,6 +96,15 @@ def test_a_sharded_model_with_tied_weights_is_saved_whole(tmp_path, start, start
     losses = [run.result["eval"]["tuned"]["loss"] for run in (one, two)]
     assert losses[1] == pytest.approx(losses[0], abs=tolerance)
     assert largest_difference(*weights) < 10 * tolerance
+
+
+def test_sharded_processes_skip_the_same_overflowing_steps(tmp_path, start_nodes):
+    train = {"precision": "fp16", "max_steps": 8, "batch_size": 1}
+    changes = {"task": "classification", "train": train, "memory": {"shard": True}}
+    run = make_run(tmp_path, labelled(), **changes)
+    finish(start_nodes(run, 2))
+    assert {row["grad_norm"] is None for row in run.metrics} == {True, False}
+    assert all(tensor.isfinite().all() for tensor in run.adapter.values())
 
 
 @pytest.mark.parametrize(

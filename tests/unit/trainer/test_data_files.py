@@ -92,6 +92,7 @@ def test_a_file_gives_the_same_examples_however_it_was_saved(tmp_path, name):
         ("a.csv", 'prompt,completion\n"a" b,c\n', "a.csv:2: a quotation mark is out of place"),
         ("a.csv", "prompt,completion,prompt\na,b,c\n", 'two columns are called "prompt"'),
         ("a.csv", "Hi,Hello\nBye,Ciao\n", r'a.csv:1: .*\["Hi", "Hello"\].*header row'),
+        ("a.csv", "prompt,completion\na,1\nb,2\nTotal,3\n", "a.csv:4: .* looks like a total"),
         ("a.csv", b"PK\x03\x04", "workbook"),
         ("a.csv", "prompt,completion\n", "no usable rows"),
         ("a.jsonl", "", "no usable rows"),
@@ -118,7 +119,7 @@ def test_a_legacy_encoding_is_read_when_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content"), [("a.txt", "One, two\r\n\r\nthree"), ("a.csv", "text\nOne, two\n\nthree")]
+    ("name", "content"), [("a.txt", "One, two \r\n\r\nthree"), ("a.csv", "text\nOne, two\n\nthree")]
 )
 def test_each_line_of_plain_text_or_a_single_column_is_an_example(tmp_path, name, content):
     prepared = read(tmp_path, name, content)

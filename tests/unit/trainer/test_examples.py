@@ -185,6 +185,17 @@ def test_a_bad_row_stops_the_run_by_line_unless_skipping_is_allowed(tmp_path, ro
     assert (summary.rows, [skipped.line for skipped in summary.skipped]) == (2, [2])
 
 
+def test_labels_that_read_the_same_are_one_class_and_doubtful_ones_are_counted(tmp_path):
+    labels = [1, "1", 1.0, "café", " cafe\u0301 ", "Café", "Café", "stray"]
+    rows = [{"text": "a", "label": label} for label in labels]
+    record = prepare(tmp_path, rows, task="classification").record
+    assert record.labels == ["1", "Café", "café", "stray"]
+    assert record.train.notes == {
+        'have the class "café", not "Café"': 2,
+        'are alone in the class "stray"': 1,
+    }
+
+
 def test_an_evaluation_label_that_training_lacks_is_a_bad_row(tmp_path):
     (tmp_path / "eval.csv").write_text("text,label\ncat,pet\ncat,Pet\n")
     with pytest.raises(BadInput, match=r'eval\.csv:3: the label "Pet" is not in data\.train'):

@@ -2,8 +2,12 @@
 
 import json
 import shutil
+import threading
+from hashlib import sha256
 
 import pytest
+import safetensors.torch
+import torch
 
 from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import labelled, pairs, save_tiny_model, write_jsonl
@@ -11,6 +15,7 @@ from tuneup_trainer.storage import open_store
 from tuneup_trainer.storage.output import Output, SavedCheckpoint, Superseded
 from tuneup_trainer.training.checkpoints import Checkpointer
 from tuneup_trainer.training.parallel import ParallelModel
+from tuneup_trainer.training.tensor_stream import Abandoned, TensorStream
 
 LONGER = {
     "data": {"eval": False},
@@ -78,7 +83,8 @@ def test_a_damaged_checkpoint_is_skipped(tmp_path, unbroken, stop_at, capsys, da
     else:
         newest.write_bytes(content[:-1] + (b"" if damage == "cut off" else b"\x0b"))
 
-    log = capsys.readouterr() and run.finish() and capsys.readouterr().err
+    run.finish()
+    log = capsys.readouterr().err
     assert "Skipping the checkpoint of step 10" in log
     assert ("starting at step 1" if damage == "all" else "Resuming after step 8") in log
     assert run.adapter_bytes == unbroken.adapter_bytes
@@ -136,6 +142,14 @@ def test_an_output_that_holds_another_recipe_is_refused_untouched(tmp_path, caps
     assert run.store.checksums() == before
 
 
+def test_weights_that_no_run_recorded_are_not_overwritten(tmp_path, capsys):
+    model = save_tiny_model(tmp_path / "model")
+    before = open_store(str(model)).checksums()
+    assert make_run(tmp_path, model=model, lora=False, output=tmp_path).train() == 2
+    assert "already holds model/" in capsys.readouterr().err
+    assert open_store(str(model)).checksums() == before
+
+
 def test_a_finished_run_is_left_alone(tmp_path):
     run = make_run(tmp_path).finish()
     before = run.store.checksums()
@@ -151,6 +165,21 @@ def test_a_resume_keeps_the_defaults_that_the_run_began_with(tmp_path, stop_at):
     record["recipe"]["train"]["schedule"] = "constant"  # As an earlier release might have had it.
     run.store.write("record.json", json.dumps(record).encode())
     assert run.finish().metrics[-1]["learning_rate"] == 1e-2
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_a_checkpoint_streams_as_a_safetensors_file_until_it_is_abandoned(size):
+    tensors = {"text": torch.tensor([1, 2, 3], dtype=torch.uint8), "step": torch.tensor(4.0)}
+    tensors["weight"] = torch.randn(3, 5)
+    stream = TensorStream(tensors, {"format_version": "1"}, abandon := threading.Event())
+    content = b"".join(iter(lambda: stream.read(size), b""))
+    torch.testing.assert_close(safetensors.torch.load(content), tensors, rtol=0, atol=0)
+    assert (stream.seek(0, 2), stream.sha256()) == (len(content), sha256(content).hexdigest())
+    stream.seek(9)
+    assert stream.read() == content[9:]
+    abandon.set()
+    with pytest.raises(Abandoned):
+        stream.read()
 
 
 def test_only_the_newer_of_two_writers_commits(tmp_path):

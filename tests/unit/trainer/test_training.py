@@ -12,7 +12,14 @@ from sklearn.metrics import f1_score
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from tests.trainer_support.runs import largest_difference, make_run
-from tests.trainer_support.tiny import labelled, pairs, save_tiny_model, tiny_model, write_jsonl
+from tests.trainer_support.tiny import (
+    labelled,
+    pairs,
+    save_tiny_model,
+    tiny_model,
+    tiny_tokenizer,
+    write_jsonl,
+)
 from tuneup_trainer.model import export
 from tuneup_trainer.spec import Recipe, RunResult
 from tuneup_trainer.training import setup
@@ -216,6 +223,15 @@ def test_missing_or_damaged_weights_are_not_replaced_by_random_ones(tmp_path):
     assert "no weights for model.layers.1.mlp.up_proj" in run.fail(2)["message"]
     weights.write_bytes(weights.read_bytes()[:-100])
     assert "cannot be loaded" in run.fail(2)["message"]
+
+
+def test_a_token_without_an_embedding_matters_only_if_the_data_has_it(tmp_path):
+    model = save_tiny_model(tmp_path / "model", vocab_size=len(tiny_tokenizer()) - 1)
+    assert (
+        'no embedding for the token "<|done|>"'
+        in make_run(tmp_path, model=model).fail(2)["message"]
+    )
+    make_run(tmp_path, model=model, data={"chat_template": False}).finish()
 
 
 def test_a_models_own_code_runs_only_when_asked_for(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TextIO
@@ -14,6 +15,8 @@ from tuneup_trainer.spec.faults import quoted
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _TITLE_LINES = 30
+_QUOTING = 'put the whole cell in quotation marks, and double each " inside it'
+_A_TOTAL = BadRow("the last row looks like a total", "remove it, or move it up if it is an example")
 
 CheckHeader = Callable[[Sequence[str]], object]
 """Raises BadRow unless these columns are enough to train on."""
@@ -62,6 +65,26 @@ def csv_rows(text: TextIO, name: str, check: CheckHeader, notes: Notes) -> Itera
     if header is None:
         return
     text.seek(0)
+    last = None
+    for row in _rows(text, name, header, notes):
+        if last:
+            yield last
+        last = row
+        if isinstance(row.fields, BadRow):  # At once: the reader may want to stop here.
+            yield row
+            last = None
+    if last:
+        yield Row(last.line, _A_TOTAL) if _is_a_total(last) else last
+
+
+def _is_a_total(row: Row) -> bool:
+    assert not isinstance(row.fields, BadRow)
+    first, *rest = row.fields.values()
+    numbers = rest and all(re.fullmatch(r"[-+\d.,\s]*", cell) for cell in rest)
+    return bool(numbers) and plain_name(first) in ("total", "totals", "grandtotal", "sum")
+
+
+def _rows(text: TextIO, name: str, header: _Header, notes: Notes) -> Iterator[Row]:
     lines = _Lines(text)
     for title in itertools.islice(lines, header.line - 1):
         notes.add("stood above the header" if title.strip(_DELIMITERS + " \n") else "were blank")
@@ -93,9 +116,6 @@ def csv_rows(text: TextIO, name: str, check: CheckHeader, notes: Notes) -> Itera
             notes.add("repeated the header")
         else:
             yield Row(lines.first, _fields(header, cells))
-
-
-_QUOTING = 'put the whole cell in quotation marks, and double each " inside it'
 
 
 def _names(cells: Sequence[str]) -> list[str]:

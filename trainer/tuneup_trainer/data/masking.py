@@ -5,6 +5,7 @@ conversation is rendered again with one turn replaced by a marker: what differs 
 """
 
 import json
+import re
 from dataclasses import dataclass
 
 from tuneup_trainer.data.messages import REASONING_KEYS, Conversation, Message
@@ -136,9 +137,10 @@ def _fitted(
 
 def without_ending(text: str, endings: list[str]) -> str:
     """Drop stop tokens that the row's author added, so that it ends in exactly one."""
-    while ending := next((e for e in endings if e and text.rstrip().endswith(e)), None):
-        text = text.rstrip().removesuffix(ending)
-    return text
+    # Matched backwards, so that a long run of them takes linear time.
+    backwards = "|".join(re.escape(ending[::-1]) for ending in endings)
+    found = re.match(rf"(?:\s*+(?:{backwards}))*+", text[::-1])
+    return text[: len(text) - (found.end() if found else 0)]
 
 
 def _shows(text: str, words: str) -> bool:

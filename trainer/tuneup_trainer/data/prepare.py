@@ -49,12 +49,13 @@ def prepare_data(
     write_examples(path, examples())
     labels = []
     if recipe.task == "classification":
-        labels = _ordered(train.labels | held_out.labels, known_labels)
+        labels = _ordered({*train.labels, *held_out.labels}, known_labels)
     return DataRecord(
         train=train.summary(),
         eval=held_out.summary() if recipe.data.eval else None,
         held_out_rows=held_out_count(train.rows) if recipe.data.eval is None else 0,
         labels=labels,
+        largest_token=max(train.largest_token, held_out.largest_token),
         chat=encoder.used_template,
         examples_sha256=sha256_of(path),
     )
@@ -83,8 +84,8 @@ class _Reading:
         self._faults: list[Fault] = []
         self._skipped: list[SkippedRow] = []
         self._skipped_rows = self._tokens = self._targets = self._length_needed = 0
-        self.rows = 0
-        self.labels: set[str] = set()
+        self.rows = self.largest_token = 0
+        self.labels: Counter[str] = Counter()
         self.allowed_labels: set[str] | None = None
 
     def examples(self, locations: str | list[str]) -> Iterator[Example]:
@@ -95,7 +96,7 @@ class _Reading:
         self._stop_on_faults()
         if not self.rows:
             raise self._nothing_left(locations)
-        self._note_lookalike_labels()
+        self._note_doubtful_labels()
 
     def _file(self, path: Path, name: str) -> Iterator[Example]:
         for row in read_rows(path, name, self._data.encoding, self._shapes.columns, self._notes):
@@ -111,27 +112,30 @@ class _Reading:
             for note in notes:
                 self._notes.add(note)
             self.rows += 1
+            self.largest_token = max(self.largest_token, *example.tokens)
             self._lengths[length] += 1
             self._tokens += len(example.tokens)
             self._targets += example.targets
             yield example
 
     def _count_label(self, label: str) -> None:
-        if not label or label in self.labels:
+        if not label:
             return
         if self.allowed_labels is not None and label not in self.allowed_labels:
             raise BadRow(f"the label {quoted(label)} is not in data.train", "correct its spelling")
-        self.labels.add(label)
+        self.labels[label] += 1
         if len(self.labels) > _MOST_LABELS:
             problem = f"has over {_MOST_LABELS:,} different labels"
             raise BadInput.of(self._key, None, problem, "check data.columns.label")
 
-    def _note_lookalike_labels(self) -> None:
+    def _note_doubtful_labels(self) -> None:
         seen: dict[str, str] = {}
-        for label in sorted(self.labels):
-            other = seen.setdefault(re.sub(r"[.,]0+$", "", label).casefold(), label)
+        for label, rows in sorted(self.labels.items()):
+            other = seen.setdefault(label.casefold(), label)
             if other != label:
-                log.warning("%s and %s count as two classes.", quoted(other), quoted(label))
+                self._notes.add(f"have the class {quoted(label)}, not {quoted(other)}", rows)
+            elif rows == 1 and self.allowed_labels is None:
+                self._notes.add(f"are alone in the class {quoted(label)}")
 
     def _skip(self, name: str, line: int, why: BadRow) -> None:
         self._skipped_rows += 1
@@ -198,5 +202,9 @@ def log_data(data: DataRecord) -> None:
         for note, count in (changes | summary.notes).items():
             if count:
                 log.warning("%s: rows that %s: %d.", key, note, count)
+    trained_on = {file.sha256 for file in data.train.files}
+    for file in data.eval.files if data.eval else ():
+        if file.sha256 in trained_on:
+            log.warning("%s is also in data.train, which flatters the scores.", file.location)
     if data.held_out_rows:
         log.info("Holding out %d of them for evaluation.", data.held_out_rows)

@@ -40,7 +40,7 @@ def read_rows(
                 if line is None:
                     yield Row(number, too_large())
                 elif line.strip():
-                    yield Row(number, {"text": line.removesuffix("\n")})
+                    yield Row(number, {"text": line.rstrip()})
                 else:
                     notes.add("were blank")
 

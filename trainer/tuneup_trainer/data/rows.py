@@ -31,9 +31,9 @@ class Row:
 class Notes(Counter[str]):
     """How many rows each change or omission touched."""
 
-    def add(self, note: str) -> None:
+    def add(self, note: str, rows: int = 1) -> None:
         # Some notes name a column, and a file can have any number of those.
-        self[note if note in self or len(self) < _MOST_NOTES else "had other omissions"] += 1
+        self[note if note in self or len(self) < _MOST_NOTES else "had other omissions"] += rows
 
 
 def plain_name(name: str) -> str:

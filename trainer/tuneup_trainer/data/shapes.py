@@ -7,7 +7,7 @@ from typing import Any
 
 from tuneup_trainer.data.messages import Conversation, Message, messages_of, system_text, tools_of
 from tuneup_trainer.data.rows import BadRow, Notes, plain_name
-from tuneup_trainer.data.values import from_json, optional_text, required_text
+from tuneup_trainer.data.values import class_name, from_json, optional_text, required_text
 from tuneup_trainer.spec import Recipe
 from tuneup_trainer.spec.faults import quoted
 
@@ -74,7 +74,7 @@ class Shapes:
             return required_text(fields[field], quoted(columns[field].strip()))
 
         if "label" in fields:
-            return Labelled(text("text"), text("label").strip())
+            return Labelled(text("text"), class_name(text("label")))
         if "text" in fields:
             return Document(text("text"))
         if "messages" in fields:

@@ -1,7 +1,7 @@
 """Learn how a chat template behaves by rendering small conversations through it."""
 
+import bisect
 import json
-import os
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,8 @@ def marker(name: str) -> str:
 
 
 def shared_length(first: str, second: str) -> int:
-    return len(os.path.commonprefix([first, second]))  # noqa: RUF071 - not paths
+    sizes = range(1, min(len(first), len(second)) + 1)
+    return bisect.bisect_left(sizes, True, key=lambda size: first[:size] != second[:size])
 
 
 def _user(name: str) -> Message:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from typing import Any
 
 from tuneup_trainer.data.rows import BadRow
@@ -28,6 +29,12 @@ def required_text(value: object, what: str) -> str:
     if not text.strip():
         raise BadRow(f"{what} is empty", "fill it in or remove the row")
     return text
+
+
+def class_name(label: str) -> str:
+    """One spelling for labels that read the same. A gap in a column turns its 1 into 1.0."""
+    label = " ".join(unicodedata.normalize("NFC", label).split())
+    return label.partition(".")[0] if re.fullmatch(r"-?[0-9]+\.0+", label) else label
 
 
 def check_unicode(text: str, what: str) -> None:

@@ -11,12 +11,14 @@ from transformers.pytorch_utils import Conv1D
 
 from tuneup_trainer.model.description import Description, unloadable_is_bad_input
 from tuneup_trainer.model.loading import Loaded
+from tuneup_trainer.model.stopping import Stopping
 from tuneup_trainer.spec import BadInput, Recipe
 from tuneup_trainer.spec.recipe import Lora
 
 log = logging.getLogger(__name__)
 
 _TASKS = {"sft": "CAUSAL_LM", "classification": "SEQ_CLS"}
+_ALIKE = 0.05  # Two rows this close, as a share of their length, were not told apart in training.
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Tunable:
 
 
 def make_tunable(
-    recipe: Recipe, description: Description, loaded: Loaded, control_tokens: list[int]
+    recipe: Recipe, description: Description, loaded: Loaded, stopping: Stopping
 ) -> Tunable:
     if not recipe.lora:
         return Tunable(loaded.model, None)
@@ -38,7 +40,7 @@ def make_tunable(
         if description.earlier_adapter:
             peft = _continue(recipe, recipe.lora, description, loaded)
         else:
-            peft = _create(recipe, recipe.lora, loaded, control_tokens)
+            peft = _create(recipe, recipe.lora, loaded, stopping)
     config = peft.peft_config["default"]
     config.base_model_name_or_path = description.source.name
     config.revision = description.source.commit
@@ -52,7 +54,7 @@ def make_tunable(
     return Tunable(peft.get_base_model(), peft)
 
 
-def _create(recipe: Recipe, lora: Lora, loaded: Loaded, control_tokens: list[int]) -> Any:
+def _create(recipe: Recipe, lora: Lora, loaded: Loaded, stopping: Stopping) -> Any:
     alpha = lora.alpha or 2 * lora.rank
     options: dict[str, Any] = {
         "task_type": _TASKS[recipe.task],
@@ -63,7 +65,7 @@ def _create(recipe: Recipe, lora: Lora, loaded: Loaded, control_tokens: list[int
         "use_dora": lora.dora,
         "target_modules": _targets(lora, loaded.model),
         "modules_to_save": loaded.new_modules or None,
-        "trainable_token_indices": _untrained_rows(loaded.model, control_tokens),
+        "trainable_token_indices": _untrained_rows(loaded.model, stopping),
     }
     with unloadable_is_bad_input("lora.targets", str(lora.targets)):
         return get_peft_model(loaded.model, LoraConfig(**options))
@@ -115,23 +117,23 @@ def _targets(lora: Lora, model: Any) -> str | list[str]:
     return targets
 
 
-def _untrained_rows(model: Any, tokens: list[int]) -> dict[str, list[int]] | None:
+def _untrained_rows(model: Any, stopping: Stopping) -> dict[str, list[int]] | None:
     """The embeddings to train for chat tokens that a base model never saw.
 
     Such tokens have nearly the same output row as other unused ones, so no adapter on the layers
     could ever make one of them the most likely.
     """
+    tokens = stopping.control_tokens
     if not tokens or model.get_output_embeddings() is None:
         return None
     head, embeddings = model.get_output_embeddings(), model.get_input_embeddings()
     rows = head.weight.detach()
     own = rows[tokens].float()
-    twins = sum(
-        (torch.cdist(own, part.float()) <= 0.05 * own.norm(dim=1, keepdim=True)).sum(dim=1)
-        for part in rows.split(8192)
-    )
-    untrained = [t for t, count in zip(tokens, twins.tolist(), strict=True) if count > 1]  # type: ignore[union-attr]
-    if not untrained:
+    distances = torch.cat([torch.cdist(own, part.float()) for part in rows.split(8192)], dim=1)
+    alike = (distances <= _ALIKE * own.norm(dim=1, keepdim=True)).sum(dim=1)
+    untrained = [token for token, count in zip(tokens, alike.tolist(), strict=True) if count > 1]
+    # Not every server loads an adapter with embeddings, so only when stopping depends on it.
+    if not set(untrained) & set(stopping.ids):
         return None
     log.info("The model never learnt the chat tokens %s; training their embeddings too.", untrained)
     layers = [embeddings] if head.weight is embeddings.weight else [embeddings, head]

@@ -5,6 +5,7 @@ import re
 
 import yaml
 
+from tuneup_trainer.model.loading import quantization_options
 from tuneup_trainer.spec import Recipe, RunResult, printable
 
 _USE = {
@@ -46,9 +47,11 @@ def model_card(recipe: Recipe, result: RunResult, artifact: str, on_hub: bool) -
         "tokenizer = AutoTokenizer.from_pretrained(FOLDER)\n```",
     ]
     if recipe.train.quantize and kind == "adapter":
-        sections.append(
-            "It was trained and evaluated on the base in NF4, with double quantization."
-        )
+        options = ", ".join(f"{k}={v!r}" for k, v in quantization_options(recipe).items())
+        sections += [
+            "It was trained and evaluated on a 4-bit base. Load that with:",
+            f"```python\nquantization_config=BitsAndBytesConfig({options})\n```",
+        ]
     provenance = result.provenance.model_dump() | {"labels": result.data.labels}
     sections += ["## Provenance", _block(json.dumps(provenance, indent=2))]
     return "\n\n".join(sections) + "\n"

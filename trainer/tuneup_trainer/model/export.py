@@ -58,7 +58,7 @@ def save_merged(
     torch.cuda.empty_cache()
     # A model that was sharded fits on no one GPU; host memory maps its files instead.
     device = torch.device("cpu" if record.settings.sharded else record.settings.device)
-    model = load_model(recipe, description, record.settings, record.data.labels, device).model
+    model = load_model(recipe, description, record.settings, record.data, device).model
     if recipe.train.quantize:
         # The adapter corrects the rounded weights that it was trained on, not the originals.
         model = model.dequantize()

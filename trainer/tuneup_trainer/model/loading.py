@@ -14,7 +14,8 @@ from transformers import (
 from tuneup_trainer.model.description import Description, unloadable_is_bad_input
 from tuneup_trainer.model.quiet_import import import_bitsandbytes_offline
 from tuneup_trainer.spec import BadInput, Recipe
-from tuneup_trainer.spec.outputs import EffectiveSettings
+from tuneup_trainer.spec.faults import quoted
+from tuneup_trainer.spec.outputs import DataRecord, EffectiveSettings
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 _HEADS = ["classifier", "pre_classifier", "score", "pooler", "head", "classification_head"]
@@ -31,13 +32,13 @@ def load_model(
     recipe: Recipe,
     description: Description,
     settings: EffectiveSettings,
-    labels: list[str],
+    data: DataRecord,
     device: torch.device,
 ) -> Loaded:
     import_bitsandbytes_offline()
     # Full tuning trains every weight, and trained weights are fp32.
     dtype = DTYPES[settings.precision] if recipe.lora else torch.float32
-    config = copy.deepcopy(description.config)
+    config, labels = copy.deepcopy(description.config), data.labels
     auto: Any = AutoModelForCausalLM
     options: dict[str, Any] = {}
     if recipe.task == "classification":
@@ -45,12 +46,9 @@ def load_model(
         _describe_head(config, description.tokenizer, labels)
         options["ignore_mismatched_sizes"] = True
     if recipe.train.quantize:
+        quantization = quantization_options(recipe)
         options["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True,
-            bnb_4bit_quant_type=recipe.train.quantize,
-            bnb_4bit_use_double_quant=True,
-            bnb_4bit_compute_dtype=dtype,
-            llm_int8_skip_modules=_HEADS if labels else None,
+            **quantization, bnb_4bit_compute_dtype=dtype
         )
 
     torch.manual_seed(recipe.train.seed)
@@ -75,10 +73,22 @@ def load_model(
     if lost := sorted(k for k in new if not (labels and _head_of(k))):
         problem = f"has no weights for {lost[0]}" + (" and others" if lost[1:] else "")
         raise BadInput.of("model", recipe.model, problem, "check that its files are complete")
-    if len(description.tokenizer) > model.get_input_embeddings().weight.shape[0]:
-        problem = "has more tokens in its tokenizer than embeddings"
+    if data.largest_token >= model.get_input_embeddings().weight.shape[0]:
+        token = quoted(description.tokenizer.convert_ids_to_tokens(data.largest_token))
+        problem = f"has no embedding for the token {token}"
         raise BadInput.of("model", recipe.model, problem, "save it with its own tokenizer")
     return Loaded(model, sorted({head for key in new if (head := _head_of(key))}))
+
+
+def quantization_options(recipe: Recipe) -> dict[str, Any]:
+    options = {
+        "load_in_4bit": True,
+        "bnb_4bit_quant_type": "nf4",
+        "bnb_4bit_use_double_quant": True,
+    }
+    if recipe.task == "classification":  # A head is trained, which 4-bit weights cannot be.
+        return options | {"llm_int8_skip_modules": [f"(.*[.])?({'|'.join(_HEADS)})"]}
+    return options
 
 
 def _head_of(key: str) -> str | None:

@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 
+from tuneup_trainer.runtime.machine import is_worker
 from tuneup_trainer.spec import (
     EXIT_BAD_INPUT,
     EXIT_FINAL,
@@ -36,7 +37,7 @@ class RunFailed(Exception):
 
 def is_lost_peer(error: BaseException) -> bool:
     # gloo raises a bare RuntimeError, so only the text tells.
-    return isinstance(error, RuntimeError) and bool(_LOST_PEER.search(str(error)))
+    return is_worker() and isinstance(error, RuntimeError) and bool(_LOST_PEER.search(str(error)))
 
 
 def failure_of(error: BaseException) -> RunFailure:
@@ -56,7 +57,7 @@ def failure_of(error: BaseException) -> RunFailure:
         cause, message, code = "superseded", str(error), EXIT_FINAL
     elif isinstance(error, StorageError):
         cause, message = "storage", str(error)
-    elif isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+    elif _is_out_of_memory(error):
         cause, code = "out_of_memory", EXIT_FINAL
         message = (
             "Out of memory. Lower memory.micro_batch_tokens or use a larger GPU, and the run "
@@ -74,6 +75,11 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         error = error.__cause__
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    from_torch = type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in str(error)
+    return from_torch or isinstance(error, MemoryError)
 
 
 def _is_full_disk(error: BaseException) -> bool:

@@ -62,12 +62,19 @@ class Start:
             log.info("Already finished: %s. To train again, choose another output.", self._address)
         return result is not None
 
+    @property
+    def artifacts(self) -> list[str]:
+        """The folders of the output that will hold weights."""
+        return ["adapter" if self.run.lora else "model"] + ["merged"] * self.run.export.merged
+
     def claim(self) -> None:
         """Take over the output from any earlier start."""
         self._read_record()  # First, so that a wrong recipe disturbs nothing.
-        self.output.claim()
+        if self.record is None:
+            self._refuse_others_weights()
+        ledger = self.output.claim()
         self._read_record()  # Again, as an earlier start may have written it meanwhile.
-        if self.record is None and self.output.ledger and self.output.ledger.checkpoints:
+        if self.record is None and ledger.checkpoints:
             problem = f"holds checkpoints but no {RECORD}"
             raise BadInput.of("output", self._address, problem, "choose another output")
 
@@ -109,6 +116,13 @@ class Start:
         self.record = self.output.read(RECORD, RunRecord)
         if self.record:
             self._refuse_another_recipe(self.record.recipe_hash, self.record.recipe)
+
+    def _refuse_others_weights(self) -> None:
+        for folder in self.artifacts:
+            config = "adapter_config.json" if folder == "adapter" else "config.json"
+            if self.output.store.exists(f"{folder}/{config}"):
+                problem = f"already holds {folder}/, which this run would overwrite"
+                raise BadInput.of("output", self._address, problem, "choose another output")
 
     def _refuse_another_recipe(self, their_hash: str, theirs: dict[str, Any]) -> None:
         if their_hash != self.recipe_hash and (keys := list(_differing(self._recipe(), theirs))):

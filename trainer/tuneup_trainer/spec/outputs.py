@@ -67,6 +67,7 @@ class DataRecord(Stored):
     labels: list[str] = []
     chat: bool = False
     """Whether any row went through the chat template."""
+    largest_token: int = 0
     examples_sha256: str = ""
 
 

@@ -3,6 +3,7 @@
 import base64
 import errno
 import http.client
+import io
 import logging
 import os
 import random
@@ -11,7 +12,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 import google.auth
 import google_crc32c
@@ -31,7 +32,7 @@ T = TypeVar("T")
 
 _READER = "roles/storage.objectViewer"
 _WRITER = "roles/storage.objectUser"
-_CHUNK = 32 << 20  # Bounds an upload's memory, and how long an abandoned one goes on.
+_CHUNK = 24 << 20  # Bounds an upload's memory, and how long an abandoned one goes on.
 _LONGEST_REQUEST = 60.0
 # 401 and 403 are here because a new grant takes minutes to spread.
 _PASSING_STATUSES = {401, 403, 408, 410, 429, 500, 502, 503, 504}
@@ -81,7 +82,9 @@ class BucketStore(Store):
         path.parent.mkdir(parents=True, exist_ok=True)
         return self._patiently("read", name, attempt)
 
-    def put(self, name: str, source: BinaryIO, *, if_generation: int | None = None) -> None:
+    def put(
+        self, name: str, source: io.BufferedIOBase, *, if_generation: int | None = None
+    ) -> None:
         size = source.seek(0, os.SEEK_END)
 
         def attempt(timeout: float) -> None:
@@ -218,7 +221,7 @@ def _reason(error: Exception) -> str:
     return f"no complete reply ({type(error).__name__})"
 
 
-def _crc32c(source: BinaryIO) -> str:
+def _crc32c(source: io.BufferedIOBase) -> str:
     source.seek(0)
     checksum = google_crc32c.Checksum()
     while block := source.read(1 << 20):

@@ -3,13 +3,13 @@
 import builtins
 import errno
 import fcntl
+import io
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from tuneup_trainer.storage.store import ABSENT, Conflict, StorageError, Store, sha256_of
 
@@ -34,7 +34,9 @@ class FolderStore(Store):
             shutil.copyfile(self.root / name, path)
             return _generation(path)
 
-    def put(self, name: str, source: BinaryIO, *, if_generation: int | None = None) -> None:
+    def put(
+        self, name: str, source: io.BufferedIOBase, *, if_generation: int | None = None
+    ) -> None:
         target = self.root / name
         partial = target.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
         with self._explained(name):

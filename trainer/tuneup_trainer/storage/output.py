@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -104,7 +104,7 @@ class Output:
 
     def publish(self, name: str, content: bytes | Path) -> None:
         """Write a file that every start would write under the same name."""
-        source: BinaryIO = io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
+        source = io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
         with source:
             while True:
                 # In this order: a newer start that writes after the check fails our precondition.

@@ -5,7 +5,6 @@ import hashlib
 import io
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import BinaryIO
 
 ABSENT = 0
 """The generation of a file that does not exist."""
@@ -33,7 +32,9 @@ class Store(ABC):
         """Copy a file to `path`, and return its generation. Raises FileNotFoundError."""
 
     @abstractmethod
-    def put(self, name: str, source: BinaryIO, *, if_generation: int | None = None) -> None:
+    def put(
+        self, name: str, source: io.BufferedIOBase, *, if_generation: int | None = None
+    ) -> None:
         """Store a seekable stream. Raises Conflict if the file is not at `if_generation`."""
 
     @abstractmethod

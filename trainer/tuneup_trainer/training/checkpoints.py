@@ -1,6 +1,5 @@
 """Save progress in the background, rescue it on SIGTERM, and find it again."""
 
-import io
 import logging
 import threading
 import time
@@ -12,6 +11,7 @@ from tuneup_trainer.spec.run import Checkpoint
 from tuneup_trainer.storage import sha256_of
 from tuneup_trainer.storage.output import Output, SavedCheckpoint
 from tuneup_trainer.training.state import Snapshot, TrainingState
+from tuneup_trainer.training.tensor_stream import Abandoned
 
 log = logging.getLogger(__name__)
 
@@ -41,36 +41,20 @@ def newest_intact(output: Output, path: Path) -> SavedCheckpoint | None:
     return None
 
 
-class _Abandoned(Exception):
-    pass
-
-
-class _Abandonable(io.BufferedReader):
-    """A file whose upload can be stopped from another thread."""
-
-    def __init__(self, path: Path, abandon: threading.Event) -> None:
-        super().__init__(io.FileIO(path))
-        self._abandon = abandon
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        if self._abandon.is_set():
-            raise _Abandoned
-        return super().read(size)
-
-
 class Checkpointer:
     """The leader's writer. Training never waits for it: a newer snapshot replaces a queued one."""
 
-    def __init__(self, output: Output, state: TrainingState, policy: Checkpoint, scratch: Path):
-        self._output, self._state, self._policy, self._scratch = output, state, policy, scratch
+    def __init__(self, output: Output, state: TrainingState, policy: Checkpoint) -> None:
+        self._output, self._state, self._policy = output, state, policy
         self._started = self._last_saved = self._last_published = time.monotonic()
         self._committed = state.step
         self._queued: Snapshot | None = None
         self._saving: int | None = None
-        self._publish_metrics = self._closed = False
+        self._publish_metrics = self._closed = self._rescuing = False
         self._error: BaseException | None = None
         self._changed = threading.Condition()
         self._abandon = threading.Event()
+        self._storing_metrics = threading.Lock()
         self._thread = threading.Thread(target=self._work, name="checkpoints", daemon=True)
         self._thread.start()
 
@@ -84,7 +68,7 @@ class Checkpointer:
         with self._changed:
             if self._error:
                 raise self._error
-            if snapshot:
+            if snapshot and not self._rescuing:
                 self._queued, self._last_saved = snapshot, now
             # Often at first, when someone is watching, and then ever more rarely.
             if snapshot or now - self._last_published >= max(1, (now - self._started) / 20):
@@ -105,7 +89,7 @@ class Checkpointer:
         self._state.changing.acquire()
         step = self._state.step
         with self._changed:
-            self._queued = None
+            self._queued, self._rescuing = None, True
             # An upload of an older step would take half the bandwidth. But if there is no time
             # for a new one, it is the best that can be had.
             if self._saving == step or self._state.size > _RESCUABLE_BYTES:
@@ -119,7 +103,7 @@ class Checkpointer:
         try:
             while self._work_once():
                 pass
-        except _Abandoned:
+        except Abandoned:
             pass
         except BaseException as error:
             self._error = error
@@ -146,22 +130,17 @@ class Checkpointer:
     def _save(self, snapshot: Snapshot, abandon: threading.Event) -> None:
         assert self._output.ledger is not None
         # The epoch keeps two starts from ever writing the same file.
-        name = f"step-{snapshot.step:06}-start-{self._output.ledger.epoch}.safetensors"
-        path = self._scratch / name
-        try:
-            snapshot.write(path)
-            with ThreadPoolExecutor(1) as pool, _Abandonable(path, abandon) as file:
-                sha256 = pool.submit(sha256_of, path)
-                self._output.store.put(f"checkpoints/{name}", file)
-        finally:
-            path.unlink(missing_ok=True)
-        saved = SavedCheckpoint(
-            step=snapshot.step, name=f"checkpoints/{name}", sha256=sha256.result()
-        )
+        name = f"checkpoints/step-{snapshot.step:06}-start-{self._output.ledger.epoch}.safetensors"
+        stream = snapshot.stream(abandon)
+        with ThreadPoolExecutor(1) as pool:
+            sha256 = pool.submit(stream.sha256)
+            self._output.store.put(name, stream)
+        saved = SavedCheckpoint(step=snapshot.step, name=name, sha256=sha256.result())
         self._output.commit(saved, self._policy.keep)
         self._committed = max(self._committed, snapshot.step)
         log.info("Saved the checkpoint of step %d.", snapshot.step)
 
     def _store_metrics(self) -> None:
-        if self._state.metrics:
-            self._output.publish(METRICS, "".join(self._state.metrics).encode())
+        with self._storing_metrics:
+            if self._state.metrics:
+                self._output.publish(METRICS, "".join(self._state.metrics).encode())

@@ -21,6 +21,7 @@ from tuneup_trainer.runtime.machine import threads_per_process
 from tuneup_trainer.runtime.start import EXAMPLES, Start
 from tuneup_trainer.spec import RESULT, RunRecord, RunResult
 from tuneup_trainer.spec.outputs import Evaluation, Provenance
+from tuneup_trainer.storage import StorageError
 from tuneup_trainer.training.checkpoints import Checkpointer
 from tuneup_trainer.training.evaluation import check_gate
 from tuneup_trainer.training.loop import non_finite, train_steps
@@ -91,7 +92,7 @@ def _take_steps(start: Start, ranks: Ranks, ready: Ready) -> None:
                 state.snapshot()  # The leader is gathering, and needs this process's shards.
         return
 
-    saver = Checkpointer(start.output, state, start.run.checkpoint, start.inputs.scratch)
+    saver = Checkpointer(start.output, state, start.run.checkpoint)
     # Gathering shards needs every process, and some may already be gone.
     start.rescue = saver.close if sharded else saver.rescue
     try:
@@ -124,7 +125,7 @@ def _result(start: Start, ready: Ready, evaluation: Evaluation) -> RunResult:
         tokens=sum(row["tokens"] for row in metrics),
         seconds=round(sum(row["seconds"] for row in metrics), 3),
         starts=start.output.ledger.epoch,
-        artifacts=["adapter" if start.run.lora else "model"] + ["merged"] * start.run.export.merged,
+        artifacts=start.artifacts,
         eval=evaluation,
         data=record.data,
         settings=record.settings,
@@ -143,9 +144,9 @@ def _publish(start: Start, description: Description, result: RunResult, folder: 
         card = model_card(start.run, result, artifact, description.source.on_hub)
         (folder / artifact / "README.md").write_text(card, encoding="utf-8")
         start.output.publish_folder(folder / artifact, artifact)
-    # Whoever may read the result need not be able to read the data.
-    start.output.store.delete(EXAMPLES)
+    start.output.publish(RESULT, result.to_bytes())
+    with suppress(StorageError):  # The run has finished, whatever becomes of this copy.
+        start.output.store.delete(EXAMPLES)
     if start.tracker:
         start.tracker.close("FINISHED", result.eval.tuned)
-    start.output.publish(RESULT, result.to_bytes())
     log.info("Finished: %s/%s", start.output.store.address, result.artifacts[0])

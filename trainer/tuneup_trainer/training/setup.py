@@ -68,9 +68,9 @@ def get_ready(start: Start, ranks: Ranks, description: Description) -> Ready:
 
     # A sharded model moves to its GPUs a block at a time.
     device = torch.device("cpu") if settings.sharded else ranks.device
-    loaded = load_model(run, description, settings, data.labels, device)
+    loaded = load_model(run, description, settings, data, device)
     stopping = find_stopping(description.encoder, loaded.model, data.chat)
-    tunable = make_tunable(run, description, loaded, stopping.control_tokens)
+    tunable = make_tunable(run, description, loaded, stopping)
     pad = description.tokenizer.pad_token_id if data.labels else stopping.ids[0]
     objective = Objective(tunable.model, pad, data.labels, DTYPES[settings.precision])
     model = ParallelModel(objective, ranks, settings)

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import save_file
 
 from tuneup_trainer.spec import BadInput, Recipe
 from tuneup_trainer.training.parallel import ParallelModel, placed_like, whole
+from tuneup_trainer.training.tensor_stream import TensorStream
 
 _FORMAT_VERSION = "1"
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -29,10 +29,10 @@ class Snapshot:
     metrics: list[str]
     scaler: dict[str, Any]
 
-    def write(self, path: Path) -> None:
+    def stream(self, abandon: threading.Event) -> TensorStream:
         metrics = torch.frombuffer(bytearray("".join(self.metrics).encode()), dtype=torch.uint8)
         metadata = {"format_version": _FORMAT_VERSION, "scaler": json.dumps(self.scaler)}
-        save_file(self.tensors | {"metrics": metrics}, path, metadata)
+        return TensorStream(self.tensors | {"metrics": metrics}, metadata, abandon)
 
 
 class TrainingState:
