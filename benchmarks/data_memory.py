@@ -12,9 +12,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow.csv
-import pyarrow.parquet
-
 from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import WORDS
 
@@ -42,6 +39,9 @@ def write(path: Path, count: int) -> None:
         else:
             csv.writer(file).writerows([text] for text in ["text", *texts(count)])
     if path.suffix == ".parquet":  # As one row group, the hardest case.
+        import pyarrow.csv  # After torch, which needs a newer C++ library than pyarrow loads.
+        import pyarrow.parquet
+
         pyarrow.parquet.write_table(pyarrow.csv.read_csv(path), path, row_group_size=count)
 
 

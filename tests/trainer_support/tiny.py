@@ -55,6 +55,8 @@ FAMILIES = {
     },
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 256}
     | {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
+    "mixtral": _DECODER | {"num_local_experts": 4},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 2},
     "bert": _ENCODER,
     "roberta": _ENCODER,
     "distilbert": {"dim": 32, "hidden_dim": 64, "n_layers": 2, "n_heads": 4}

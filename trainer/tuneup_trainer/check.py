@@ -40,7 +40,7 @@ def check(run: RunFile, inputs: Inputs, show: int, as_json: bool) -> None:
         console.print(
             _coloured(example, tokenizer, brackets=console.color_system is None or console.no_color)
         )
-    console.rule(f"{steps} steps" + (f", {len(data.labels)} classes" if data.labels else ""))
+    console.rule(f"Steps: {steps}" + (f", classes: {len(data.labels)}" if data.labels else ""))
     log_data(data)
 
 

@@ -64,7 +64,9 @@ def test_a_resume_in_a_later_epoch_equals_an_unbroken_run(tmp_path, unbroken, st
     write_jsonl(tmp_path / "rows.jsonl", [{"text": "Overwritten while the run was down."}])
 
     run.change(checkpoint={"every_steps": 5}).finish()
-    assert "Resuming after step 6" in capsys.readouterr().err
+    log = capsys.readouterr().err
+    assert "Resuming after step 6" in log
+    assert "rows.jsonl has changed" in log
     assert run.adapter_bytes == unbroken.adapter_bytes
     assert run.history == unbroken.history
     assert run.result["starts"] == 2
@@ -156,6 +158,16 @@ def test_a_finished_run_is_left_alone(tmp_path):
     (tmp_path / "rows.jsonl").unlink()
     assert run.change(train={"seed": 42}, attempt=2).train() == 0  # A default, now spelled out.
     assert run.store.checksums() == before
+
+
+def test_a_merged_model_can_be_added_without_training_again(tmp_path, capsys):
+    run = make_run(tmp_path).finish()
+    metrics, adapter = run.metrics, run.adapter_bytes
+    run.change(export={"merged": True}).finish()
+    assert "delete result.json" in capsys.readouterr().err
+    run.store.delete("result.json")
+    assert run.finish().store.exists("merged/model.safetensors")
+    assert (run.metrics, run.adapter_bytes) == (metrics, adapter)
 
 
 def test_a_resume_keeps_the_defaults_that_the_run_began_with(tmp_path, stop_at):

@@ -18,6 +18,7 @@ from tuneup_trainer.spec.recipe import Lora
 log = logging.getLogger(__name__)
 
 _TASKS = {"sft": "CAUSAL_LM", "classification": "SEQ_CLS"}
+_STATE_SPACE = ("mamba", "mamba2", "falcon_mamba", "falcon_h1", "nemotron_h")
 _ALIKE = 0.05  # Two rows this close, as a share of their length, were not told apart in training.
 
 
@@ -67,8 +68,13 @@ def _create(recipe: Recipe, lora: Lora, loaded: Loaded, stopping: Stopping) -> A
         "modules_to_save": loaded.new_modules or None,
         "trainable_token_indices": _untrained_rows(loaded.model, stopping),
     }
-    with unloadable_is_bad_input("lora.targets", str(lora.targets)):
+    if loaded.model.config.model_type in _STATE_SPACE and lora.targets == "all-linear":
+        options["exclude_modules"] = ["out_proj"]  # Their kernels read its weight directly.
+    try:
         return get_peft_model(loaded.model, LoraConfig(**options))
+    except ValueError as error:
+        problem = f"cannot be adapted: {str(error).partition('. ')[0]}"
+        raise BadInput.of("lora.targets", lora.targets, problem, "name other layers") from error
 
 
 def _continue(recipe: Recipe, lora: Lora, description: Description, loaded: Loaded) -> Any:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftModel
+from peft import PeftConfig, PeftModel
+from peft.tuners.tuners_utils import check_target_module_exists
 
 from tuneup_trainer.model.adapters import Tunable
 from tuneup_trainer.model.description import Description
@@ -62,10 +63,24 @@ def save_merged(
     if recipe.train.quantize:
         # The adapter corrects the rounded weights that it was trained on, not the originals.
         model = model.dequantize()
+    _untie_if_adapted(model, adapter)
     merged: Any = PeftModel.from_pretrained(model, adapter)
     model = merged.merge_and_unload(safe_merge=True)
     model.save_pretrained(folder, max_shard_size=_SHARD_SIZE)
     _save_text_settings(model, description, stopping, folder)
+
+
+def _untie_if_adapted(model: Any, adapter: Path) -> None:
+    """An update to the head or the embeddings must not reach the other through a shared weight."""
+    head, embeddings = model.get_output_embeddings(), model.get_input_embeddings()
+    if head is None or head.weight is not embeddings.weight:
+        return
+    config: Any = PeftConfig.from_pretrained(str(adapter))
+    tied = [name for name, module in model.named_modules() if module in (head, embeddings)]
+    if any(check_target_module_exists(config, name) for name in tied):
+        head.weight = torch.nn.Parameter(head.weight.detach().clone())
+        model.config.tie_word_embeddings = False
+        model.config.get_text_config().tie_word_embeddings = False
 
 
 def _save_text_settings(

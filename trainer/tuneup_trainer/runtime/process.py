@@ -51,6 +51,7 @@ class Process:
         threading.Thread(target=self._watch, args=(readable,), name="signals", daemon=True).start()
 
     def _watch(self, pipe: int) -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
         launcher = os.getppid()
         while True:
             if select.select([pipe], [], [], 1)[0] and os.read(pipe, 1)[0] in _SIGNALS:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.runtime.machine import in_pod
@@ -19,16 +19,19 @@ from tuneup_trainer.spec import (
     RunFile,
     RunRecord,
     RunResult,
+    Settings,
     recipe_hash,
 )
+from tuneup_trainer.spec.outputs import DataRecord
 from tuneup_trainer.spec.run import local_path
-from tuneup_trainer.storage import StorageError, open_store
+from tuneup_trainer.storage import StorageError, open_store, sha256_of
 from tuneup_trainer.storage.output import Output, Superseded
 
 if TYPE_CHECKING:
     from tuneup_trainer.training.tracking import Tracker
 
 log = logging.getLogger(__name__)
+S = TypeVar("S", bound=Settings)
 
 EXAMPLES = "examples.bin"
 """The run's own copy of its tokenized data, kept until it finishes."""
@@ -57,10 +60,14 @@ class Start:
 
     def is_finished(self) -> bool:
         result = self.output.read(RESULT, RunResult)
-        if result:
-            self._refuse_another_recipe(result.provenance.recipe_hash, result.provenance.recipe)
-            log.info("Already finished: %s. To train again, choose another output.", self._address)
-        return result is not None
+        if result is None:
+            return False
+        self._refuse_another_recipe(result.provenance.recipe_hash, result.provenance.recipe)
+        log.info("Already finished: %s. To train again, choose another output.", self._address)
+        self._warn_of_changed_files(result.data)
+        if self.run.export.merged and "merged" not in result.artifacts:
+            log.warning("It has no merged model. To add one, delete %s and start again.", RESULT)
+        return True
 
     @property
     def artifacts(self) -> list[str]:
@@ -77,19 +84,19 @@ class Start:
         if self.record is None and ledger.checkpoints:
             problem = f"holds checkpoints but no {RECORD}"
             raise BadInput.of("output", self._address, problem, "choose another output")
+        if self.record:
+            self._warn_of_changed_files(self.record.data)
 
     def follow(self, record: RunRecord | None) -> None:
         """Keep the defaults that the run began with, even if a later release changed them."""
         self.record = record
         if record:
-            now = self._recipe()
-            changed = {key: value for key, value in record.recipe.items() if now.get(key) != value}
-            settled = Recipe.model_validate(now | changed) if changed.keys() <= now.keys() else None
-            if settled:
-                self.run = self.run.model_copy(update={k: getattr(settled, k) for k in changed})
+            self.run = _with_defaults(self.run, record.recipe)
 
     def report(self, failure: RunFailure) -> None:
         """Do what is left to do when this start did not finish the run."""
+        if failure.cause == "superseded":
+            return
         interrupted = failure.exit_code == EXIT_INTERRUPTED
         try:
             if interrupted and self.rescue:
@@ -98,16 +105,20 @@ class Start:
                 # Storage may be the very thing that failed, and patience has been spent on it.
                 brief = Output(open_store(self._address, patience=min(self.inputs.patience, 10)))
                 brief.ledger = self.output.ledger
-                with suppress(Superseded):
-                    brief.publish(FAILURE, failure.to_bytes())
+                brief.publish(FAILURE, failure.to_bytes())
         except (StorageError, Superseded, BadInput, OSError) as error:
             log.warning(
-                "Could not store the %s: %s", "last step" if interrupted else FAILURE, error
+                "Could not store %s: %s", "the last step" if interrupted else FAILURE, error
             )
-        if self.tracker and failure.cause != "superseded":
-            self.tracker.close(
-                "KILLED" if interrupted else "FAILED", patience=2 if interrupted else 5
-            )
+        if self.tracker:
+            self.tracker.close("KILLED" if interrupted else "FAILED", patience=3)
+
+    def _warn_of_changed_files(self, data: DataRecord) -> None:
+        for file in [*data.train.files, *(data.eval.files if data.eval else ())]:
+            path = local_path(file.location, self.inputs.base)
+            with suppress(OSError):  # It is remote, or it is gone.
+                if sha256_of(path) != file.sha256:
+                    log.warning("%s has changed; this run keeps the data it began with.", path)
 
     def _recipe(self) -> dict[str, Any]:
         return self.run.model_dump(mode="json", include=set(Recipe.model_fields))
@@ -128,6 +139,17 @@ class Start:
         if their_hash != self.recipe_hash and (keys := list(_differing(self._recipe(), theirs))):
             problem = f"holds a run of another recipe, which differs in {', '.join(keys)}"
             raise BadInput.of("output", self._address, problem, "choose another output")
+
+
+def _with_defaults(settings: S, recorded: dict[str, Any]) -> S:
+    changes: dict[str, Any] = {}
+    for key, value in settings:
+        earlier = recorded.get(key, value)
+        if isinstance(value, Settings) and isinstance(earlier, dict):
+            changes[key] = _with_defaults(value, earlier)
+        elif earlier != value:
+            changes[key] = earlier
+    return settings.model_copy(update=changes)
 
 
 def _differing(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[str]:

@@ -58,12 +58,12 @@ def _train_and_save(
     if ranks.leads and start.run.mlflow:
         start.tracker = Tracker(start.run.mlflow, start.name, ready.record, ready.state.metrics)
     _take_steps(start, ranks, ready)
+    ranks.wait()  # The leader's last upload may outlast a GPU collective's timeout.
 
     tuned, answers = ready.evaluator.measure()
     weights = ready.state.weights()
-    if (tuned and not math.isfinite(tuned.loss)) or not all(
-        tensor.isfinite().all() for tensor in weights.values()
-    ):
+    finite_weights = all(tensor.isfinite().all() for tensor in weights.values())
+    if not finite_weights or (tuned and not math.isfinite(tuned.loss)):
         raise non_finite(f"The model after step {ready.state.step}")
     base = ready.record.base_scores
     if base and tuned:
