@@ -31,7 +31,7 @@ def _dispatch(words: list[str]) -> int:
     if words[:1] == ["run"] and words[1:]:
         return _run(words[1:])
     if words[:1] == ["sandbox"]:
-        from sandbox.demo import open_shell
+        from sandbox.local_stack import open_shell
 
         return open_shell(words[1:])
     arguments, rest = parser.parse_known_args(words)

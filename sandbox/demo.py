@@ -112,16 +112,6 @@ def _message(line: str) -> str:
         return line.rstrip()
 
 
-def open_shell(command: list[str]) -> int:
-    """`./dev sandbox`: a command, or a shell in a copy of the project with the local stack ready."""
-    if reason := obstacle(node=True):
-        say(f"No cluster: {reason}.")
-        return 1
-    if not command:
-        command = [sys.executable, "-m", "sandbox.local_stack", str(fetch_model())]
-    return run_in_sandbox(command, node=True)
-
-
 if __name__ == "__main__":
     sys.exit(
         _deploy(Path(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3]) if sys.argv[3] else None)

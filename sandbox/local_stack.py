@@ -12,6 +12,7 @@ import yaml
 
 from sandbox.cache import ROOT, cached, say
 from sandbox.cluster import STORAGE
+from sandbox.cluster.outside import obstacle, run_in_sandbox
 from sandbox.tools import SetupError
 from tuneup_trainer.storage import open_store
 
@@ -77,6 +78,16 @@ def make_project(model: Path, data: Path | None = None) -> Path:
 
 def pulumi(project: Path, *arguments: str) -> int:
     return subprocess.call(["pulumi", *arguments], cwd=project)
+
+
+def open_shell(command: list[str]) -> int:
+    """`./dev sandbox`: run a command, or open a shell in a copy of the project."""
+    if reason := obstacle(node=True):
+        say(f"No cluster: {reason}.")
+        return 1
+    if not command:
+        command = [sys.executable, "-m", "sandbox.local_stack", str(fetch_model())]
+    return run_in_sandbox(command, node=True)
 
 
 if __name__ == "__main__":

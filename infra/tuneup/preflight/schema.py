@@ -1,4 +1,4 @@
-"""Check a part of a manifest against Kubernetes' schema, which the official client's models hold."""
+"""Check part of a manifest against Kubernetes' schema, as the official client holds it."""
 
 import difflib
 import re

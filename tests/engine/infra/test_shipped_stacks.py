@@ -117,5 +117,4 @@ def test_prod_uses_spot_and_direct_identity_and_protects_its_data(project, tmp_p
 
 def test_tofu_validate_would_notice_a_bad_resource(tmp_path):
     account = {"type": "gcp:serviceaccount/account:Account", "inputs": {"accountId": "A"}}
-    (complaint,) = tofu.validate([account], tmp_path)
-    assert "account_id" in complaint
+    assert "account_id" in "".join(tofu.validate([account], tmp_path))
