@@ -92,7 +92,7 @@ def _build(name: str, folder: Path) -> None:
         "GOCACHE": str(CACHE / "downloads/go-build"),
         "GOMODCACHE": str(CACHE / "downloads/go"),
         "GOFLAGS": "-modcacherw -buildvcs=false -trimpath -tags=no_btrfs,no_devmapper,no_zfs",
-        "GOTOOLCHAIN": "local",
+        "GOTOOLCHAIN": "auto",  # a module may ask for a newer Go than conda-forge has
         "GOGC": "400",
     }
     inherited = {key: value for key, value in os.environ.items() if key != "GOROOT"}

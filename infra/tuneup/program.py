@@ -1,5 +1,6 @@
 """The Pulumi program: check the stack, look at what exists, and declare the plan."""
 
+import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,9 +13,10 @@ from tuneup.components.namespace import Namespace
 from tuneup.components.run import Run
 from tuneup.config.sources import from_engine
 from tuneup.observe.deployment import Surroundings, observe_surroundings
-from tuneup.observe.storage import Progress
+from tuneup.observe.storage import OwnerMark, Progress
 from tuneup.plan.stack import Plan
-from tuneup.preflight import Checked, plan_and_check
+from tuneup.plan.workload import GOOGLE_STACK_LABEL
+from tuneup.preflight import Checked, plan_and_check, surroundings
 from tuneup.providers.completion import Completion
 from tuneup.providers.image import Image
 from tuneup.views import describe_faults
@@ -23,15 +25,21 @@ from tuneup_trainer.spec import BadInput
 if TYPE_CHECKING:
     from tuneup.observe.gke import GkeCluster
 
+# With any other status, Pulumi adds that "an unhandled error occurred".
+_ERROR_WAS_SHOWN = 32
+
 
 def run() -> None:
     try:
         raw = from_engine(pulumi.get_project(), pulumi.get_stack())
         checked = plan_and_check(raw, offline=False)
         facts = observe_surroundings(checked.plan)
+        if faults := list(surroundings.faults(checked.plan, facts)):
+            raise BadInput(faults)
     except BadInput as error:
-        raise pulumi.RunError(describe_faults(error.faults)) from None
-    for warning in [*checked.warnings, *facts.warnings]:
+        pulumi.error(describe_faults(error.faults))
+        sys.exit(_ERROR_WAS_SHOWN)
+    for warning in [*checked.warnings, *surroundings.warnings(checked.plan, facts)]:
         pulumi.warn(warning)
     _declare(checked, facts, pulumi.Config("tuneup").get_secret("hf_token"))
 
@@ -55,7 +63,7 @@ def _declare(checked: Checked, facts: Surroundings, token: pulumi.Output[str] | 
         from tuneup.components.google import Apis
 
         apis.append(Apis("apis", gke.project))
-    retained = [name for name, is_ours in facts.retained_buckets.items() if is_ours is True]
+    retained = [name for name, mark in facts.bucket_marks.items() if isinstance(mark, OwnerMark)]
     buckets = Buckets("buckets", plan, adopt=retained, after=apis)
     namespace = Namespace("namespace", plan, token, in_cluster)
     registry = _declare_registry(plan, gke, apis)
@@ -81,6 +89,8 @@ def _declare(checked: Checked, facts: Surroundings, token: pulumi.Output[str] | 
                 "namespace": run.workload.namespace,
                 "name": run.workload.name,
                 "uid": declared.job.metadata.uid,
+                "output": run.output,
+                "emulator": plan.emulator,
                 "deadline_seconds": run.workload.placement.deadline_seconds,
             }
     if awaited:
@@ -116,7 +126,7 @@ def _declare_registry(
         location=location,
         create=settings.create,
         cluster=gke,
-        labels={"tuneup-stack": plan.names.stack},
+        labels={GOOGLE_STACK_LABEL: plan.names.stack},
         after=apis,
     )
     identifier = f"{gke.project}/{location.lower()}/{plan.names.repository}"

@@ -44,12 +44,20 @@ def outputs_of(kind, inputs):
 def cluster(name):
     authority = Path(os.environ["TUNEUP_SANDBOX"], "cluster.crt").read_bytes()
     pools = [] if name == "without-identity" else [{"workloadPool": "acme-ml-dev.svc.id.goog"}]
-    accounts = ["default", "gpu-nodes@acme-ml-dev.iam.gserviceaccount.com"]
+    mode, driver = ("GCE_METADATA", "DEFAULT") if name == "old" else ("GKE_METADATA", "LATEST")
+    gpu_nodes = {
+        "serviceAccount": "gpu-nodes@acme-ml-dev.iam.gserviceaccount.com",
+        "workloadMetadataConfigs": [{"mode": mode}],
+        "guestAccelerators": [{"gpuDriverInstallationConfigs": [{"gpuDriverVersion": driver}]}],
+    }
     return {
         "endpoint": "127.0.0.1:6443",
         "masterAuths": [{"clusterCaCertificate": base64.b64encode(authority).decode()}],
         "workloadIdentityConfigs": pools,
-        "nodePools": [{"nodeConfigs": [{"serviceAccount": account}]} for account in accounts],
+        "nodePools": [
+            {"name": "cpu", "nodeConfigs": [{"serviceAccount": "default"}]},
+            {"name": "gpu", "nodeConfigs": [gpu_nodes]},
+        ],
     }
 
 
@@ -66,6 +74,11 @@ class StandIn(provider_pb2_grpc.ResourceProviderServicer):
     def Invoke(self, request, context):
         if request.tok == "gcp:organizations/getProject:getProject":
             return proto.InvokeResponse(**{"return": {"number": "123456789012"}})
+        if request.tok == "gcp:artifactregistry/getRepository:getRepository":
+            for file in CLOUD.glob("Repository-*"):
+                labels = json.loads(file.read_text())["inputs"]["labels"]
+                return proto.InvokeResponse(**{"return": {"effectiveLabels": labels}})
+            context.abort(grpc.StatusCode.UNKNOWN, "repository not found")
         assert request.tok == "gcp:container/getCluster:getCluster"
         if request.args["name"] == "missing":
             context.abort(grpc.StatusCode.UNKNOWN, "cluster not found")
@@ -100,6 +113,8 @@ class StandIn(provider_pb2_grpc.ResourceProviderServicer):
         if not file.exists():
             return proto.ReadResponse()
         inputs = json.loads(file.read_text())["inputs"]
+        if not request.properties:  # an import, in which the real provider returns no labels
+            inputs.pop("labels")
         outputs = outputs_of(kind_of(request), inputs)
         return proto.ReadResponse(id=request.id, properties=outputs, inputs=inputs)
 

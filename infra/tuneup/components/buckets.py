@@ -7,6 +7,7 @@ from pulumi import ResourceOptions
 
 from tuneup.plan.grants import to_read
 from tuneup.plan.stack import Plan
+from tuneup.plan.workload import GOOGLE_STACK_LABEL
 from tuneup.providers.storage import BucketMark, EmulatedBucket, Upload
 
 _WEEK_SECONDS = 7 * 86400
@@ -36,10 +37,11 @@ class Buckets(pulumi.ComponentResource):
                 created = EmulatedBucket(bucket, plan.emulator, delete=not kept, opts=options)
             else:
                 options.retain_on_delete = kept
-                options.import_ = bucket if bucket in adopt else None
+                if bucket in adopt:  # an import does not read labels back
+                    options.import_, options.ignore_changes = bucket, ["labels"]
                 created = _google_bucket(bucket, plan, options, versioned=purpose == "data")
             on_bucket = ResourceOptions(parent=self, depends_on=[created])
-            mark = BucketMark(bucket, plan.names.stack, plan.emulator, kept=kept, opts=on_bucket)
+            mark = BucketMark(bucket, plan, kept=kept, opts=on_bucket)
             self.ready += [created, mark]
 
         when_ready = ResourceOptions(parent=self, depends_on=self.ready)
@@ -77,13 +79,13 @@ def _google_bucket(
         name,
         name=name,
         project=google.project,
-        location=str(storage.location or google.region).upper(),
+        location=plan.bucket_location,
         uniform_bucket_level_access=True,
         public_access_prevention="enforced",
         versioning={"enabled": versioned},
         soft_delete_policy={"retention_duration_seconds": soft_delete},
         lifecycle_rules=rules,
         force_destroy=storage.on_destroy == "delete",
-        labels={"tuneup-stack": plan.names.stack},
+        labels={GOOGLE_STACK_LABEL: plan.names.stack},
         opts=opts,
     )

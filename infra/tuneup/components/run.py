@@ -10,7 +10,7 @@ from pulumi import ResourceOptions
 
 from tuneup.backends import job
 from tuneup.observe import Unknown
-from tuneup.observe.cluster import ClusterAccess
+from tuneup.observe.cluster import ClusterAccess, LiveJob
 from tuneup.plan.names import short_hash
 from tuneup.plan.stack import RunPlan
 from tuneup.plan.workload import ID_LABEL, POD_FINGERPRINT
@@ -33,7 +33,7 @@ class Run(pulumi.ComponentResource):
         image: pulumi.Input[str],
         registry: str,
         finished: bool,
-        live_jobs: Mapping[str, str] | Unknown,
+        live_jobs: Mapping[str, LiveJob] | Unknown,
         cluster: ClusterAccess,
         gke: "GkeCluster | None",
         after: Sequence[pulumi.Resource],
@@ -55,6 +55,7 @@ class Run(pulumi.ComponentResource):
             manifest = job.manifest(workload, _IMAGE)
             template = json.dumps(manifest["spec"]["template"], sort_keys=True)
             fingerprint = short_hash(template, pin_name, length=16)
+            same_pod = live is not None and live.pod_fingerprint == fingerprint
             annotations = _DO_NOT_WAIT | {POD_FINGERPRINT: fingerprint}
             # Named after the run, not its id, and deleted first: the old pod saves its checkpoint
             # and gives up its GPU before the next one asks for it.
@@ -66,7 +67,7 @@ class Run(pulumi.ComponentResource):
                     parent=self,
                     depends_on=[*identity, *job_after],
                     delete_before_replace=True,
-                    ignore_changes=_left_alone(finished=finished, same_pod=live == fingerprint),
+                    ignore_changes=_left_alone(finished=finished, same_pod=same_pod),
                 ),
             )
             GracefulStop(

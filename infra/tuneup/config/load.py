@@ -16,7 +16,7 @@ S = TypeVar("S", bound=Settings)
 
 TOKEN_KEY = "tuneup:hf_token"
 _PLACEHOLDER = re.compile(r"CHANGE[-_]ME", re.IGNORECASE)
-_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}")
+_SECRET = re.compile(r"\bhf_[A-Za-z0-9]{20,}|://[^/\s:@]+:[^/\s@]+@")
 _SET_TOKEN = "run `pulumi config set --secret tuneup:hf_token`"
 # What stands in for a required section that is at fault, while the rest is checked.
 _FILLERS = {
@@ -41,15 +41,15 @@ class Loaded:
 
 
 def load(raw: RawStack) -> Loaded:
-    placeholders = [f for key, value in raw.values.items() for f in _placeholders(key, value)]
+    texts = [f for key, value in raw.values.items() for f in _unfit_texts(key, value)]
     settings = _under("tuneup:", raw.values) | {"hf_token": TOKEN_KEY in raw.secret_keys}
     replaced: set[str] = set()
     google, google_faults = _validate(Google, _under("gcp:", raw.values), "gcp:", replaced)
     config, config_faults = _validate(Config, settings, "tuneup:", replaced)
 
-    marked = {fault.key for fault in placeholders}
+    marked = {fault.key for fault in texts}
     others = [*_misplaced(raw), *google_faults, *config_faults]
-    faults = [*placeholders, *(_without_token(f) for f in others if f.key not in marked)]
+    faults = [*texts, *(f for f in others if f.key not in marked)]
     stack = Stack(raw.project, raw.name, raw.folder, google, config)
     return Loaded(stack, faults, replaced | marked | (raw.secret_keys - {TOKEN_KEY}))
 
@@ -58,15 +58,18 @@ def _under(namespace: str, values: dict[str, Any]) -> dict[str, Any]:
     return {k.removeprefix(namespace): v for k, v in values.items() if k.startswith(namespace)}
 
 
-def _placeholders(key: str, value: object) -> Iterator[Fault]:
+def _unfit_texts(key: str, value: object) -> Iterator[Fault]:
     if isinstance(value, dict):
         for name, inner in value.items():
-            yield from _placeholders(f"{key}.{name}", inner)
+            yield from _unfit_texts(f"{key}.{name}", inner)
     elif isinstance(value, list):
         for index, inner in enumerate(value):
-            yield from _placeholders(f"{key}[{index}]", inner)
+            yield from _unfit_texts(f"{key}[{index}]", inner)
     elif isinstance(value, str) and _PLACEHOLDER.search(value):
         yield Fault(key, value, "is still a placeholder", "put your own value in the stack file")
+    elif isinstance(value, str) and key.startswith("tuneup:") and _SECRET.search(value):
+        remedy = f"{_SET_TOKEN}, or give the pod a Kubernetes Secret"
+        yield Fault(key, None, "holds a token or password in clear", remedy)
 
 
 def _misplaced(raw: RawStack) -> Iterator[Fault]:
@@ -84,9 +87,9 @@ def _misplaced(raw: RawStack) -> Iterator[Fault]:
             yield Fault(key, None, "is not a known key", f"did you mean tuneup:{name}?")
 
 
-def _without_token(fault: Fault) -> Fault:
-    """A token under a misspelt key must not reach a log."""
-    return replace(fault, value=None) if _TOKEN.search(str(fault.value)) else fault
+def without_secret(fault: Fault) -> Fault:
+    """A token in the wrong place must not reach a log."""
+    return replace(fault, value=None) if _SECRET.search(str(fault.value)) else fault
 
 
 def _validate(

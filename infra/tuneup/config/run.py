@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from tuneup.catalog import GPUS
-from tuneup.config.values import AccountId, Duration, KubernetesName, Size, Text
+from tuneup.config.values import AccountId, Duration, KubernetesName, MachineType, Size
 from tuneup_trainer.spec import RunOptions, Settings
 
 NO_GPU = "none"
@@ -23,7 +23,7 @@ class Compute(Settings):
     """How many machines."""
     spot: bool = False
     """Use Spot machines, which cost less and can be taken away."""
-    machine: Text | None = None
+    machine: MachineType | None = None
     """The machine type. By default, any with this GPU that has room."""
     cpu: float | None = Field(None, ge=0.01)
     """Cores to request. By default most of the machine's."""
@@ -67,3 +67,10 @@ class Run(RunOptions):
     """Raise it to resume a failed run, on the current image."""
     wait: bool = False
     """Make `pulumi up` wait for the run, and fail if it fails."""
+
+    @field_validator("version", "model_revision", mode="before")
+    @classmethod
+    def _is_not_a_fraction(cls, value: object) -> object:
+        if isinstance(value, float):
+            raise ValueError("is read as a number, so 1.10 would be 1.1; put it in quotes")
+        return value

@@ -43,6 +43,9 @@ Text = Annotated[str, rule(r"\S(.*\S)?", "is empty or has spaces around it", "gi
 RunName = Annotated[str, _label("a run name", LONGEST_RUN_NAME)]
 StackName = Annotated[str, _label("a name for resources", 30)]
 RepositoryName = Annotated[str, _label("a repository name", 63)]
+MachineType = Annotated[
+    str, rule(r"[\w.-]{1,63}", "is not a machine type", "use one such as g2-standard-8")
+]
 AccountId = Annotated[str, _label("a service account id", 30, shortest=6)]
 KubernetesName = Annotated[
     str,

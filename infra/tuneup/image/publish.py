@@ -5,7 +5,7 @@ from typing import Any
 
 from tuneup.image import source
 from tuneup.image.builders import build_and_push
-from tuneup.image.errors import ImageError
+from tuneup.image.errors import ImageError, NoAccess
 from tuneup.image.registry import DOCKER_MANIFEST, OCI_MANIFEST, Manifest, Repository, split_name
 
 _LAYER_TYPES = {
@@ -37,14 +37,18 @@ def publish(name: str, variant: str, base: str | None, builder: str, code: sourc
 
 def resolve(image: str) -> str:
     name, reference = split_name(image)
-    if not reference.startswith("sha256:"):
-        repository = Repository(name)
+    repository = Repository(name)
+    by_digest = reference.startswith("sha256:")
+    try:
         manifest = repository.manifest(reference)
-        if manifest is None:
-            raise ImageError(f"{name} has no tag {reference}. Push it, or correct the name.")
-        repository.configuration(manifest)  # refuses another platform
-        reference = manifest.digest
-    return f"{name}@{reference}"
+    except NoAccess:
+        if by_digest:  # the nodes may reach a registry that this machine cannot
+            return f"{name}@{reference}"
+        raise
+    if manifest is None:
+        raise ImageError(f"{name} has no image {reference}. Push it, or correct the name.")
+    repository.configuration(manifest)  # refuses another platform
+    return f"{name}@{reference if by_digest else manifest.digest}"
 
 
 def _append(repository: Repository, under: Manifest, code: source.Layer, variant: str) -> str:

@@ -11,7 +11,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
 from tuneup.image.credentials import login_for
-from tuneup.image.errors import ImageError
+from tuneup.image.errors import ImageError, NoAccess
 from tuneup.image.source import digest_of
 
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -105,7 +105,7 @@ class Repository:
                 self._answer(reply.headers.get("WWW-Authenticate", ""))
                 reply = self._session.request(method, url, timeout=_TIMEOUT_SECONDS, **options)
         except requests.RequestException as error:
-            raise ImageError(
+            raise NoAccess(
                 f"Cannot reach the registry {self.host} ({type(error).__name__}). "
                 "Check its address, and that it is running."
             ) from None
@@ -114,7 +114,7 @@ class Repository:
         remedy = "Check its name"
         if reply.status_code in (401, 403):
             remedy = "Log in to it; publishing to Artifact Registry takes artifactregistry.writer"
-        raise ImageError(f"{self.name} answered {reply.status_code} {reply.reason}. {remedy}.")
+        raise NoAccess(f"{self.name} answered {reply.status_code} {reply.reason}. {remedy}.")
 
     def _answer(self, challenge: str) -> None:
         login = login_for(self.host)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from tuneup.observe import Unknown
 from tuneup.plan.stack import Plan
@@ -14,9 +14,15 @@ from tuneup_trainer.storage import StorageError, open_store
 
 T = TypeVar("T")
 
-OWNER_MARK = "created-by-this-stack"
+OWNER_MARK = "created-by-this-stack.json"
 """An object under the stack's prefix, in each bucket that the stack created."""
 _PATIENCE_SECONDS = 10
+
+
+class OwnerMark(BaseModel):
+    location: str | None
+    kept: bool
+    """Whether the bucket stays when it leaves the stack."""
 
 
 @dataclass(frozen=True)
@@ -42,15 +48,19 @@ def observe_runs(plan: Plan) -> dict[str, Progress | Unknown]:
     return _each(plan.runs, progress)
 
 
-def observe_retained_buckets(plan: Plan) -> dict[str, bool | Unknown]:
-    """Whether each bucket to declare is already there, and was made by this stack."""
+def observe_bucket_marks(plan: Plan) -> dict[str, OwnerMark | Unknown | None]:
+    """For each of the stack's buckets, its mark if this stack made it."""
 
-    def is_ours(bucket: str) -> bool:
+    def mark(bucket: str) -> OwnerMark | Unknown | None:
         prefix = f"gs://{bucket}/{plan.names.stack}"
         store = open_store(prefix, emulator=plan.emulator, patience=_PATIENCE_SECONDS)
-        return store.exists(OWNER_MARK)
+        content = store.read(OWNER_MARK)
+        try:
+            return OwnerMark.model_validate_json(content) if content else None
+        except ValidationError:
+            return Unknown(f"{prefix}/{OWNER_MARK} is damaged.")
 
-    return _each(plan.created_buckets.values(), is_ours)
+    return _each(sorted({plan.names.results_bucket, plan.names.data_bucket}), mark)
 
 
 def _each(names: Iterable[str], look: Callable[[str], T]) -> dict[str, T | Unknown]:

@@ -11,7 +11,8 @@ from tuneup.config.values import mebibytes, seconds
 # The rest of a node's allocatable share is left to DaemonSets and sidecars.
 _SHARE_OF_MACHINE = 0.75
 _LEAST_DEFAULT_MEMORY_GIB = 30
-_LEAST_DISK_GIB = 10
+_SPARE_DISK_GIB = 6
+_DISK_GIB_FOR_ANY_NAME = 40
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,10 @@ def _disk_gib(run: Run) -> int:
     """Room for the 16-bit weights, judged by a size such as `9b` or `8x7B` in the model's name."""
     size = re.search(r"(?<![a-z0-9.])(?:(\d+)x)?(\d+(?:\.\d+)?)([bm])(?![a-z])", run.model.lower())
     if size is None:
-        return 4 * _LEAST_DISK_GIB
+        return _DISK_GIB_FOR_ANY_NAME
     parameters = int(size[1] or 1) * float(size[2]) * {"b": 1e9, "m": 1e6}[size[3]]
-    return _LEAST_DISK_GIB + math.ceil(1.2 * 2 * parameters / 2**30)
+    copies = 2 if run.export.merged or run.lora is False else 1
+    return _SPARE_DISK_GIB + math.ceil(1.15 * copies * 2 * parameters / 2**30)
 
 
 def place(run: Run, *, on_gke: bool) -> Placement:

@@ -53,6 +53,11 @@ class Plan:
         return emulator.url if emulator else None
 
     @property
+    def bucket_location(self) -> str | None:
+        location = self.stack.config.storage.location or self.stack.google.region
+        return location.upper() if location and self.stack.on_gke else None
+
+    @property
     def created_buckets(self) -> dict[str, str]:
         """Names by purpose. One bucket may serve both."""
         storage, names = self.stack.config.storage, self.names

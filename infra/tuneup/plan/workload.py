@@ -6,6 +6,7 @@ from typing import Any
 from tuneup.plan.placement import Placement
 
 STACK_LABEL = "tuneup/stack"
+GOOGLE_STACK_LABEL = "tuneup-stack"  # Google's labels take no slash
 RUN_LABEL = "tuneup/run"
 ID_LABEL = "tuneup/id"
 POD_FINGERPRINT = "tuneup/pod-fingerprint"

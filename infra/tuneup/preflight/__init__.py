@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tuneup.config.load import load
+from tuneup.config.load import load, without_secret
 from tuneup.config.sources import RawStack
 from tuneup.observe import Unknown
 from tuneup.observe.local import find_local_inputs
@@ -31,7 +31,7 @@ def plan_and_check(raw: RawStack, *, offline: bool) -> Checked:
             faults += placement.faults(run, plan.stack)
         faults += overlay.faults(run, plan.stack)
     if faults := [*loaded.faults, *(fault for fault in faults if loaded.is_sound(fault.key))]:
-        raise BadInput(faults)
+        raise BadInput(map(without_secret, faults))
 
     progress = observe_runs(plan) if not offline else dict.fromkeys(plan.runs, Unknown("offline"))
     moves = [f for run in plan.runs.values() for f in placement.moves(run, progress[run.name])]

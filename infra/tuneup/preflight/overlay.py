@@ -9,6 +9,17 @@ from tuneup.plan.stack import RunPlan
 from tuneup.preflight import schema
 from tuneup_trainer.spec import Fault
 
+_ALLOWED_VOLUMES = {
+    "configMap",
+    "csi",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "image",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+}
 _FORBIDDEN = [
     *((name, True) for name in ["hostNetwork", "hostPID", "hostIPC", "privileged"]),
     ("allowPrivilegeEscalation", True),
@@ -36,10 +47,11 @@ def faults(run: RunPlan, stack: Stack) -> Iterator[Fault]:
     for kind in ["containers", "initContainers"]:
         for index, container in enumerate(spec.get(kind) or []):
             image_key = f"{key}.spec.{kind}[{index}].image"
-            if container["name"] == TRAINER and "image" in container:
+            is_ours = (kind, container["name"]) == ("containers", TRAINER)
+            if is_ours and "image" in container:
                 remedy = "name it in tuneup:image.prebuilt"
                 yield Fault(image_key, container["image"], "would not be pinned", remedy)
-            elif container["name"] != TRAINER and not container.get("image"):
+            elif not is_ours and not container.get("image"):
                 remedy = f"add it, or name the container {TRAINER} to change tuneup's own"
                 yield Fault(image_key, None, "is missing", remedy)
     merged = pod_template(run.workload, image="")["spec"]
@@ -67,18 +79,11 @@ def _container_faults(container: dict[str, Any], spec: dict[str, Any], key: str)
             )
     resources = container.get("resources") or {}
     for name, limit in (resources.get("limits") or {}).items():
-        request, place = (
-            (resources.get("requests") or {}).get(name) or 0,
-            f"{key}.resources.limits.{name}",
-        )
-        try:
-            if limit is not None and parse_quantity(request) > parse_quantity(limit):
-                remedy = "lower the request too, or use the keys under compute"
-                yield Fault(place, limit, f"is under the request of {request}", remedy)
-        except ValueError:
-            yield Fault(
-                place, limit, "or its request is not a quantity", "write it as 2, 500m or 8Gi"
-            )
+        request = (resources.get("requests") or {}).get(name) or 0
+        if limit is not None and parse_quantity(request) > parse_quantity(limit):
+            problem = f"is under the request of {request}"
+            remedy = "lower the request too, or use the keys under compute"
+            yield Fault(f"{key}.resources.limits.{name}", limit, problem, remedy)
 
 
 def _unrestricted(value: Any, key: str) -> Iterator[tuple[str, Any]]:
@@ -88,7 +93,7 @@ def _unrestricted(value: Any, key: str) -> Iterator[tuple[str, Any]]:
             yield from _unrestricted(item, f"{key}[{index}]")
     elif isinstance(value, dict):
         for name, inner in value.items():
-            if (name, inner) in _FORBIDDEN or (name in ("hostPath", "hostPort") and inner):
+            if _is_forbidden(key, name, inner):
                 yield f"{key}.{name}", inner
             yield from _unrestricted(inner, f"{key}.{name}")
 
@@ -100,3 +105,13 @@ def warnings(run: RunPlan) -> Iterator[str]:
                 f"{run.name} holds its node until the container {container['name']} exits. "
                 "Put a sidecar under initContainers, with restartPolicy: Always."
             )
+
+
+def _is_forbidden(parent: str, name: str, value: Any) -> bool:
+    if re.search(r"\.volumes\[\d+\]$", parent):
+        return name != "name" and name not in _ALLOWED_VOLUMES and value is not None
+    if parent.endswith(".capabilities") and name == "add":
+        return any(added != "NET_BIND_SERVICE" for added in value or [])
+    if name == "securityContext" and parent.endswith(".spec"):
+        return value is None
+    return (name, value) in _FORBIDDEN or (name == "hostPort" and bool(value))

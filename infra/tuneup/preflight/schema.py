@@ -19,10 +19,11 @@ _QUANTITIES = re.compile(r"\.(limits|requests|overhead)\.|\.(sizeLimit|divisor)$
 def misfits(value: Any, kind: str, key: str) -> Iterator[Fault]:
     if value is None or kind in ("object", "datetime"):
         return
-    if kind in _SCALARS:
+    if kind == "str" and _QUANTITIES.search(key):
+        if not re.fullmatch(r"(\d+\.?\d*|\.\d+)([KMGTPE]i|[mkMGTPE])?", str(value)):
+            yield Fault(key, value, "is not a quantity", "write it as 2, 500m or 8Gi")
+    elif kind in _SCALARS:
         allowed, remedy = _SCALARS[kind]
-        if _QUANTITIES.search(key):
-            allowed = (str, int, float)
         if type(value) not in allowed:
             remedy = "give one value" if isinstance(value, dict | list) else remedy
             yield Fault(key, value, "has the wrong type", remedy)

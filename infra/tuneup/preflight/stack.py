@@ -11,13 +11,6 @@ def faults(plan: Plan) -> Iterator[Fault]:
     yield from _on_gke(plan) if plan.stack.on_gke else _outside_gke(plan)
     if config.hf_secret and config.hf_token:
         yield Fault("tuneup:hf_secret", None, "is set beside tuneup:hf_token", "keep one of them")
-    if config.hf_secret and config.namespace.create:
-        yield Fault(
-            "tuneup:namespace",
-            None,
-            "is new, so it cannot hold the Secret that tuneup:hf_secret names",
-            "set it to {name: NAME, create: false}, or use tuneup:hf_token",
-        )
     namespace = plan.names.namespace
     if config.namespace.create and (namespace == "default" or namespace.startswith("kube-")):
         yield Fault("tuneup:namespace.name", namespace, "already exists", "add create: false")

@@ -10,6 +10,8 @@ from pulumi import dynamic
 from tuneup.backends import job
 from tuneup.observe.cluster import ClusterAccess, cluster_errors
 from tuneup.providers.base import Failed, Properties, Provider, plain_errors
+from tuneup_trainer.spec import RESULT
+from tuneup_trainer.storage import StorageError, open_store
 
 _POLL_SECONDS = 2
 # Kubernetes enforces the deadline. This only lets its verdict arrive.
@@ -32,7 +34,7 @@ class CompletionProvider(Provider):
                     ended = job.outcome(api, run["namespace"], run["name"])
                 except cluster_errors() as error:  # an outage of the API server stops no run
                     ended, trouble = None, f" The cluster last answered: {error}"
-                if ended and ended.failure:
+                if ended and ended.failure and not _has_result(run):
                     raise Failed(
                         f"The run {run_id} failed: {ended.failure}\n"
                         "Once that is put right, raise its `attempt` to resume it."
@@ -43,6 +45,14 @@ class CompletionProvider(Provider):
                 raise Failed(f"{', '.join(pending)} did not end by the deadline.{trouble}")
             time.sleep(_POLL_SECONDS if pending else 0)
         return dynamic.CreateResult("completion", props)
+
+
+def _has_result(run: Properties) -> bool:
+    """A Job can fail, as by its deadline, just after its run has finished."""
+    try:
+        return open_store(run["output"], emulator=run.get("emulator"), patience=10).exists(RESULT)
+    except StorageError:
+        return False
 
 
 class Completion(dynamic.Resource, module="tuneup", name="Completion"):

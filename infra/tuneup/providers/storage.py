@@ -7,7 +7,8 @@ import pulumi
 import requests
 from pulumi import dynamic
 
-from tuneup.observe.storage import OWNER_MARK
+from tuneup.observe.storage import OWNER_MARK, OwnerMark
+from tuneup.plan.stack import Plan
 from tuneup.plan.uploads import LocalInput
 from tuneup.providers.base import Failed, Properties, Provider, found, plain_errors
 from tuneup_trainer.storage import Store, open_store, sha256_of
@@ -89,13 +90,12 @@ class EmulatedBucket(dynamic.Resource, module="tuneup", name="EmulatedBucket"):
 
 
 class BucketMarkProvider(Provider):
-    compared = ("address", "emulator", "kept")
+    compared = ("address", "emulator", "location", "kept")
 
     @plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:
-        _store(props).write(
-            OWNER_MARK, b"While this object exists, `pulumi up` adopts the bucket.\n"
-        )
+        mark = OwnerMark(location=props.get("location"), kept=props["kept"])
+        _store(props).write(OWNER_MARK, mark.model_dump_json().encode())
         return dynamic.CreateResult("mark", props)
 
     def delete(self, _id: str, _props: Properties) -> None:
@@ -108,16 +108,15 @@ class BucketMark(dynamic.Resource, module="tuneup", name="BucketMark"):
     """Marks a bucket as made by this stack, and says so when the stack leaves it behind."""
 
     def __init__(
-        self,
-        bucket: str,
-        stack: str,
-        emulator: str | None,
-        *,
-        kept: bool,
-        opts: pulumi.ResourceOptions,
+        self, bucket: str, plan: Plan, *, kept: bool, opts: pulumi.ResourceOptions
     ) -> None:
-        address = f"gs://{bucket}/{stack}"
-        inputs = {"bucket": bucket, "address": address, "emulator": emulator, "kept": kept}
+        inputs = {
+            "bucket": bucket,
+            "address": f"gs://{bucket}/{plan.names.stack}",
+            "emulator": plan.emulator,
+            "location": plan.bucket_location,
+            "kept": kept,
+        }
         super().__init__(BucketMarkProvider(), bucket, inputs, opts)
 
 

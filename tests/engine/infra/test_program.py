@@ -45,6 +45,32 @@ def test_an_unusable_cluster_is_refused_at_preview(project, cluster, message):
     assert "Traceback" not in failed.raw
 
 
+def test_a_gpu_pool_that_would_waste_a_run_is_called_out(project):
+    project.configure(settings(cluster={"name": "old"}))
+    messages = project.preview().messages
+    assert "Pods in the node pool gpu act as their node" in messages
+    assert "The node pool gpu has the default GPU driver" in messages
+
+
+def test_changes_that_would_destroy_work_are_refused(project):
+    deletable = {"on_destroy": "delete"}
+    project.configure(settings(storage=deletable))
+    project.up()
+    results = {"name": f"acme-ml-dev-{project.namespace}-results", "create": False}
+    existing = {"name": project.namespace, "create": False}
+    config = settings(
+        namespace=existing, registry=existing, storage=deletable | {"results": results}
+    )
+    project.configure(config | {"gcp:region": "europe-west4"})
+    messages = project.preview(fails=True).messages
+    for key in ["namespace", "registry", "storage.results"]:
+        assert f"tuneup:{key}.create = false: would delete what this stack made" in messages
+    assert "a bucket cannot move. Set it to US-CENTRAL1" in messages
+
+    project.configure(settings(storage=deletable, runs={"renamed": RUN | {"wait": True}}))
+    assert "is removed only after the wait" in project.preview().messages
+
+
 def test_the_engine_and_the_command_line_agree_on_ids(project):
     """`pulumi config set` rewrites the whole file, and stores 2e-4 as text."""
     recipe = {
@@ -64,7 +90,7 @@ def test_the_engine_and_the_command_line_agree_on_ids(project):
 def test_a_prebuilt_image_is_resolved_and_pinned(project):
     name = f"{project.registry}/theirs"
     project.configure(settings(image={"prebuilt": f"{name}:v1"}))
-    assert "has no tag v1" in project.preview(fails=True).messages
+    assert "has no image v1" in project.preview(fails=True).messages
 
     first = push_stand_in(name, "v1")
     assert ("create", "Image") not in project.up().changes

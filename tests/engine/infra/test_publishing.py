@@ -116,3 +116,5 @@ def test_an_index_resolves_to_its_amd64_image_and_another_platform_is_refused(re
     assert resolve(name) == f"{name}@{digests['amd64']}"
     with pytest.raises(ImageError, match="not for linux/amd64"):
         resolve(f"{name}:arm64")
+    with pytest.raises(ImageError, match="has no image sha256:000"):
+        resolve(f"{name}@sha256:{'0' * 64}")

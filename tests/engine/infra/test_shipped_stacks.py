@@ -19,6 +19,15 @@ def test_dev_goes_through_preview_up_up_and_destroy(project, tmp_path):
     kubectl("create", "namespace", "training")
     kubectl("label", "namespace", "training", "pod-security.kubernetes.io/enforce=restricted")
     project.configure(shipped("dev"))
+    assert "is not a Secret in the namespace training" in project.preview(fails=True).messages
+    kubectl(
+        "create",
+        "secret",
+        "generic",
+        "hf-secret",
+        "-n=training",
+        "--from-literal=HUGGING_FACE_TOKEN=x",
+    )
 
     preview = project.preview()
     assert {("create", "Image"), ("create", "Job"), ("create", "Bucket")} <= preview.changes

@@ -94,7 +94,7 @@ spec:
         resources:
           requests:
             cpu: 5900m
-            ephemeral-storage: 31Gi
+            ephemeral-storage: 45Gi
             memory: 21Gi
             nvidia.com/gpu: '1'
           limits:

@@ -138,6 +138,8 @@ def test_gemma_gets_memory_and_disk_for_its_17_gib_of_weights(run_plan):
     assert placement.machine.name == "g2-standard-8"
     assert placement.memory_mib > 18 * 1024
     assert 18 * 1024 < placement.disk_mib < 49 * 1024  # what a default boot disk leaves
+    merging = run_plan(settings({"export": {"merged": True}})).workload.placement
+    assert 36 * 1024 < merging.disk_mib < 49 * 1024
 
 
 @pytest.mark.parametrize(
