@@ -1,5 +1,6 @@
 """Does a `pod` overlay give a pod that Kubernetes will run?"""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
