@@ -113,7 +113,8 @@ def stall_in_step(step, marker: Path):
     accumulate, calls = ParallelModel.accumulate, []
 
     def stall(gradient):
-        marker.touch()
+        if os.environ.get("RANK", "0") == "0":
+            marker.touch()
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
         ctypes.CDLL(None).pause()
 

@@ -68,13 +68,16 @@ def test_a_kill_at_any_moment_changes_nothing(seed, bucket_run, gateway, start, 
                 killed.wait()
                 # The upload of a dead process may land, or not.
                 return 503 if seed >= 8 or draw.random() < 0.5 else None
+        elif request.uploads("result.json") and not killed.is_set():
+            killed.wait()  # However late the kill comes, the run has not finished.
+            return 503
         return None
 
     gateway.rule = rule
     victim = start(run)
     wait_until(reached.is_set, while_alive=victim)
     if not inside_an_upload:
-        time.sleep(draw.uniform(0, 0.5) * unbroken.result["seconds"])
+        time.sleep(draw.uniform(0, 1) * unbroken.result["seconds"])
     assert victim.send(signal.SIGKILL).wait() == -signal.SIGKILL
     killed.set()
     assert not run.store.exists("result.json")
@@ -86,7 +89,7 @@ def test_a_kill_at_any_moment_changes_nothing(seed, bucket_run, gateway, start, 
 def test_repeated_kills_on_a_local_folder_change_nothing(tmp_path, start, unbroken):
     run = make_run(tmp_path, **RUN)
     for step in (2, 8):
-        victim = start(run)
+        victim = start(run, prepare=functools.partial(stall_in_step, 9, tmp_path / "stalled"))
         wait_until(lambda step=step: max(run.saved_steps, default=0) >= step, while_alive=victim)
         victim.send(signal.SIGKILL).wait()
     assert "Resuming after step" in start(run).finish().log

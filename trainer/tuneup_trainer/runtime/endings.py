@@ -1,6 +1,5 @@
 """Every way that a start can end badly, as a cause, a message and an exit code."""
 
-import errno
 import re
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from tuneup_trainer.spec import (
     RunFailure,
 )
 from tuneup_trainer.storage import StorageError
+from tuneup_trainer.storage.folder import NO_ROOM
 from tuneup_trainer.storage.output import Superseded
 
 INTERRUPTED = RunFailure(
@@ -21,7 +21,6 @@ INTERRUPTED = RunFailure(
     message="Interrupted. Starting the run again resumes it.",
     exit_code=EXIT_INTERRUPTED,
 )
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LOST_PEER = re.compile(
     r"Connection (closed|reset) by peer|Broken pipe|Failed to recv|remote process exited"
 )
@@ -86,5 +85,5 @@ def _is_full_disk(error: BaseException) -> bool:
     if isinstance(error, BadInput):
         return False
     # Libraries written in Rust give the number only in their text.
-    in_text = any(f"(os error {number})" in str(error) for number in _NO_ROOM)
-    return in_text or getattr(error, "errno", None) in _NO_ROOM
+    in_text = any(f"(os error {number})" in str(error) for number in NO_ROOM)
+    return in_text or getattr(error, "errno", None) in NO_ROOM

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tuneup_trainer.storage.store import ABSENT, Conflict, StorageError, Store, sha256_of
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _PARTIAL = ".partial"
 
 
@@ -82,7 +83,9 @@ class FolderStore(Store):
         try:
             yield
         except OSError as error:
-            raise StorageError(f"Cannot use {self.root / name}: {error.strerror}.") from error
+            remedy = "" if error.errno in NO_ROOM else " Check the path and its permissions."
+            problem = f"Cannot use {self.root / name}: {error.strerror}."
+            raise StorageError(problem + remedy) from error
 
 
 def _generation(path: Path) -> int:
