@@ -8,6 +8,7 @@ import base64
 import hashlib
 import json
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
@@ -137,6 +138,7 @@ class StandIn(provider_pb2_grpc.ResourceProviderServicer):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # how a current CLI ends its plugins
     server = grpc.server(ThreadPoolExecutor(8))
     provider_pb2_grpc.add_ResourceProviderServicer_to_server(StandIn(), server)
     print(server.add_insecure_port("127.0.0.1:0"), flush=True)
