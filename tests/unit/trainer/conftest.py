@@ -4,10 +4,12 @@ import pytest
 import torch  # noqa: F401 - before pyarrow, which would load a C++ library too old for conda's torch
 
 
-@pytest.fixture(autouse=True)
-def plain_environment(monkeypatch):
+@pytest.fixture(autouse=True, scope="module")
+def plain_environment():
     """One thread, which is fastest for tiny models, and none of the caller's settings."""
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    for name in list(os.environ):
-        if name.startswith(("KUBERNETES_", "STORAGE_EMULATOR", "TUNEUP_RUN", "TUNEUP_PROCESSES")):
-            monkeypatch.delenv(name)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        for name in list(os.environ):
+            if name.startswith(("KUBERNETES_", "STORAGE_EMULATOR", "TUNEUP_RUN", "TUNEUP_PROC")):
+                patch.delenv(name)
+        yield

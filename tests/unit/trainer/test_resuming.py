@@ -93,6 +93,14 @@ def test_a_damaged_checkpoint_is_skipped(tmp_path, unbroken, stop_at, capsys, da
     assert run.history == unbroken.history
 
 
+def test_a_resume_is_exact_in_bf16_on_two_threads_too(tmp_path, stop_at, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    changes = LONGER | {"train": {"precision": "bf16", "max_steps": 4}}
+    whole, run = (make_run(tmp_path, name=name, **changes) for name in ("whole", "out"))
+    stop_at(run, 3)
+    assert run.finish().adapter_bytes == whole.finish().adapter_bytes
+
+
 def test_the_loss_scale_resumes_too(tmp_path, stop_at):
     train = {"precision": "fp16", "max_steps": 8, "batch_size": 1}
     changes = {"task": "classification", "train": train, "checkpoint": {"every_steps": 2}}
