@@ -11,7 +11,7 @@ def test_bad_input_gets_no_retry_and_up_fails_with_the_trainers_message(new_scen
     failed = scene.up(fails=True)
     assert ".jsonl:41" in failed.messages
     assert "raise its `attempt`" in failed.messages
-    assert "Traceback" not in failed.raw
+    assert "Traceback" not in failed.messages
     (pod,) = items("pods", scene.namespace)
     assert pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 2
     output = store(f"gs://acme-ml-dev-{scene.namespace}-results/{scene.namespace}")

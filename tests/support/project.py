@@ -65,8 +65,10 @@ class Operation:
 
     @property
     def messages(self):
-        found = [e["diagnosticEvent"]["message"] for e in self.events if "diagnosticEvent" in e]
-        return "\n".join(found)
+        """What a user is shown. The event stream also has Pulumi's hidden debug log."""
+        found = [e["diagnosticEvent"] for e in self.events if "diagnosticEvent" in e]
+        shown = [each["message"] for each in found if each["severity"] != "debug"]
+        return "\n".join([*shown, *(s for s in self.raw.splitlines() if not s.startswith("{"))])
 
 
 class Project:
@@ -149,7 +151,7 @@ class Project:
         done = self._pulumi(*arguments, "--json")
         events = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
         operation = Operation(done.returncode, events, done.stdout + done.stderr)
-        assert (done.returncode != 0) == fails, operation.messages + done.stderr
+        assert (done.returncode != 0) == fails, operation.messages
         return operation
 
     def _pulumi(self, *arguments):
