@@ -1,6 +1,7 @@
 """`./dev demo`: `pulumi up` on the local stack, through to a trained adapter."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -32,9 +33,11 @@ def run_demo(data: Path | None, out: Path | None) -> int:
         return 2
     out = out.absolute() if out else _new_folder(ROOT / "outputs", run.id)
 
+    if data and (status := _trainer("check", run, out, quiet=True)):
+        return status
     if reason := obstacle(node=True):
         say(f"No cluster: {reason}. Training the same run directly instead.")
-        status = _train_directly(run, out)
+        status = _trainer("train", run, out)
     else:
         model = fetch_model()
         command = [sys.executable, "-m", "sandbox.demo", str(model), str(out), str(data or "")]
@@ -58,12 +61,18 @@ def _new_folder(parent: Path, name: str) -> Path:
     return next(folder for folder in folders if not folder.exists())
 
 
-def _train_directly(run: RunPlan, out: Path) -> int:
+def _trainer(command: str, run: RunPlan, out: Path, *, quiet: bool = False) -> int:
+    """Run the trainer on this machine."""
     options = run.settings.model_dump(exclude_unset=True, include=set(RunOptions.model_fields))
+    options |= {"id": run.id, "output": str(out), "device": "cpu"}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "run.json")
-        file.write_text(json.dumps(options | {"id": run.id, "output": str(out), "device": "cpu"}))
-        return subprocess.call([sys.executable, "-m", "tuneup_trainer", "train", file], cwd=ROOT)
+        file.write_text(json.dumps(options))
+        return subprocess.call(
+            [sys.executable, "-m", "tuneup_trainer", command, file],
+            cwd=ROOT,
+            stdout=subprocess.DEVNULL if quiet else None,
+        )
 
 
 def summary(result: RunResult, out: Path) -> str:
@@ -72,7 +81,12 @@ def summary(result: RunResult, out: Path) -> str:
         before, after = result.eval.base.loss, result.eval.tuned.loss
         lines.append(f"Held-out loss: {before:.3f} before, {after:.3f} after")
     for sample in result.eval.samples[:1]:
-        texts = {"Prompt": sample.prompt, "Before": sample.base, "After": sample.tuned}
+        questions = re.findall(r"<\|im_start\|>user\n(.*?)<\|im_end\|>", sample.prompt, re.DOTALL)
+        texts = {
+            "Prompt": questions[-1] if questions else sample.prompt,
+            "Before": sample.base,
+            "After": sample.tuned,
+        }
         lines += ["", *(f"{label:>6}: {' '.join(text.split())}" for label, text in texts.items())]
     return printable("\n".join([*lines, "", f"The adapter is in {out / 'adapter'}"]))
 
@@ -84,7 +98,9 @@ def _deploy(model: Path, out: Path, data: Path | None) -> int:
     (run,) = checked.plan.runs.values()
     threading.Thread(target=_follow_logs, args=[run], daemon=True).start()
     with step("pulumi up (the first one builds the image's dependencies)"):
-        status = pulumi(project, "up", "--yes", "--skip-preview", "--non-interactive")
+        status = pulumi(
+            project, "up", "--yes", "--skip-preview", "--non-interactive", "--suppress-progress"
+        )
     store = open_store(run.output, emulator=checked.plan.emulator)
     for name in store.list() if status == 0 else []:
         store.download(name, out / name)

@@ -49,6 +49,10 @@ def _install_packages(prefix: Path) -> None:
     install_from_conda_forge(prefix, PYTHON_AND_TORCH, prefix)
     python = prefix / "bin/python"
     _uv("pip", "install", "--python", python, "--no-deps", "--compile-bytecode", "-r", LOCK_FILE)
+    # A wheel imported before torch would load the system's older C++ library, and break torch.
+    if (library := prefix / "lib/libstdc++.so.6").exists():
+        preload = f"import ctypes; ctypes.CDLL({str(library)!r})\n"
+        (prefix / "lib/python3.12/site-packages/libstdcxx.pth").write_text(preload)
 
 
 def _link_checkout(packages: Path) -> Path:
