@@ -13,7 +13,14 @@ import yaml
 
 from sandbox.cache import ROOT, say, step
 from sandbox.cluster.outside import obstacle, run_in_sandbox
-from sandbox.local_stack import STACK, fetch_model, local_settings, make_project, pulumi
+from sandbox.local_stack import (
+    STACK,
+    STAGED_MODELS,
+    fetch_model,
+    local_settings,
+    make_project,
+    pulumi,
+)
 from tuneup.config.sources import from_file
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight import plan_and_check
@@ -31,7 +38,7 @@ def run_demo(data: Path | None, out: Path | None) -> int:
     except BadInput as error:
         say(str(error))
         return 2
-    out = out.absolute() if out else _new_folder(ROOT / "outputs", run.id)
+    out = out.absolute() if out else _new_folder(ROOT / "outputs", run.name)
 
     if data and (status := _trainer("check", run, out, quiet=True)):
         return status
@@ -101,9 +108,13 @@ def _deploy(model: Path, out: Path, data: Path | None) -> int:
         status = pulumi(
             project, "up", "--yes", "--skip-preview", "--non-interactive", "--suppress-progress"
         )
-    store = open_store(run.output, emulator=checked.plan.emulator)
-    for name in store.list() if status == 0 else []:
-        store.download(name, out / name)
+    if status == 0:
+        store = open_store(run.output, emulator=checked.plan.emulator)
+        for name in store.list():
+            store.download(name, out / name)
+        # The model's copy ends with the sandbox, and peft finds the base model by this name.
+        for file in [out / "adapter/adapter_config.json", out / "adapter/README.md"]:
+            file.write_text(file.read_text().replace(f"{STAGED_MODELS}/", ""))
     return status
 
 

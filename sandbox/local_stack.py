@@ -17,6 +17,7 @@ from sandbox.tools import SetupError
 from tuneup_trainer.storage import open_store
 
 STACK = "local"
+STAGED_MODELS = "gs://models"
 _MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
 
 
@@ -66,7 +67,7 @@ def make_project(model: Path, data: Path | None = None) -> Path:
         (project / name).symlink_to(ROOT / name)
     settings = local_settings(data)
     run = _run_in(settings)
-    run["model"] = stage(model, f"gs://models/{run['model']}")
+    run["model"] = stage(model, f"{STAGED_MODELS}/{run['model']}")
     settings["config"]["tuneup:image"] = {
         "base": os.environ["TUNEUP_SANDBOX_BASE"],
         "builder": "buildah",

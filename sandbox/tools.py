@@ -85,7 +85,7 @@ def _install(name: str) -> Path:
 
 def _build(name: str, folder: Path) -> None:
     go = _install("go") / "bin/go"
-    say("    compiling a Go program, once; the Kubernetes provider takes several minutes")
+    say("    compiling a Go program, once; this can take several minutes")
     settings = {
         "CGO_ENABLED": "0",
         "GOBIN": str(folder / "bin"),

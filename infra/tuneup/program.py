@@ -91,6 +91,11 @@ def _declare(checked: Checked, facts: Surroundings, token: pulumi.Output[str] | 
                 "uid": declared.job.metadata.uid,
                 "output": run.output,
                 "emulator": plan.emulator,
+                "file_names": {
+                    f"{plan.names.uploads}/{each.digest}/{uploaded}": path.name
+                    for each in run.uploads
+                    for uploaded, path in each.files
+                },
                 "deadline_seconds": run.workload.placement.deadline_seconds,
             }
     if awaited:

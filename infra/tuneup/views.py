@@ -71,7 +71,11 @@ def plan_as_text(checked: Checked) -> str:
             ("model", run.settings.model),
             ("runs on", _where(run)),
             ("output", run.output),
-            *(("uploads", str(path)) for each in run.uploads for _, path in each.files),
+            *(
+                ("uploads", f"{path} as {name}")
+                for each in run.uploads
+                for name, path in each.files
+            ),
             *(("may", f"{grant.purpose} in gs://{grant.bucket}") for grant in run.grants),
         ]
         lines += ["", f"{run.id} ({_state(checked.progress[name])})"]

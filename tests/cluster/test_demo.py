@@ -17,6 +17,8 @@ def test_the_local_stack_teaches_a_real_model_and_plain_peft_loads_it(tmp_path):
     scores = json.loads((tmp_path / "result.json").read_text())["eval"]
     assert scores["tuned"]["loss"] < scores["base"]["loss"] / 5
 
+    config = peft.PeftConfig.from_pretrained(tmp_path / "adapter")
+    assert config.base_model_name_or_path == "HuggingFaceTB/SmolLM2-135M-Instruct"
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "adapter")
     base = transformers.AutoModelForCausalLM.from_pretrained(model)
     tuned = peft.PeftModel.from_pretrained(base, tmp_path / "adapter")

@@ -9,7 +9,7 @@ def test_bad_input_gets_no_retry_and_up_fails_with_the_trainers_message(new_scen
     rows.write_text(rows.read_text() + '{"prompt": "cut off\n')
     scene.declare({"bad": scene.run(wait=True)})
     failed = scene.up(fails=True)
-    assert ".jsonl:41" in failed.messages
+    assert "rows.jsonl:41" in failed.messages
     assert "raise its `attempt`" in failed.messages
     assert "Traceback" not in failed.messages
     (pod,) = items("pods", scene.namespace)

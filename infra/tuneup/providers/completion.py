@@ -36,7 +36,7 @@ class CompletionProvider(Provider):
                     ended, trouble = None, f" The cluster last answered: {error}"
                 if ended and ended.failure and not _has_result(run):
                     raise Failed(
-                        f"The run {run_id} failed: {ended.failure}\n"
+                        f"The run {run_id} failed: {_with_file_names(ended.failure, run)}\n"
                         "Once that is put right, raise its `attempt` to resume it."
                     )
                 if ended:
@@ -45,6 +45,13 @@ class CompletionProvider(Provider):
                 raise Failed(f"{', '.join(pending)} did not end by the deadline.{trouble}")
             time.sleep(_POLL_SECONDS if pending else 0)
         return dynamic.CreateResult("completion", props)
+
+
+def _with_file_names(message: str, run: Properties) -> str:
+    """The trainer knows an uploaded file only by its checksum."""
+    for address, name in run["file_names"].items():
+        message = message.replace(address, name)
+    return message
 
 
 def _has_result(run: Properties) -> bool:

@@ -1,7 +1,6 @@
 import os
 
 import pytest
-import torch  # noqa: F401 - before pyarrow, which would load a C++ library too old for conda's torch
 
 
 @pytest.fixture(autouse=True, scope="module")
