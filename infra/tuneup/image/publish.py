@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from tuneup.backends.pod import DRIVER_LIBRARIES, USER_ID
 from tuneup.image import source
 from tuneup.image.builders import build_and_push
 from tuneup.image.errors import ImageError, NoAccess
@@ -16,7 +17,7 @@ _LAYER_TYPES = {
 _ENVIRONMENT = {
     "PYTHONPATH": f"/{source.CODE_FOLDER}",
     "PYTHONUNBUFFERED": "1",
-    "LD_LIBRARY_PATH": "/usr/local/nvidia/lib64",
+    "LD_LIBRARY_PATH": DRIVER_LIBRARIES,
     "HOME": "/tmp",
     "USER": "trainer",
 }
@@ -63,7 +64,7 @@ def _append(repository: Repository, under: Manifest, code: source.Layer, variant
     process |= {
         "Entrypoint": ["python", "-m", "tuneup_trainer"],
         "Cmd": None,
-        "User": "65532:65532",
+        "User": f"{USER_ID}:{USER_ID}",
         "WorkingDir": "/tmp",
     }
 

@@ -39,17 +39,16 @@ def _machine(compute: Compute) -> Machine | None:
     candidates = machines_for(compute)
     if compute.machine:
         return next((m for m in candidates if m.name == compute.machine), None)
+    fewest_gpus = [m for m in candidates if m.gpus == candidates[0].gpus]
     memory = mebibytes(compute.memory) if compute.memory else 0
     suitable = (
         m
-        for m in candidates
-        if m.gpus == min(other.gpus for other in candidates)
-        and m.memory_gib >= _LEAST_DEFAULT_MEMORY_GIB
+        for m in fewest_gpus
+        if m.memory_gib >= _LEAST_DEFAULT_MEMORY_GIB
         and m.allocatable_mib >= memory
         and m.allocatable_millicpu >= 1000 * (compute.cpu or 0)
     )
-    fallback = [m for m in candidates if m.gpus == candidates[0].gpus]
-    return next(suitable, fallback[-1] if fallback else None)
+    return next(suitable, fewest_gpus[-1] if fewest_gpus else None)
 
 
 def _disk_gib(run: Run) -> int:

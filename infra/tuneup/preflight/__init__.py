@@ -1,6 +1,6 @@
 """Checks over the plan and the facts, so that a mistake shows before anything is created."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tuneup.config.load import load, without_secret
 from tuneup.config.sources import RawStack
@@ -16,7 +16,7 @@ from tuneup_trainer.spec import BadInput
 class Checked:
     plan: Plan
     progress: dict[str, Progress | Unknown]
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
 
 
 def plan_and_check(raw: RawStack, *, offline: bool) -> Checked:

@@ -15,7 +15,7 @@ class StorageError(Exception):
 
 
 class Conflict(StorageError):
-    """A file is no longer the generation that a write expected."""
+    """A file is not at the generation that a write expected."""
 
 
 class Store(ABC):
