@@ -21,11 +21,11 @@ from tuneup.config.load import TOKEN_KEY
 from tuneup.config.sources import RawStack, from_engine, laid_over
 from tuneup.image.cloud_build import CloudBuild
 from tuneup.observe.deployment import Surroundings, observe_for_deploying
-from tuneup.observe.storage import OwnerMark
 from tuneup.observe.workloads import vertex_site
 from tuneup.plan.bootstrap import BootstrapPlan
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.preflight import Checked, plan_and_check, promotion
+from tuneup.preflight.finished import attempt_to_record
 from tuneup.providers.completion import Completion
 from tuneup.providers.image import Image
 from tuneup_trainer.spec import BadInput
@@ -64,7 +64,7 @@ def deploy(settings: dict[str, Any], after: Sequence[pulumi.Resource] = ()) -> D
     if bootstrap := plan.stack.config.bootstrap:
         _declare_bootstrap(BootstrapPlan(plan.stack, bootstrap, plan.names), facts)
         return []
-    return _declare(plan, facts, checked.finished, token, after)
+    return _declare(checked, facts, token, after)
 
 
 def _check(raw: RawStack) -> Checked:
@@ -98,16 +98,15 @@ def _declare_bootstrap(plan: BootstrapPlan, facts: Surroundings) -> None:
 
 
 def _declare(
-    plan: Plan,
+    checked: Checked,
     facts: Surroundings,
-    finished: set[str],
     token: pulumi.Output[str] | None,
     after: Sequence[pulumi.Resource],
 ) -> Declared:
+    plan, finished = checked.plan, checked.finished
     settings = plan.stack.config.cluster
     apis = [*_apis(plan), *after]
-    retained = [name for name, mark in facts.bucket_marks.items() if isinstance(mark, OwnerMark)]
-    buckets = Buckets("buckets", plan, adopt=retained, after=apis)
+    buckets = Buckets("buckets", plan, facts=facts, after=apis)
     cluster = declare_cluster(plan, settings, facts, token, apis) if settings else ReadyCluster({})
     registry = _registry(plan, cluster, apis)
     trainers: dict[str, pulumi.Input[str]] = {
@@ -118,7 +117,7 @@ def _declare(
     runs = []
     for run in plan.runs.values():
         place = cluster if run.workload.in_cluster else ReadyCluster(vertex_site(plan))
-        uploads = [buckets.uploads[each.digest] for each in run.uploads]
+        uploads = [buckets.uploads[each.digest] for each in run.to_upload]
         runs.append(
             Run(
                 plan,
@@ -134,9 +133,9 @@ def _declare(
             )
         )
     awaited = [(x.run, x.workload) for x in runs if x.workload and x.run.settings.wait]
-    waiting = [Completion("wait", plan, awaited)] if awaited else []
+    waiting = [Completion("wait", plan, awaited, finished)] if awaited else []
     for declared in runs:
-        declared.mark_when_finished(after=waiting)
+        declared.record_ending(attempt_to_record(checked.subject, facts, declared.run), waiting)
 
     preferred = (trainers[variant] for variant in ["cuda", "cuda12", "cpu"] if variant in trainers)
     pulumi.export("image", next(preferred, None))

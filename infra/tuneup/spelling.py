@@ -9,3 +9,10 @@ def length_of_time(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours} h {minutes} min" if hours else f"{minutes} min" if minutes else f"{seconds} s"
+
+
+def output_is_gone(output: str, last_file: str) -> str:
+    return (
+        f"It had finished, but its output is gone: there is no {output}/{last_file}. "
+        "Restore the deleted files, or raise its `attempt` to run it again."
+    )

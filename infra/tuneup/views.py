@@ -180,8 +180,12 @@ def _where(role: Role) -> str:
 
 def _state(run: RunPlan, checked: Checked) -> str:
     progress = checked.subject.progress[run.name]
-    if isinstance(progress, Progress) and progress.finished:
-        return "finished"
+    if isinstance(progress, Progress) and progress.is_gone:
+        return "gone"
+    if isinstance(progress, Progress) and progress.shortfall.damaged:
+        return "damaged"
+    if isinstance(progress, Progress) and (progress.finished or progress.finishing):
+        return "finished" if progress.finished else "finishing"
     if run.settings.paused:
         return "paused"
     if isinstance(progress, Unknown):

@@ -49,11 +49,33 @@ def needs(request):
             name = json.loads(re.search(rb'"name": ("(?:[^"\\]|\\.)*")', request.body)[1])
             may_overwrite = options.get("ifGenerationMatch") != ["0"]
             return {(each, bucket, name) for each in [CREATE] + [DELETE] * may_overwrite}
+        case "POST", None, bucket, "/o", str(name) if name.endswith("/compose"):
+            sources = re.findall(rb'"name": "([^"]*)"', request.body)
+            written = {(each, bucket, name.removesuffix("/compose")) for each in (CREATE, DELETE)}
+            return written | {(GET, bucket, source.decode()) for source in sources}
         case "PUT", "/upload", *_ if "upload_id" in options:
             return set()  # The request that began the upload was checked.
         case method, None | "/download", bucket, "/o", str(name) if method in _ON_AN_OBJECT:
             return {(_ON_AN_OBJECT[method], bucket, name)}
     raise ValueError(f"The permissions for {request.method} {request.path} are not known.")
+
+
+def enforcing(grants, exists):
+    """A rule for a `Gateway`. `exists(bucket, name)` asks the server behind it.
+
+    Google does not document whether a missing object is 404 or 403 to one who may not list its
+    bucket. Users report 403, which is also the harsher answer.
+    """
+
+    def rule(request):
+        for permission, bucket, name in needs(request):
+            if not allows(grants, permission, bucket, name):
+                return 403
+            if permission == GET and not (allows(grants, LIST, bucket) or exists(bucket, name)):
+                return 403
+        return None
+
+    return rule
 
 
 @cache

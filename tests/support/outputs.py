@@ -1,9 +1,12 @@
 """Outputs of runs, written in the trainer's formats without training."""
 
+import io
 import json
 
 from tuneup_trainer.spec import Recipe, RunFailure, RunRecord, RunResult
+from tuneup_trainer.storage.store import crc32c_of
 
+WEIGHTS = "adapter/adapter_model.safetensors"
 SETTINGS = {"precision": "fp32", "device": "cpu", "steps": 4}
 SAMPLE = {"prompt": "Say red", "reference": "red", "base": "blue", "tuned": "red"}
 
@@ -17,7 +20,7 @@ def write_output(
     rows = [{"step": n, "loss": x, "tokens": 900, "seconds": 90} for n, x in enumerate(losses, 1)]
     record = RunRecord(settings=SETTINGS, recipe=recipe, data=data, base_scores={"loss": 5})
     files = {
-        "ledger.json": b'{"format_version": 1}',
+        "ledger.json": b'{"format_version": 1, "epoch": 1, "writer": "a"}',
         "checkpoints/step-000002-start-1.safetensors": b"state",
         "record.json": record.to_bytes(),
         "metrics.jsonl": "".join(json.dumps(row) + "\n" for row in rows).encode(),
@@ -26,13 +29,14 @@ def write_output(
         files["failure.json"] = RunFailure(cause="crash", message=sample["tuned"]).to_bytes()
     if state == "finished":
         scores = {"base": {"loss": 5}, "tuned": {"loss": losses[-1]}}
-        files["adapter/adapter_model.safetensors"] = b"weights"
+        files[WEIGHTS] = b"weights"
         files["result.json"] = RunResult(
             id=folder.name,
             steps=len(rows),
             tokens=900 * len(rows),
             seconds=90 * len(rows),
             artifacts=["adapter"],
+            files={WEIGHTS: {"size": 7, "crc32c": crc32c_of(io.BytesIO(b"weights"))}},
             eval={"rows": 10, "samples": [sample]} | scores,
             data=data,
             settings=SETTINGS,

@@ -6,8 +6,10 @@ import shutil
 import subprocess
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 
+import psutil
 import pytest
 import yaml
 
@@ -123,6 +125,17 @@ class Project:
     def up(self, *options, fails=False):
         return self._operate("up", "--yes", "--skip-preview", *options, fails=fails)
 
+    def start_up(self):
+        """`pulumi up`, started and not waited for."""
+        return subprocess.Popen(
+            ["pulumi", "up", "--yes", "--skip-preview", "--stack", self.stack, "--non-interactive"],
+            cwd=self.folder,
+            env=self._variables(),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
     def destroy(self, *options, fails=False):
         return self._operate("destroy", "--yes", "--skip-preview", *options, fails=fails)
 
@@ -206,13 +219,20 @@ class Project:
         )
 
 
-def ended(process):
+def ended(process, seconds=900):
     """The exit code, standard output and standard error."""
     try:
-        printed = process.communicate(timeout=900)
+        printed = process.communicate(timeout=seconds)
     finally:
         process.kill()
     return process.returncode, *printed
+
+
+def kill_with_its_children(process):
+    for each in [parent := psutil.Process(process.pid), *parent.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+    process.wait()
 
 
 def evict(pod):

@@ -77,6 +77,14 @@ class Run:
         return [saved["step"] for saved in (self.json("ledger.json") or {}).get("checkpoints", [])]
 
     @property
+    def exported(self):
+        """The content of each file in the folders of weights, by its name."""
+        names = (
+            name for each in ("adapter/", "model/", "merged/") for name in self.store.list(each)
+        )
+        return {name: self.store.read(name) for name in names}
+
+    @property
     def adapter_bytes(self):
         return self.store.read("adapter/adapter_model.safetensors")
 

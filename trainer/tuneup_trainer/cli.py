@@ -7,12 +7,22 @@ from pathlib import Path
 
 from tuneup_trainer.legacy import FLAGS, MODEL_DIR, run_from_flags, run_from_variables
 from tuneup_trainer.runtime.logs import configure_logging
-from tuneup_trainer.runtime.machine import is_leader, is_worker
+from tuneup_trainer.runtime.machine import is_leader, is_worker, usual_patience
 from tuneup_trainer.runtime.placement import Placement
 from tuneup_trainer.runtime.process import Process
 from tuneup_trainer.runtime.start import Start, inputs_for
-from tuneup_trainer.spec import BadInput, Fault, RunFailure, RunFile, read_document
+from tuneup_trainer.spec import (
+    RESULT,
+    BadInput,
+    Fault,
+    RunFailure,
+    RunFile,
+    RunResult,
+    read_document,
+)
 from tuneup_trainer.spec.documents import parse_document
+from tuneup_trainer.spec.run import FINISHING
+from tuneup_trainer.storage import open_store
 
 
 def main(arguments: Sequence[str], process: Process | None = None) -> int:
@@ -31,7 +41,8 @@ def main(arguments: Sequence[str], process: Process | None = None) -> int:
             check(run, inputs_for(run, base, process.scratch), options.show, options.json)
             failure = None
         else:
-            failure = _train(Start(run, base, process.scratch), process, arguments)
+            start = Start(run, base, process.scratch, process.ending)
+            failure = _train(start, process, arguments)
     except Exception as error:
         return process.fail(error)
     return process.end(failure)
@@ -72,7 +83,11 @@ def _read_run(path: Path | None, flags: dict[str, str], for_training: bool) -> t
     if path:
         source, base, document = str(path), path.absolute().parent, read_document(path)
     elif text := os.environ.get("TUNEUP_RUN"):
-        source, base, document = "TUNEUP_RUN", Path.cwd(), parse_document(text, "TUNEUP_RUN")
+        source, base, document = (
+            "TUNEUP_RUN",
+            Path.cwd(),
+            parse_document(_run_in(text), "TUNEUP_RUN"),
+        )
     elif os.environ.get("MODEL_NAME") and not flags:
         return run_from_variables(os.environ), Path.cwd()
     elif flags or os.environ.get(MODEL_DIR):
@@ -83,6 +98,16 @@ def _read_run(path: Path | None, flags: dict[str, str], for_training: bool) -> t
     if isinstance(document, dict) and not for_training:
         document = {"output": "."} | document  # Checking writes nothing.
     return RunFile.parse(document, source), base
+
+
+def _run_in(variable: str) -> str:
+    """A run that is too large for a variable is given by the address of its file."""
+    if not variable.startswith(("gs://", "/")):
+        return variable
+    folder, _, name = variable.rpartition("/")
+    if (content := open_store(folder, patience=usual_patience()).read(name)) is None:
+        raise BadInput.of("TUNEUP_RUN", variable, "does not exist", "run `pulumi up --refresh`")
+    return content.decode(errors="replace")
 
 
 def _predict(options: argparse.Namespace, scratch: Path) -> None:
@@ -97,8 +122,12 @@ def _predict(options: argparse.Namespace, scratch: Path) -> None:
 
 def _train(start: Start, process: Process, arguments: Sequence[str]) -> RunFailure | None:
     process.start = start
-    if start.is_finished():
+    if result := start.result():
+        _finish(start, result)
         return None
+    if os.environ.get(FINISHING):
+        remedy = "restore it, or raise `attempt` to train the run again"
+        raise BadInput.of("output", start.run.output, f"has lost its {RESULT}", remedy)
     if not is_worker():
         placement = Placement.from_environment(start.run.device)
         if not placement.is_alone:
@@ -111,3 +140,15 @@ def _train(start: Start, process: Process, arguments: Sequence[str]) -> RunFailu
 
     train(start)
     return None
+
+
+def _finish(start: Start, result: RunResult) -> None:
+    """One process sees to whatever a finished run lacks."""
+    if not is_leader() or (not is_worker() and Placement.from_environment("cpu").node_rank):
+        return
+    if shortfall := start.shortfall(result):
+        start.claim()
+        from tuneup_trainer.training.exporting import finish
+
+        finish(start, result, shortfall)
+    start.remove_examples(result)  # The start that finished the run may have been killed first.

@@ -28,6 +28,11 @@ PAST_DEADLINE = "It passed its deadline. Raise compute.deadline."
 LINGER = {"TUNEUP_LINGER_SECONDS": "60"}
 
 
+def is_same_place(one: Site, other: Site) -> bool:
+    """The rest of a site says how to reach it, which can change under a workload that stays."""
+    return all(one.get(k) == other.get(k) for k in ("context", "namespace", "project", "region"))
+
+
 class NoAnswer(Exception):
     """The service could not be asked. That stops no run."""
 
@@ -49,6 +54,7 @@ class Live:
     phase: Phase
     fingerprint: str
     uid: str = ""
+    name: str = ""
     seconds: float = 0
     """How much of its deadline it has used, where that can be changed in place."""
     crashes: int = 0
@@ -161,6 +167,10 @@ class Backend(ABC):
     @abstractmethod
     def stop(self, submitted: Submitted) -> bool:
         """Ask for it to go. True once it has, with all its processes."""
+
+    @abstractmethod
+    def stop_command(self, site: Site, name: str) -> str:
+        """What a user would type to stop one."""
 
 
 def refuse_benchmark(run: RunPlan) -> Iterator[Fault]:

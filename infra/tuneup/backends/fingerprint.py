@@ -8,9 +8,11 @@ from tuneup.plan.stack import Plan, RunPlan
 def pin_names(plan: Plan, run: RunPlan) -> dict[str, str]:
     """By image. The trainer's pin does not outlive its registry."""
     registry = short_hash(plan.registry_identifier)
+    finishing = f"-finishing-{run.finishing}" if run.finishing else ""
     return {
         image: f"{run.id}-attempt-{run.workload.attempt}-"
         + (short_hash(image) if image in run.own_images else f"{image}-{registry}")
+        + finishing
         for image in run.workload.images
     }
 

@@ -79,6 +79,7 @@ class KubernetesBackend(Backend):
                 phase=self._phase(each),
                 fingerprint=metadata.get("annotations", {}).get(FINGERPRINT, ""),
                 uid=metadata["uid"],
+                name=metadata["name"],
                 seconds=_seconds_since(each.get("status", {}).get("startTime")),
                 crashes=each.get("status", {}).get("failed", 0),
             )
@@ -132,6 +133,9 @@ class KubernetesBackend(Backend):
             )
             return False
         return True
+
+    def stop_command(self, site: Site, name: str) -> str:
+        return f"kubectl delete {self.title.lower()} -n {site['namespace']} {name}"
 
     def _address(self, site: Site) -> tuple[str, str, str, str]:
         group, version = self.api_version.split("/")

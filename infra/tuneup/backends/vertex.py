@@ -149,6 +149,7 @@ class Vertex(Backend):
                 phase=_phase(job),
                 fingerprint=job.labels.get(vertex.REQUEST_LABEL, ""),
                 uid=job.name,
+                name=job.name,
             )
             for job in found
         ]
@@ -183,6 +184,9 @@ class Vertex(Backend):
         with _asking(submitted.site) as jobs:
             jobs.remove(submitted.uid)
         return True
+
+    def stop_command(self, site: Site, name: str) -> str:
+        return f"gcloud ai custom-jobs cancel {name}"
 
 
 @contextmanager

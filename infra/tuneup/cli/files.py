@@ -9,12 +9,17 @@ import typer
 
 from tuneup_trainer.spec import EXIT_BAD_INPUT, BadInput, printable
 from tuneup_trainer.storage import StorageError
+from tuneup_trainer.storage.partial import partial_beside
 
 
 def write(path: Path, text: str) -> None:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        if path.exists() and not path.is_file():  # such as /dev/stdout
+            path.write_text(text, encoding="utf-8")
+            return
+        with partial_beside(path.resolve()) as partial:
+            partial.write_text(text, encoding="utf-8")
+            partial.replace(path.resolve())
     except OSError as error:
         typer.echo(f"{path} cannot be written ({error.strerror}). Name another place.", err=True)
         raise typer.Exit(EXIT_BAD_INPUT) from None

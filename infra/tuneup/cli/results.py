@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +10,7 @@ import typer
 
 from tuneup.cli.files import explained, shell_path, write
 from tuneup.cli.options import AsJson, StackFile, StackName, raw_stack
+from tuneup.config.load import Loaded
 from tuneup.results.fetch import fetch_output
 from tuneup.results.local import OUTPUTS, local_folder
 from tuneup.results.stacks import find_runs, read_stack
@@ -108,8 +109,7 @@ def report(
             raise BadInput.of("--out", str(page), problem, "name another file")
         if not (stack or file or runs):
             raise typer.BadParameter("give --stack NAME, or the outputs to compare")
-        loaded = read_stack(raw_stack(stack, file)) if stack or file else None
-        found = find_runs(loaded, runs or [])
+        loaded, found = _found(runs or [], stack, file)
         compared = reports.compare(found, loaded, hourly_price, samples=samples)
     if as_json:
         print(compared.model_dump_json(indent=2))
@@ -122,8 +122,23 @@ def report(
     raise typer.Exit(int(bool(unreadable)))
 
 
+def _found(
+    given: list[str], stack: str | None, file: Path | None
+) -> tuple[Loaded | None, list[StoredRun]]:
+    if not (stack or file):
+        return None, find_runs(None, given)
+    loaded = read_stack(raw := raw_stack(stack, file))
+    runs = find_runs(loaded, given)
+    if lacking := [run.address for run in runs if run.lacks_its_last_file()]:
+        from tuneup.status.runs import gone_outputs
+
+        gone = gone_outputs(stack or raw.name, raw, lacking)
+        runs = [replace(run, gone=gone.get(run.address, "")) for run in runs]
+    return loaded, runs
+
+
 def _one_run(given: str, stack: str | None, file: Path | None) -> StoredRun:
-    runs = find_runs(read_stack(raw_stack(stack, file)) if stack or file else None, [given])
+    _, runs = _found([given], stack, file)
     if len(runs) > 1:
         names = ", ".join(run.planned.name for run in runs if run.planned)
         raise BadInput.of(given, None, "is a sweep", f"use one of {names}")

@@ -1,6 +1,7 @@
 """`tuneup train`."""
 
 import json
+import tempfile
 from typing import Annotated
 
 import typer
@@ -28,9 +29,12 @@ def train(
         plan = plan_runs(read_stack(raw, needs_buckets=False).stack, [run])
         document = local_run(plan.runs[run], raw.folder, steps, out)
         require_libraries(quantized=bool(document.get("train", {}).get("quantize")))
-    variables = {"TUNEUP_RUN": json.dumps(document)}
-    if code := call_trainer(["train"], plan.emulator, folder=raw.folder, variables=variables):
-        raise typer.Exit(code)
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as given:  # It may not fit a variable.
+        json.dump(document, given)
+        given.flush()
+        variables = {"TUNEUP_RUN": given.name}
+        if code := call_trainer(["train"], plan.emulator, folder=raw.folder, variables=variables):
+            raise typer.Exit(code)
     if as_json:
         print(json.dumps({key: document[key] for key in ("id", "output")}, indent=2))
     else:

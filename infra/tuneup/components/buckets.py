@@ -1,16 +1,33 @@
 """The stack's buckets, and the local files that go into them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import pulumi
 from pulumi import ResourceOptions
 
+from tuneup.observe import Unknown
+from tuneup.observe.deployment import Surroundings
+from tuneup.observe.state import StackState
+from tuneup.observe.storage import OwnerMark
 from tuneup.plan.grants import to_read
 from tuneup.plan.stack import Plan
 from tuneup.plan.workload import GOOGLE_STACK_LABEL
+from tuneup.preflight.ownership import Tenure, tenures
 from tuneup.providers.storage import BucketMark, EmulatedBucket, Upload
 
 _WEEK_SECONDS = 7 * 86400
+_DAYS_OF_OLD_RESULTS, _DAYS_OF_OLD_DATA = 7, 30
+# The trainer deletes a checkpoint for good. A run that is pinned to an image which does not would
+# leave each one billed for a week. A rule takes no wildcard, so it names the first 50 starts.
+_CHECKPOINT_ENDINGS = [f"-start-{start}.safetensors" for start in range(1, 51)]
+# An import fails if any other input differs from the bucket as it is.
+_SETTLED_AFTER_AN_IMPORT = [
+    "labels",
+    "versioning",
+    "lifecycleRules",
+    "softDeletePolicy",
+    "forceDestroy",
+]
 
 
 class Buckets(pulumi.ComponentResource):
@@ -19,33 +36,41 @@ class Buckets(pulumi.ComponentResource):
         name: str,
         plan: Plan,
         *,
-        adopt: Collection[str],
+        facts: Surroundings,
         after: Sequence[pulumi.Resource],
         opts: ResourceOptions | None = None,
     ) -> None:
-        """`adopt` names the buckets that this stack made earlier, and may since have let go of."""
         super().__init__("tuneup:index:Buckets", name, None, opts)
-        storage = plan.stack.config.storage
-        kept = storage.on_destroy != "delete"
+        storage, purposes = plan.stack.config.storage, plan.created_buckets
+        state = StackState() if isinstance(facts.state, Unknown) else facts.state
         self.ready = list(after)
-        for purpose, bucket in plan.created_buckets.items():
+        for bucket, tenure in tenures(plan, facts).items():
+            mark, is_created = facts.bucket_marks[bucket], bucket in purposes.values()
+            # One that the stack made and still uses stays held, or another could adopt it.
+            if not is_created and (bucket not in state.marks or tenure is Tenure.ANOTHERS):
+                continue
+            kept = storage.on_destroy != "delete" or not is_created
             options = ResourceOptions(
                 parent=self, depends_on=after, protect=storage.on_destroy == "refuse"
             )
-            created: pulumi.Resource
-            if plan.emulator:
-                created = EmulatedBucket(bucket, plan.emulator, delete=not kept, opts=options)
-            else:
+            created: list[pulumi.Resource] = []
+            if is_created and plan.emulator:
+                created = [EmulatedBucket(bucket, plan.emulator, delete=not kept, opts=options)]
+            elif is_created:
                 options.retain_on_delete = kept
-                if bucket in adopt:  # an import does not read labels back
-                    options.import_, options.ignore_changes = bucket, ["labels"]
-                created = _google_bucket(bucket, plan, options, versioned=purpose == "data")
-            on_bucket = ResourceOptions(parent=self, depends_on=[created])
-            mark = BucketMark(bucket, plan, kept=kept, opts=on_bucket)
-            self.ready += [created, mark]
-
+                if isinstance(mark, OwnerMark):  # an import does not read labels back
+                    options.ignore_changes = ["labels"]
+                if tenure is Tenure.FREE and bucket not in state.buckets:
+                    options.import_, options.ignore_changes = bucket, _SETTLED_AFTER_AN_IMPORT
+                days = _DAYS_OF_OLD_DATA if bucket == purposes.get("data") else _DAYS_OF_OLD_RESULTS
+                created = [_google_bucket(bucket, plan, options, days)]
+            earlier = mark.owner if isinstance(mark, OwnerMark) else ""
+            replaces = earlier if tenure in (Tenure.FREE, Tenure.UNMARKED) else None
+            on_bucket = ResourceOptions(parent=self, depends_on=created)
+            held = BucketMark(bucket, plan, kept=kept, replaces=replaces, opts=on_bucket)
+            self.ready += [*created, held]
         when_ready = ResourceOptions(parent=self, depends_on=self.ready)
-        local = {each.digest: each for run in plan.runs.values() for each in run.uploads}
+        local = {each.digest: each for run in plan.runs.values() for each in run.to_upload}
         self.uploads = {
             digest: Upload(each, plan.names.uploads, plan.emulator, when_ready)
             for digest, each in local.items()
@@ -57,22 +82,25 @@ class Buckets(pulumi.ComponentResource):
         self.register_outputs({})
 
 
-def _google_bucket(
-    name: str, plan: Plan, opts: ResourceOptions, *, versioned: bool
-) -> pulumi.Resource:
+def _google_bucket(name: str, plan: Plan, opts: ResourceOptions, days: int) -> pulumi.Resource:
+    """Deleted and replaced objects stay for `days`, as versions that are no longer current."""
     import pulumi_gcp as gcp
 
     storage, google = plan.stack.config.storage, plan.stack.google
     # No rule matches a live object, so none can delete a result.
     rules: list[gcp.storage.BucketLifecycleRuleArgsDict] = [
-        {"action": {"type": "AbortIncompleteMultipartUpload"}, "condition": {"age": 1}}
+        {"action": {"type": "AbortIncompleteMultipartUpload"}, "condition": {"age": 1}},
+        {
+            "action": {"type": "Delete"},
+            "condition": {"with_state": "ARCHIVED", "days_since_noncurrent_time": days},
+        },
     ]
-    if versioned:
-        replaced: gcp.storage.BucketLifecycleRuleConditionArgsDict = {
+    if name == plan.names.results_bucket:
+        pruned: gcp.storage.BucketLifecycleRuleConditionArgsDict = {
             "with_state": "ARCHIVED",
-            "days_since_noncurrent_time": 30,
+            "matches_suffixes": _CHECKPOINT_ENDINGS,
         }
-        rules.append({"action": {"type": "Delete"}, "condition": replaced})
+        rules.append({"action": {"type": "Delete"}, "condition": pruned})
     # Soft delete would bill every pruned checkpoint for a week, so only protected stacks have it.
     soft_delete = _WEEK_SECONDS if storage.on_destroy == "refuse" else 0
     return gcp.storage.Bucket(
@@ -82,7 +110,7 @@ def _google_bucket(
         location=plan.bucket_location,
         uniform_bucket_level_access=True,
         public_access_prevention="enforced",
-        versioning={"enabled": versioned},
+        versioning={"enabled": True},
         soft_delete_policy={"retention_duration_seconds": soft_delete},
         lifecycle_rules=rules,
         force_destroy=storage.on_destroy == "delete",

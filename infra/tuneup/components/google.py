@@ -105,23 +105,26 @@ def grant_access(
 ) -> list[pulumi.Resource]:
     """Additive bindings, which leave the rest of each bucket's policy alone.
 
-    IAM keeps one copy of equal bindings. So a condition's title says whose it is, and a binding
-    with no condition is never removed from a `shared` member, who may have had it before.
+    IAM keeps one copy of equal bindings. So the title of a condition on objects says whose it is.
+    A grant on the bucket as a whole has one title for all, which keeps the policy short, and is
+    never removed from a `shared` member, who may have had it before.
     """
     kept = opts.merge(ResourceOptions(retain_on_delete=shared))
+
+    def title(grant: Grant) -> str:
+        whose = "" if grant.is_on_the_bucket else f" {short_hash(name)}"
+        return f"tuneup {grant.purpose}{whose}"
+
     return [
         gcp.storage.BucketIAMMember(
             f"{name}/{grant.purpose}/{grant.bucket}",
             bucket=grant.bucket,
             role=grant.role,
             member=member,
-            condition={
-                "title": f"tuneup {grant.purpose} {short_hash(name)}",
-                "expression": grant.condition,
-            }
+            condition={"title": title(grant), "expression": grant.condition}
             if grant.condition
             else None,
-            opts=opts if grant.condition else kept,
+            opts=kept if grant.is_on_the_bucket else opts,
         )
         for grant in grants
     ]

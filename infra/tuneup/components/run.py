@@ -1,6 +1,7 @@
 """One run: its identity, its grants, its image pins and its workload."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pulumi
@@ -15,6 +16,7 @@ from tuneup.observe.workloads import Workloads
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.providers.finish import FinishMark
 from tuneup.providers.gpu import ChosenGpu
+from tuneup.providers.guard import StrayGuard
 from tuneup.providers.image import ImagePin
 from tuneup.providers.pause import Pause
 from tuneup.providers.stop import GracefulStop
@@ -54,10 +56,17 @@ class Run(pulumi.ComponentResource):
                 for image, name in pin_names(plan, run).items()
             }
             live = workloads.of(run)
+            owned = workloads.owned_by(run)
+            recorded = None if workloads.unread_state else [x.submitted.uid for x in owned]
+            guard = partial(StrayGuard, plan, run, site, recorded=recorded, finished=finished)
             if run.settings.paused and (not finished or isinstance(live, Unknown)):
-                Pause(run.name, workloads.owned_by(run), child)
+                Pause(run.name, owned, child)
+                guard(opts=child)
             # A new workload for a finished run would start a GPU only to exit.
             elif not finished or live:
+                # As late as the workload itself, so that an `up` that fails first stops nothing.
+                last = ResourceOptions(parent=self, depends_on=[*before, *pins.values()])
+                before.append(guard(opts=last))
                 self.workload = submit(
                     plan,
                     run,
@@ -68,7 +77,6 @@ class Run(pulumi.ComponentResource):
                     opts=ResourceOptions(parent=self, depends_on=before),
                 )
                 self._stop = GracefulStop(run, self.workload, child)
-        self.register_outputs({})
 
     def _keep_gpu(self, opts: ResourceOptions) -> list[pulumi.Resource]:
         run, compute = self.run, self.run.settings.compute
@@ -79,14 +87,24 @@ class Run(pulumi.ComponentResource):
             return []
         return [ChosenGpu(run.id, compute.gpu, run.output, self._emulator, opts)]
 
-    def mark_when_finished(self, after: Sequence[pulumi.Resource]) -> None:
-        """The trainer marks a recipe as finished itself."""
-        if self.workload and not self.run.recipe:
-            FinishMark(
-                self.run.id,
+    def record_ending(self, attempt: int | None, waiting: Sequence[pulumi.CustomResource]) -> None:
+        """Keep in state that the run has finished, which its output says only while it lasts.
+
+        `attempt` is the one at which it is known to have. `waiting` is the `up`'s wait, if any.
+        """
+        run, awaited = self.run, list(waiting)
+        if self.workload and not run.recipe:  # The trainer marks a recipe as finished itself.
+            mark = FinishMark(
+                run.id,
                 self.workload,
                 succeeded=self._finished,
-                output=self.run.output,
+                output=run.output,
                 emulator=self._emulator,
-                opts=ResourceOptions(parent=self, depends_on=[self._stop, *after]),
+                opts=ResourceOptions(parent=self, depends_on=[self._stop, *waiting]),
             )
+            awaited.append(mark)
+        output: pulumi.Input[str] = run.output
+        if attempt is None and waiting and self.workload and run.settings.wait:
+            attempt = run.workload.attempt
+            output = pulumi.Output.all(*(each.id for each in awaited)).apply(lambda _: run.output)
+        self.register_outputs({} if attempt is None else {"finished": output, "attempt": attempt})

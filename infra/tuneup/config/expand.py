@@ -4,6 +4,7 @@ What comes out is what a user could have written by hand, so it gives the same i
 """
 
 import functools
+from collections import ChainMap
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from tuneup_trainer.spec import BadInput, Fault
 from tuneup_trainer.spec.faults import UNKNOWN_KEY, suggestion
 
 Section = dict[Any, Any]
+MOST_RUNS_IN_A_STACK = 2048
 _RUN_NAME: TypeAdapter[str] = TypeAdapter(RunName)
 
 
@@ -39,6 +41,10 @@ def expand(settings: dict[str, Any], unfit: Collection[str]) -> Expanded:
     if not isinstance(entries := settings.get("runs"), dict):
         return Expanded(settings, Origins(), faults)
 
+    if (count := sum(map(sweep.count_of_runs, entries.values()))) > MOST_RUNS_IN_A_STACK:
+        remedy = f"keep a stack to {MOST_RUNS_IN_A_STACK:,}, and move the rest to another"
+        too_many = Fault("tuneup:runs", None, f"makes {count:,} runs", remedy)
+        return Expanded(settings | {"runs": {}}, Origins(), [*faults, too_many])
     runs: Section = {}
     origins: dict[str, Origin] = {}
     for base, entry in entries.items():
@@ -48,7 +54,7 @@ def expand(settings: dict[str, Any], unfit: Collection[str]) -> Expanded:
             runs[base] = entry
         elif not any(each.startswith(f"{key}.sweep.") for each in unfit):
             try:
-                for name, run, origin in _runs_of(base, entry, defaults, {*entries, *runs}):
+                for name, run, origin in _runs_of(base, entry, defaults, ChainMap(runs, entries)):
                     runs[name], origins[str(name)] = run, origin
             except BadInput as error:
                 faults += error.faults
@@ -73,7 +79,7 @@ def _checked(defaults: Any) -> tuple[Section, list[Fault]]:
 
 
 def _runs_of(
-    base: Any, entry: Section, defaults: Section, taken: set[Any]
+    base: Any, entry: Section, defaults: Section, taken: Collection[Any]
 ) -> Iterator[tuple[Any, Section, Origin]]:
     key = f"tuneup:runs.{base}"
     own = {name: value for name, value in entry.items() if name != "sweep"}
@@ -87,7 +93,7 @@ def _runs_of(
             yield base, run, origin
             return
         name = sweep.run_name(base, _as_understood(run, choices))
-        if name in taken:
+        if name in taken and name not in made:
             problem = f"makes a run named {name}, as another entry does"
             raise BadInput.of(f"{key}.sweep", None, problem, "rename one of the two")
         for earlier, choice in zip(made.setdefault(name, choices), choices, strict=True):

@@ -43,11 +43,13 @@ class Loaded:
     origins: Origins
 
     def is_sound(self, key: str) -> bool:
-        return not any(
-            re.match(rf"{re.escape(section)}($|[.\[])", each)
-            for section in self.replaced
-            for each in {key, self.origins.key(key)}
-        )
+        sections = (section for each in {key, self.origins.key(key)} for section in _sections(each))
+        return self.replaced.isdisjoint(sections)
+
+
+def _sections(key: str) -> list[str]:
+    """The key itself, and the key of each section that it lies in."""
+    return [key[: end.start()] for end in re.finditer(r"[.\[]|$", key)]
 
 
 def load(raw: RawStack) -> Loaded:
@@ -123,9 +125,9 @@ def _validate(
         try:
             return model.model_validate(given), faults
         except ValidationError as error:
+            incomplete = {above for key in replaced for above in _sections(key)[:-1]}
             for fault in faults_of(error, model):
-                key = namespace + fault.key
-                if not any(section.startswith(f"{key}.") for section in replaced):
+                if (key := namespace + fault.key) not in incomplete:
                     faults.append(replace(fault, key=key))
             for section in sorted({_section(d["loc"]) for d in error.errors()}, key=len)[::-1]:
                 key = namespace + ".".join(map(str, section))

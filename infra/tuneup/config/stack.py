@@ -130,6 +130,8 @@ class Config(Settings):
     name: values.StackName | None = None
     """What resources are named after. By default the Pulumi project and stack. Set it where two
     stacks of the same name share a Google project or a cluster."""
+    take_over: values.Text | None = None
+    """After losing a stack's state, the word that preview gives for taking over its buckets."""
     namespace: Namespace = Namespace()
     """The Kubernetes namespace. Objects in one that you name get a suffix, so it can be shared."""
     storage: Storage = Storage()

@@ -51,6 +51,13 @@ def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
         yield path, value
 
 
+def count_of_runs(entry: Any) -> int:
+    """A sweep that is too large has a fault of its own, and counts as one run."""
+    sweep = entry.get("sweep") if isinstance(entry, dict) else None
+    count = math.prod(len(values) for _, values in leaves(sweep) if isinstance(values, list))
+    return count if count <= MOST_RUNS else 1
+
+
 def combinations(sweep: Any, beside: dict[Any, Any], key: str) -> list[tuple[Choice, ...]]:
     """`beside` is the rest of the run, and `key` is the sweep's own. Raises BadInput."""
     if not isinstance(sweep, dict) or not sweep:

@@ -11,8 +11,9 @@ from tuneup_trainer.data.sample import Found
 from tuneup_trainer.data.sources import hub_address, select_files, select_hub_files
 from tuneup_trainer.spec import BadInput, Fault
 from tuneup_trainer.storage import StorageError
-from tuneup_trainer.storage.glance import Entry, Glance
+from tuneup_trainer.storage.glance import Glance
 from tuneup_trainer.storage.ranged import RangedFile
+from tuneup_trainer.storage.store import Entry
 
 # The reader of JSON arrays looks two million characters ahead, and Parquet's a page a column.
 _MOST_BYTES_OF_A_FILE = 12 << 20

@@ -13,7 +13,7 @@ from tuneup.observe import NoAccess, Unknown
 from tuneup.observe.cluster import ClusterAccess
 from tuneup.observe.contents import Contents, observe_contents
 from tuneup.observe.engine import in_empty_preview
-from tuneup.observe.state import Owned, owned_workloads
+from tuneup.observe.state import StackState, observe_state
 from tuneup.observe.storage import OwnerMark, observe_bucket_marks
 from tuneup.observe.workloads import Workloads, observe_workloads
 from tuneup.plan.stack import Plan
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tuneup.observe.google import GoogleProject
 
 Limits = dict[Quota, float | Unknown]
+Marks = dict[str, OwnerMark | Unknown | None]
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,12 @@ class Surroundings:
     """None outside GKE, and while the stack has yet to create its cluster."""
     contents: Contents | Unknown | None
     workloads: Workloads
-    bucket_marks: dict[str, OwnerMark | Unknown | None]
+    bucket_marks: Marks
     digests: dict[str, str]
     """Each image that the stack names and may start, by its digest."""
     quotas: Limits | Unknown
     """The limit of each that an unfinished run may draw on."""
+    state: StackState | Unknown = field(default_factory=StackState)
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,11 @@ class _OnGoogle:
 def observe_for_deploying(stack: str, plan: Plan, finished: Collection[str]) -> Surroundings:
     """Inside the Pulumi program, which cannot go on without the project and the cluster."""
     with ThreadPoolExecutor() as pool:
-        state = pool.submit(owned_workloads, stack, plan.stack.folder)
-        google = _on_google(plan, finished)
+        state = pool.submit(observe_state, stack, plan.stack.folder)
+        marks = observe_bucket_marks(plan)
+        google = _on_google(plan, finished, marks)
     access, digests = _access(plan, google), _digests(plan, finished, state.result())
-    return _surroundings(plan, google, access, state.result(), digests, deploying=True)
+    return _surroundings(plan, google, access, state.result(), marks, digests, deploying=True)
 
 
 def observe_for_planning(
@@ -63,9 +66,10 @@ def observe_for_planning(
 ) -> Surroundings:
     """Outside Pulumi, where whatever this machine may not see is only unknown."""
     google: _OnGoogle | Unknown = _OnGoogle()
+    marks = observe_bucket_marks(plan)
     if plan.stack.on_google:
         try:
-            google = in_empty_preview(lambda: _on_google(plan, finished), raw.values)
+            google = in_empty_preview(lambda: _on_google(plan, finished, marks), raw.values)
         except NoAccess as error:
             google = error.as_unknown()
     access: ClusterAccess | Unknown | None = None
@@ -75,11 +79,11 @@ def observe_for_planning(
         access = access or _access(plan, google)
     except NoAccess as error:
         access = error.as_unknown()
-    state = owned_workloads(stack, plan.stack.folder)
-    return _surroundings(plan, google, access, state, {}, deploying=False)
+    state = observe_state(stack, plan.stack.folder)
+    return _surroundings(plan, google, access, state, marks, {}, deploying=False)
 
 
-def _on_google(plan: Plan, finished: Collection[str]) -> _OnGoogle:
+def _on_google(plan: Plan, finished: Collection[str], marks: Marks) -> _OnGoogle:
     if not plan.stack.on_google:
         return _OnGoogle()
     from tuneup.observe.gke import find_cluster
@@ -87,8 +91,10 @@ def _on_google(plan: Plan, finished: Collection[str]) -> _OnGoogle:
     from tuneup.observe.quota import observe_quotas
 
     stack, cluster = plan.stack, plan.stack.config.cluster
+    # A mark that names no owner leaves it to the repository to show whether its stack lives.
+    in_doubt = any(isinstance(mark, OwnerMark) and not mark.owner for mark in marks.values())
     return _OnGoogle(
-        observe_project(plan),
+        observe_project(plan, own_repository=in_doubt and plan.creates_repository),
         find_cluster(stack, cluster) if cluster and stack.on_gke else None,
         observe_quotas(plan, finished) if stack.on_gke or plan.on_vertex else {},
     )
@@ -105,35 +111,37 @@ def _surroundings(
     plan: Plan,
     google: _OnGoogle,
     access: ClusterAccess | Unknown | None,
-    state: list[Owned] | Unknown,
+    state: StackState | Unknown,
+    marks: Marks,
     digests: dict[str, str],
     *,
     deploying: bool,
 ) -> Surroundings:
     contents: Contents | Unknown | None = None
-    with ThreadPoolExecutor() as pool:
-        marks = pool.submit(observe_bucket_marks, plan)
-        if plan.stack.config.cluster:
-            contents = access if isinstance(access, Unknown) else observe_contents(plan, access)
-        return Surroundings(
-            deploying=deploying,
-            project=google.project,
-            gke=google.gke,
-            contents=contents,
-            workloads=observe_workloads(plan, access, state),
-            bucket_marks=marks.result(),
-            digests=digests,
-            quotas=google.quotas,
-        )
+    if plan.stack.config.cluster:
+        contents = access if isinstance(access, Unknown) else observe_contents(plan, access)
+    return Surroundings(
+        deploying=deploying,
+        project=google.project,
+        gke=google.gke,
+        contents=contents,
+        workloads=observe_workloads(plan, access, state),
+        bucket_marks=marks,
+        digests=digests,
+        quotas=google.quotas,
+        state=state,
+    )
 
 
-def _digests(plan: Plan, finished: Collection[str], state: list[Owned] | Unknown) -> dict[str, str]:
+def _digests(plan: Plan, finished: Collection[str], state: StackState | Unknown) -> dict[str, str]:
     prebuilt = plan.stack.config.image.prebuilt
     keys = {prebuilt: "tuneup:image.prebuilt"} if prebuilt else {}
-    pinned = set() if isinstance(state, Unknown) else {each.id for each in state}
+    known = StackState() if isinstance(state, Unknown) else state
+    pinned = {each.id for each in known.workloads}
     for run in plan.runs.values():
+        has_ended = known.finished_at(run.output, run.workload.attempt) == run.workload.attempt
         # The image of these may since have been cleaned up, and they start nothing.
-        if not (run.name in finished or (run.settings.paused and run.id in pinned)):
+        if not (run.name in finished or has_ended or (run.settings.paused and run.id in pinned)):
             keys |= dict.fromkeys(run.own_images, f"{run.key}.image")
     return {image: _by_digest(image, key) for image, key in keys.items()}
 

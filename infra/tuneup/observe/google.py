@@ -21,7 +21,7 @@ _ABSENT = re.compile(r"not ?found|\b404\b|SERVICE_DISABLED|has not been used", r
 class GoogleProject:
     number: str
     repository_owner: str | None
-    """The stack that made a repository that is said to exist."""
+    """The stack that made the repository, if it was looked for."""
     account_titles: dict[str, str]
     """By run, the display name of each Google account that is said to exist."""
     federation: dict[str, str]
@@ -43,7 +43,8 @@ def look_up(
         raise refusal.of(key, value, problem, remedy) from None
 
 
-def observe_project(plan: Plan) -> GoogleProject:
+def observe_project(plan: Plan, *, own_repository: bool = False) -> GoogleProject:
+    """`own_repository` also looks for a repository that the stack is to create."""
     project, secret = str(plan.stack.google.project), plan.stack.config.hf_secret
     number = look_up(
         lambda: gcp.organizations.get_project(project_id=project).number,
@@ -60,7 +61,7 @@ def observe_project(plan: Plan) -> GoogleProject:
         )
     return GoogleProject(
         number=number,
-        repository_owner=_repository_owner(plan, project),
+        repository_owner=_repository_owner(plan, project, own_repository),
         account_titles={
             name: _account_title(project, run.google_account, run.key)
             for name, run in plan.runs.items()
@@ -70,8 +71,8 @@ def observe_project(plan: Plan) -> GoogleProject:
     )
 
 
-def _repository_owner(plan: Plan, project: str) -> str | None:
-    if plan.stack.config.registry.create:
+def _repository_owner(plan: Plan, project: str, own: bool) -> str | None:
+    if plan.stack.config.registry.create and not own:
         return None
     location, name = plan.registry_location, plan.names.repository
     found = look_up(
@@ -79,8 +80,9 @@ def _repository_owner(plan: Plan, project: str) -> str | None:
         "tuneup:registry.name",
         name,
         "check it and tuneup:registry.location",
+        may_be_absent=own,
     )
-    return dict(found.effective_labels or {}).get(GOOGLE_STACK_LABEL)
+    return dict(found.effective_labels or {}).get(GOOGLE_STACK_LABEL) if found else None
 
 
 def _account_title(project: str, account: str, run_key: str) -> str:

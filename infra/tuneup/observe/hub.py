@@ -18,7 +18,7 @@ from tuneup.config.load import SET_TOKEN
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.storage import StorageError
-from tuneup_trainer.storage.glance import Entry
+from tuneup_trainer.storage.store import Entry
 
 _TIMEOUTS = (3, 10)  # To connect, and between bytes.
 _CHUNK = 1 << 16

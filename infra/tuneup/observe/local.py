@@ -15,17 +15,19 @@ from tuneup_trainer.data import local_files, names_one_file
 from tuneup_trainer.spec import BadInput, Fault
 from tuneup_trainer.storage import sha256_of
 
+MOST_LOCAL_FILES = 10_000
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
 def find_local_inputs(stack: Stack) -> tuple[LocalInputs, list[Fault]]:
     checksum = functools.cache(sha256_of)
+    find = functools.cache(lambda key, location: _find(key, location, stack.folder, checksum))
     inputs, faults = {}, []
     for name, run in stack.config.runs.items():
         for key, location in locations(run) if isinstance(run, Run) else []:
             full_key = f"tuneup:runs.{name}.{key}"
             try:
-                if found := _find(key, location, stack.folder, checksum):
+                if found := find(key, location):
                     inputs[key, location] = found
             except BadInput as error:
                 faults += [replace(f, key=full_key, value=location) for f in error.faults]
@@ -51,6 +53,9 @@ def _find(
         return _model_folder(key, location, base, checksum)
 
     paths = local_files(location, base)
+    if len(paths) > MOST_LOCAL_FILES:
+        problem = f"names {len(paths):,} files, and at most {MOST_LOCAL_FILES:,} are uploaded"
+        raise BadInput.of(key, location, problem, "join them, or name a folder in a bucket")
     if not any(path.stat().st_size for path in paths):
         raise BadInput.of(key, location, "is empty", "give it some rows")
     checksums = tuple(map(checksum, paths))

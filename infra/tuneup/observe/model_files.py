@@ -12,7 +12,8 @@ from tuneup.observe.hub import HubAccess, HubRepo
 from tuneup.observe.parallel import once_each
 from tuneup_trainer.spec import BadInput, Fault
 from tuneup_trainer.storage import StorageError
-from tuneup_trainer.storage.glance import Entry, FolderGlance, Glance
+from tuneup_trainer.storage.glance import FolderGlance, Glance
+from tuneup_trainer.storage.store import Entry
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 _DESCRIBES = re.compile(

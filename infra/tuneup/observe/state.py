@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +31,59 @@ class Owned:
         return cls(name_of(stop), inputs["run_id"], inputs["output"], inputs["backend"], submitted)
 
 
-def owned_workloads(stack: str, folder: Path) -> list[Owned] | Unknown:
+@dataclass(frozen=True)
+class StackState:
+    """What earlier `up`s recorded."""
+
+    workloads: list[Owned] = field(default_factory=list)
+    guarded: set[tuple[str, str]] = field(default_factory=set)
+    """The run id and backend of each workload that an `up` was about to submit."""
+    run_ids: set[str] = field(default_factory=set)
+    buckets: set[str] = field(default_factory=set)
+    marks: dict[str, str] = field(default_factory=dict)
+    """By bucket, the owner that this stack wrote into its mark. Empty if it wrote none."""
+    attempts: dict[str, int] = field(default_factory=dict)
+    """By run id, the attempt that was last submitted."""
+    endings: dict[str, int] = field(default_factory=dict)
+    """By output, the attempt at which an `up` last saw its run finished."""
+    marked: set[str] = field(default_factory=set)
+    """The outputs in which the success of a command's present workload was marked."""
+
+    @classmethod
+    def of(cls, resources: list[Resource]) -> "StackState":
+        def outputs(kind: str) -> list[Resource]:
+            return [each.get("outputs") or {} for each in of_kind(kind, resources)]
+
+        guards = [each for each in outputs("StrayGuard") if each.get("run_id")]
+        runs = (x.get("outputs") or {} for x in resources if x["type"] == "tuneup:index:Run")
+        buckets = [x for x in resources if x["type"].endswith((":Bucket", ":EmulatedBucket"))]
+        return cls(
+            workloads=[Owned.of(stop) for stop in of_kind("GracefulStop", resources)],
+            guarded={(each["run_id"], each["backend"]) for each in guards},
+            run_ids=set(map(name_of, of_kind("OutputFolder", resources))),
+            buckets=set(map(name_of, buckets)),
+            marks={each["bucket"]: each.get("owner", "") for each in outputs("BucketMark")},
+            attempts={each["run_id"]: int(each["attempt"]) for each in guards},
+            endings={x["finished"]: int(x["attempt"]) for x in runs if x.get("finished")},
+            marked={each["output"] for each in outputs("FinishMark") if each.get("marked")},
+        )
+
+    def finished_at(self, output: str, attempt: int, *, succeeded: bool = False) -> int | None:
+        """The attempt with which a run had finished, unless a later one has been submitted.
+
+        `succeeded` says that its workload shows a success. `attempt` is the run's present one.
+        """
+        submitted = self.attempts.get(output.rpartition("/")[2])
+        known = [self.endings[output]] if output in self.endings else []
+        known = [each for each in known if each >= (submitted or 0)]
+        if succeeded or output in self.marked:
+            known.append(attempt if submitted is None else submitted)
+        return max(known, default=None)
+
+
+def observe_state(stack: str, folder: Path) -> StackState | Unknown:
     resources = read_state(stack, folder) or []
-    if isinstance(resources, Unknown):
-        return resources
-    return [Owned.of(stop) for stop in of_kind("GracefulStop", resources)]
+    return resources if isinstance(resources, Unknown) else StackState.of(resources)
 
 
 def read_state(stack: str, folder: Path) -> list[Resource] | Unknown | None:

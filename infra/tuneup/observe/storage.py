@@ -4,7 +4,8 @@ import functools
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -13,10 +14,12 @@ from tuneup.catalog import GPUS
 from tuneup.config.compute import AUTO
 from tuneup.observe import Unknown
 from tuneup.plan.grants import split_address
+from tuneup.plan.names import short_hash
 from tuneup.plan.stack import Plan
-from tuneup_trainer.spec import RECORD, RunRecord
+from tuneup_trainer.spec import RECORD, RESULT, BadInput, RunRecord, RunResult
 from tuneup_trainer.spec.outputs import Document
 from tuneup_trainer.storage import StorageError
+from tuneup_trainer.storage.exports import Shortfall, shortfall_of
 
 T = TypeVar("T")
 
@@ -32,6 +35,10 @@ class OwnerMark(Document):
     location: str | None
     kept: bool
     """Whether the bucket stays when it leaves the stack."""
+    owner: str = ""
+    """An id that only the state of the stack that holds the bucket has."""
+    left: bool = False
+    """Whether that stack has let go of the bucket."""
 
 
 class GpuChoice(Document):
@@ -50,10 +57,19 @@ def gpu_named_in(content: bytes) -> str | None:
 @dataclass(frozen=True)
 class Progress:
     finished: bool
+    """Whether `up` has nothing to start for it."""
     record: RunRecord | None
     """None until the trainer has started."""
     gpu: str | None = None
     """What an earlier `up` chose for `gpu: auto`."""
+    shortfall: Shortfall = field(default_factory=Shortfall)
+    """What the output of a run with a result lacks."""
+    finishing: str | None = None
+    """If a finishing start can supply that, a mark that lasts until one has."""
+    is_marked: bool = True
+    """False for a finished run whose last file has not been seen."""
+    is_gone: bool = False
+    """Whether it had finished, and its output has since been removed."""
 
 
 class _Buckets:
@@ -71,6 +87,10 @@ class _Buckets:
     def exists(self, address: str) -> bool:
         bucket, name = split_address(address)
         return _retried(lambda: self._open(bucket).exists(name))
+
+    def shortfall(self, output: str, result: RunResult, wanted: list[str]) -> Shortfall:
+        bucket, folder = split_address(output)
+        return _retried(lambda: shortfall_of(self._open(bucket).within(folder), result, wanted))
 
 
 def _retried(attempt: Callable[[], T]) -> T:
@@ -96,8 +116,9 @@ def observe_runs(plan: Plan) -> dict[str, Progress | Unknown]:
         is_auto = run.settings.compute.gpu == AUTO
         choice = buckets.read(f"{run.output}/{GPU_CHOICE}") if is_auto else None
         gpu = None if choice is None else gpu_named_in(choice)
-        if buckets.exists(f"{run.output}/{run.last_file}"):
-            return Progress(finished=True, record=None, gpu=gpu)
+        if (last := buckets.read(f"{run.output}/{run.last_file}")) is not None:
+            wanted = run.recipe.artifacts if run.recipe else []
+            return replace(_with_result(buckets, run.output, last, wanted), gpu=gpu)
         if choice is not None and gpu is None:
             return Unknown(f"{run.output}/{GPU_CHOICE} is damaged, or from a newer release.")
         record = buckets.read(f"{run.output}/{RECORD}") if run.recipe else None
@@ -107,6 +128,19 @@ def observe_runs(plan: Plan) -> dict[str, Progress | Unknown]:
             return Unknown(f"{run.output}/{RECORD} is damaged, or from a newer release.")
 
     return _each(plan.runs, progress)
+
+
+def _with_result(buckets: _Buckets, output: str, content: bytes, wanted: list[str]) -> Progress:
+    """Whatever else cannot be read, a run that has a result is never trained again."""
+    with suppress(BadInput, StorageError):
+        if wanted and (result := RunResult.from_bytes(content, RESULT)).artifacts:
+            shortfall, record = buckets.shortfall(output, result, wanted), result.as_record()
+            if shortfall and record and not shortfall.is_beyond_repair:
+                # Each finishing start writes the result anew, with a higher count of starts.
+                mark = short_hash(str(result.starts), *wanted)
+                return Progress(False, record, shortfall=shortfall, finishing=mark)
+            return Progress(True, None, shortfall=shortfall)
+    return Progress(finished=True, record=None)
 
 
 def may_have_begun(outputs: Mapping[str, str], emulator: str | None) -> set[str]:

@@ -6,20 +6,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tuneup.backends import BACKENDS
-from tuneup.backends.base import Live, NoAnswer, Phase, Site
+from tuneup.backends.base import Live, NoAnswer, Phase, Site, is_same_place
 from tuneup.config.compute import BackendName
 from tuneup.observe import Unknown
 from tuneup.observe.cluster import ClusterAccess
 from tuneup.observe.parallel import once_each
-from tuneup.observe.state import Owned
+from tuneup.observe.state import Owned, StackState
 from tuneup.observe.storage import may_have_begun
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.plan.workload import in_cluster
 
 Listing = list[Live] | Unknown | None
 """None for a backend whose controller is missing."""
-# The rest of a site says how to reach it, which can change under a workload that stays.
-_PLACE = ("context", "namespace", "project", "region")
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,8 @@ class Seen:
     owned: Owned | None = None
     begun: bool = False
     """Whether one that waits in a queue may have trained before."""
+    stop_command: str | None = None
+    """How to stop it by hand, if the state knows nothing of it, so that `up` cannot."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def vertex_site(plan: Plan) -> dict[str, Any]:
 
 
 def observe_workloads(
-    plan: Plan, access: ClusterAccess | Unknown | None, state: list[Owned] | Unknown
+    plan: Plan, access: ClusterAccess | Unknown | None, state: StackState | Unknown
 ) -> Workloads:
     """`access` is None with no cluster, or before it is created."""
     sites: dict[BackendName, Site] = {}
@@ -76,15 +76,17 @@ def observe_workloads(
             listed[name] = access or (None if backend.controller else [])
     listed |= once_each({name: name for name in sites}, lambda name: _list(plan, name, sites[name]))
 
-    owned = [] if isinstance(state, Unknown) else state
+    owned = [] if isinstance(state, Unknown) else state.workloads
     by_uid = {each.submitted.uid: each for each in owned}
     seen = []
     for name, found in listed.items():
         for live in found if isinstance(found, list) else []:
             own = by_uid.pop(live.uid, None)
             if live.fingerprint:  # or it was applied by hand, and Pulumi leaves it alone
-                stays = own is None or _is_same_place(own.submitted.site, sites[name])
-                seen.append(Seen(live.run, live.id, live.phase, live, stays, own))
+                stays = own is None or is_same_place(own.submitted.site, sites[name])
+                in_reach = own or isinstance(state, Unknown) or (live.id, name) in state.guarded
+                by_hand = None if in_reach else BACKENDS[name].stop_command(sites[name], live.name)
+                seen.append(Seen(live.run, live.id, live.phase, live, stays, own, False, by_hand))
     seen += _unlisted(plan, list(by_uid.values()), sites, listed)
     return Workloads(
         listed, _with_history(plan, seen), state if isinstance(state, Unknown) else None
@@ -120,7 +122,7 @@ def _unlisted(
             phase = silent.get(key) or BACKENDS[own.backend].status(own.submitted).phase
         except NoAnswer as error:
             phase = silent[key] = Unknown(str(error))
-        here = own.backend in sites and _is_same_place(own.submitted.site, sites[own.backend])
+        here = own.backend in sites and is_same_place(own.submitted.site, sites[own.backend])
         unseen = isinstance(listed.get(own.backend), Unknown)
         # One that a good listing lacks is in another cluster, though its namespace may be alike.
         stays = (here or own.backend not in sites) if unseen else here and phase is Phase.GONE
@@ -138,10 +140,6 @@ def _with_history(plan: Plan, seen: list[Seen]) -> list[Seen]:
     }
     begun = may_have_begun(outputs, plan.emulator)
     return [replace(each, begun=each.id in begun) for each in seen]
-
-
-def _is_same_place(one: Site, other: Site) -> bool:
-    return all(one.get(key) == other.get(key) for key in _PLACE)
 
 
 def _key(backend: BackendName, site: Site) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tuneup_trainer.data import names_one_file
@@ -29,10 +29,19 @@ class Grant:
     condition: str | None
     """In IAM's expression language; None for the whole bucket."""
 
+    @property
+    def is_on_the_bucket(self) -> bool:
+        """Whether it names no objects, so that two runs' grants of it are alike."""
+        return self.condition in (None, _the_bucket_itself(self.bucket))
+
 
 def split_address(address: str) -> tuple[str, str]:
     bucket, _, path = address.removeprefix("gs://").partition("/")
     return bucket, path
+
+
+def _the_bucket_itself(bucket: str) -> str:
+    return f'resource.name == "projects/_/buckets/{bucket}"'
 
 
 def _test(bucket: str, path: str, *, exact: bool) -> str:
@@ -59,6 +68,18 @@ def to_add(folder: str) -> list[Grant]:
 def to_list(addresses: Iterable[str]) -> list[Grant]:
     buckets = {split_address(address)[0] for address in addresses}
     return [Grant("list", bucket, LIST, None) for bucket in sorted(buckets)]
+
+
+def to_find_absent(others: Sequence[Grant]) -> list[Grant]:
+    """Without the right to list, Cloud Storage may answer 403 for an object that is not there.
+
+    A run asks for such objects wherever it writes. This shows names there, but no contents.
+    """
+    listed = {grant.bucket for grant in others if grant.condition is None}
+    written = {grant.bucket for grant in others if grant.role in (WRITE, ADD)}
+    return [
+        Grant("look", name, READ, _the_bucket_itself(name)) for name in sorted(written - listed)
+    ]
 
 
 def to_mount(buckets: Iterable[str]) -> list[Grant]:

@@ -7,7 +7,7 @@ from tuneup.config.run import Run
 from tuneup.config.stack import Stack
 from tuneup.plan import grants
 from tuneup.plan.names import Names
-from tuneup.plan.uploads import LocalInput, LocalInputs
+from tuneup.plan.uploads import LONGEST_VARIABLE, LocalInputs, RunDocument
 from tuneup.plan.work import Work, as_json, backend_for, role_on
 from tuneup.plan.workload import Role
 from tuneup_trainer.spec import RunOptions, recipe_hash
@@ -35,7 +35,14 @@ def plan(name: str, run: Run, stack: Stack, names: Names, local: LocalInputs) ->
     device = "cuda" if gpus and trainers.image != "cpu" else "cpu"
     document |= {"id": run_id, "output": output, "device": device}
     uploads = [local[place] for place in locations(run) if place in local]
-    environment = {"TUNEUP_RUN": as_json(document), "TUNEUP_PROCESSES": str(max(gpus, 1))}
+    folders = [each.folder(names.uploads) for each in uploads if not each.is_model]
+    models = [f"{each.folder(names.uploads)}/" for each in uploads if each.is_model]
+    given, file = as_json(document), None
+    if len(f"TUNEUP_RUN={given}") > LONGEST_VARIABLE:
+        file = RunDocument(given)
+        folders.append(file.folder(names.uploads))
+        given = f"{folders[-1]}/{file.name}"
+    environment = {"TUNEUP_RUN": given, "TUNEUP_PROCESSES": str(max(gpus, 1))}
     on_hub = "://" not in run.model and ("model", run.model) not in local
     cache = names.model_cache(run.model) if on_hub and stack.config.storage.cache_models else None
     return Work(
@@ -44,8 +51,9 @@ def plan(name: str, run: Run, stack: Stack, names: Names, local: LocalInputs) ->
         backend=backend,
         roles=[trainers],
         environment=environment | ({MODEL_CACHE: cache} if cache else {}),
-        grants=[*grants.to_write([output]), *_inputs(run, names, uploads, cache)],
+        grants=[*grants.to_write([output]), *_inputs(run, models, folders, cache)],
         uploads=uploads,
+        document=file,
     )
 
 
@@ -72,16 +80,13 @@ def locations(run: Run) -> list[tuple[str, str]]:
     return found
 
 
-def _inputs(
-    run: Run, names: Names, uploads: list[LocalInput], cache: str | None
-) -> list[grants.Grant]:
+def _inputs(run: Run, models: list[str], data: list[str], cache: str | None) -> list[grants.Grant]:
+    """`models` and `data` are the folders of the run's uploads."""
     remote = [
         f"{location.rstrip('/')}/" if key in MODEL_KEYS else location
         for key, location in locations(run)
         if location.startswith("gs://")
     ]
-    models = [f"{each.folder(names.uploads)}/" for each in uploads if each.is_model]
-    data = [each.folder(names.uploads) for each in uploads if not each.is_model]
     reads = grants.to_read([*remote, *models], known_files=[*data, cache] if cache else data)
     return [*reads, *(grants.to_add(cache) if cache else [])]
 

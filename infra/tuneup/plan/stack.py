@@ -1,7 +1,8 @@
 """The plan of a whole stack."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from tuneup.config.run import Benchmark, Command, Run, Runnable
@@ -10,7 +11,7 @@ from tuneup.config.values import seconds
 from tuneup.plan import benchmark, command, grants, recipe
 from tuneup.plan.names import Names, account_address
 from tuneup.plan.nodes import NodePool
-from tuneup.plan.uploads import LocalInput, LocalInputs
+from tuneup.plan.uploads import LocalInput, LocalInputs, RunDocument
 from tuneup.plan.work import Work
 from tuneup.plan.workload import (
     ID_LABEL,
@@ -23,6 +24,7 @@ from tuneup.plan.workload import (
     in_cluster,
 )
 from tuneup_trainer.spec import RESULT, Variant
+from tuneup_trainer.spec.run import FINISHING
 
 TOKEN_SECRET_KEY = "HF_TOKEN"
 MANAGED_TOKEN = "TUNEUP_HF_TOKEN_SECRET"
@@ -42,6 +44,7 @@ class RunPlan:
     grants: list[grants.Grant]
     uploads: list[LocalInput]
     workload: Workload
+    document: RunDocument | None = None
 
     @property
     def section(self) -> str:
@@ -74,6 +77,16 @@ class RunPlan:
     def own_images(self) -> list[str]:
         """Those that are the user's, and not the trainer's."""
         return [image for image in self.workload.images if image not in VARIANTS]
+
+    @property
+    def to_upload(self) -> list[LocalInput | RunDocument]:
+        return [*self.uploads, self.document] if self.document else [*self.uploads]
+
+    @property
+    def finishing(self) -> str | None:
+        """If its workload is a finishing start, what tells that from any earlier one."""
+        mark = self.workload.environment.get(FINISHING) if self.recipe else None
+        return mark if isinstance(mark, str) else None
 
     @property
     def last_file(self) -> str:
@@ -130,6 +143,11 @@ class Plan:
         return str(self.stack.config.registry.location or self.stack.google.region).lower()
 
     @property
+    def creates_repository(self) -> bool:
+        registry = self.stack.config.registry
+        return self.stack.on_google and registry.create and not registry.address
+
+    @property
     def registry_identifier(self) -> str:
         address = self.stack.config.registry.address
         if address or not self.stack.on_google:
@@ -178,6 +196,16 @@ def plan_stack(stack: Stack, local: LocalInputs) -> Plan:
     return Plan(stack, names, runs)
 
 
+def with_finishing_starts(plan: Plan, marks: Mapping[str, str]) -> Plan:
+    """Each named run gets a new workload, which only exports what its output lacks."""
+    runs = dict(plan.runs)
+    for name, mark in marks.items():
+        workload = runs[name].workload
+        workload = replace(workload, environment=workload.environment | {FINISHING: mark})
+        runs[name] = replace(runs[name], workload=workload)
+    return replace(plan, runs=runs)
+
+
 def _plan_run(name: str, settings: Runnable, work: Work, stack: Stack, names: Names) -> RunPlan:
     config, cluster = stack.config, stack.config.cluster
     login = _login(stack, names) if in_cluster(work.backend) else None
@@ -200,6 +228,7 @@ def _plan_run(name: str, settings: Runnable, work: Work, stack: Stack, names: Na
         if grant.role in (grants.WRITE, grants.ADD)
         or grant.bucket not in config.storage.already_readable
     ]
+    needed += grants.to_find_absent(needed)
     return RunPlan(
         name=name,
         id=work.id,
@@ -207,6 +236,7 @@ def _plan_run(name: str, settings: Runnable, work: Work, stack: Stack, names: Na
         google_account=account_id,
         grants=needed if stack.on_google else [],
         uploads=work.uploads,
+        document=work.document,
         workload=Workload(
             backend=work.backend,
             name=names.in_namespace(work.id),

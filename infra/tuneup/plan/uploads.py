@@ -2,9 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from tuneup.plan.names import short_hash
+
+LONGEST_VARIABLE = (128 << 10) - 1
+"""Linux's limit, in bytes, on one argument of a process, or on one `NAME=value`."""
+
+
+@dataclass(frozen=True)
+class RunDocument:
+    """A run that is too large for a variable, which then holds this file's address."""
+
+    text: str
+    name = "run.json"
+
+    @property
+    def digest(self) -> str:
+        return short_hash(self.text, length=24)
+
+    def folder(self, uploads: str) -> str:
+        return f"{uploads}/{self.digest}"
 
 
 @dataclass(frozen=True)
@@ -16,7 +35,7 @@ class LocalInput:
     checksums: tuple[str, ...]
     is_model: bool
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return short_hash(*(name for name, _ in self.files), *self.checksums, length=24)
 

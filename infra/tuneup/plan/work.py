@@ -10,7 +10,7 @@ from tuneup.config.stack import Stack
 from tuneup.plan.grants import Grant
 from tuneup.plan.nodes import node_labels
 from tuneup.plan.placement import Placement, place
-from tuneup.plan.uploads import LocalInput
+from tuneup.plan.uploads import LocalInput, RunDocument
 from tuneup.plan.workload import Role, in_cluster
 from tuneup_trainer.spec import Variant
 
@@ -28,6 +28,7 @@ class Work:
     uploads: list[LocalInput] = field(default_factory=list)
     mounts: dict[str, str] = field(default_factory=dict)
     one_per_node: bool = False
+    document: RunDocument | None = None
 
 
 def role_on(

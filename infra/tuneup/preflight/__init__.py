@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from tuneup.backends import BACKENDS
-from tuneup.backends.base import Phase
 from tuneup.config.compute import AUTO
 from tuneup.config.load import Loaded, load, without_secret
 from tuneup.config.sources import RawStack
@@ -20,12 +19,13 @@ from tuneup.observe.deployment import Surroundings
 from tuneup.observe.local import find_local_inputs
 from tuneup.observe.model import observe_models
 from tuneup.observe.storage import Progress, observe_runs
-from tuneup.plan.stack import Plan, plan_stack
+from tuneup.plan.stack import Plan, plan_stack, with_finishing_starts
 from tuneup.preflight import (
     auto,
     cluster,
     cost,
     data,
+    finished,
     fit,
     model,
     move,
@@ -87,7 +87,7 @@ def plan_and_check(
         *cost.check(subject),
         *stop.check(subject, facts),
     ]
-    warnings = list(_warnings(subject))
+    warnings = [*_warnings(subject), *finished.warnings(subject, facts)]
     warnings += surroundings.warnings(plan, facts, subject.finished) if facts else []
     found, origins = list(with_waivers(plan, found)), loaded.origins
     findings = [finding.as_written(origins) for finding in found]
@@ -122,16 +122,11 @@ def _observed(
     subject = with_inputs.result()
     if (chosen := auto.with_gpus_chosen(subject)) is not plan.stack:
         subject = replace(subject, plan=plan_stack(chosen, local))
+    known = {name: each for name, each in progress.items() if isinstance(each, Progress)}
+    marks = {name: each.finishing for name, each in known.items() if each.finishing}
+    subject = replace(subject, plan=with_finishing_starts(subject.plan, marks))
     facts = facts or (look(subject.plan, subject.finished) if look else None)
-    return _with_unmarked(subject, facts) if facts else subject, facts
-
-
-def _with_unmarked(subject: Subject, facts: Surroundings) -> Subject:
-    """A command that has succeeded has finished, though only this `up` will mark its output."""
-    succeeded = {each.id for each in facts.workloads.seen if each.phase is Phase.SUCCEEDED}
-    names = [run.name for run in subject.unfinished if not run.recipe and run.id in succeeded]
-    finished = dict.fromkeys(names, Progress(finished=True, record=None))
-    return replace(subject, progress={**subject.progress, **finished})
+    return finished.with_earlier_endings(subject, facts) if facts else subject, facts
 
 
 def _with_inputs(subject: Subject, token: str | None) -> Subject:

@@ -62,7 +62,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         if run.settings.compute.gpu == AUTO:
             yield report.not_checked("gpu: auto is not chosen.")
             continue
-        if run.recipe:
+        if run.recipe and not run.finishing:
             yield _time_finding(report, bill)
         yield _most_finding(report, bill)
         if run.settings.max_cost:
@@ -116,6 +116,8 @@ def _price(subject: Subject, run: RunPlan) -> Price:
 
 def _time(subject: Subject, run: RunPlan) -> _Time | Unknown:
     role = run.workload.roles[0]
+    if run.finishing:
+        return Unknown("A finishing start takes no training step.")
     if run.recipe is None or role.placement.gpu is None or role.image == "cpu":
         return Unknown("Only a recipe on a GPU is estimated.")
     size, config = subject.data[run.name].size, subject.config_of(run)

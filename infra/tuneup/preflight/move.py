@@ -18,7 +18,7 @@ def check(subject: Subject, facts: Surroundings | None) -> Iterator[Finding]:
     for run in subject.unfinished:
         progress, report = subject.progress[run.name], Reporter("move", run)
         if isinstance(progress, Progress):
-            if progress.record:
+            if progress.record and not run.finishing:  # Weights can be exported anywhere.
                 faults = moves(run, subject.plan.stack, progress)
                 yield from report.judged(faults, "It can continue here.")
         elif (found := _workloads_at_stake(run, facts)) == [] or isinstance(found, Unknown):

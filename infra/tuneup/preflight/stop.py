@@ -31,7 +31,12 @@ def check(subject: Subject, facts: Surroundings | None) -> list[Finding]:
     ]
     finished = {plan.runs[name].id for name in subject.finished}
     for seen in facts.workloads.seen:
-        if _may_be_going(seen) and seen.id not in finished and (fate := _fate(plan, seen)):
+        if not _may_be_going(seen) or seen.id in finished:
+            continue
+        fate = _fate(plan, seen)
+        if seen.stop_command and (fate or not _may_adopt(plan, facts, seen)):
+            findings.append(report.failed(_out_of_reach(plan, seen)))
+        elif fate:
             refuses = doubt_refuses if isinstance(seen.phase, Unknown) else forbidden
             findings.append(_called_out(plan, seen, fate, refuses=refuses))
     return findings or [report.passed("`up` stops nothing that is running.")]
@@ -47,6 +52,23 @@ def _doubts(plan: Plan, workloads: Workloads) -> Iterator[str]:
 
 def _may_be_going(seen: Seen) -> bool:
     return seen.phase is Phase.ACTIVE or seen.begun or isinstance(seen.phase, Unknown)
+
+
+def _may_adopt(plan: Plan, facts: Surroundings, seen: Seen) -> bool:
+    was_declared = not isinstance(facts.state, Unknown) and seen.id in facts.state.run_ids
+    return was_declared or bool(plan.stack.config.take_over)
+
+
+def _out_of_reach(plan: Plan, seen: Seen) -> Fault:
+    problem = (
+        f"labels a workload of {seen.id} that is running, but is not in this stack's state, so "
+        "`up` cannot stop it"
+    )
+    remedy = (
+        f"if it is yours, stop it with `{seen.stop_command}`. If it is another stack's, set "
+        "tuneup:name to a name of your own"
+    )
+    return Fault("tuneup:name", plan.names.stack, problem, remedy)
 
 
 def _fate(plan: Plan, seen: Seen) -> str | None:

@@ -7,7 +7,7 @@ from tuneup.observe import Unknown
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.storage import OwnerMark
 from tuneup.plan.stack import Plan
-from tuneup.preflight import cluster
+from tuneup.preflight import cluster, ownership
 from tuneup.preflight.cluster import WOULD_DELETE
 from tuneup_trainer.spec import Fault
 
@@ -16,12 +16,13 @@ def faults(plan: Plan, facts: Surroundings) -> Iterator[Fault]:
     yield from cluster.faults(plan, facts)
     yield from _project_faults(plan, facts)
     yield from _bucket_faults(plan, facts)
+    yield from ownership.faults(plan, facts)
 
 
 def _project_faults(plan: Plan, facts: Surroundings) -> Iterator[Fault]:
     if facts.project is None:
         return
-    if facts.project.repository_owner == plan.names.stack:
+    if facts.project.repository_owner == plan.names.stack and not plan.creates_repository:
         yield Fault("tuneup:registry.create", False, WOULD_DELETE, "remove this key")
     for name, title in facts.project.account_titles.items():
         if title == plan.names.account_title(name):
@@ -61,6 +62,7 @@ def warnings(plan: Plan, facts: Surroundings, finished: set[str]) -> Iterator[st
     for bucket, mark in facts.bucket_marks.items():
         if isinstance(mark, Unknown):
             yield f"Not checked: who made {bucket}. {mark.reason}"
+    yield from ownership.warnings(plan, facts)
     roles = [role for run in plan.in_cluster for role in run.workload.roles]
     if facts.gke and any(role.placement.gpu and role.image != "cpu" for role in roles):
         yield from facts.gke.cautions

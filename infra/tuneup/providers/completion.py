@@ -1,12 +1,19 @@
-"""`wait: true`."""
+"""`wait: true`.
 
+The program does the waiting, and the resource only gives the verdict. On Ctrl-C Pulumi ends the
+program at once, but would wait for a provider's call to return.
+"""
+
+import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 
+import pulumi
 from pulumi import dynamic
 from pydantic import ValidationError
 
-from tuneup.backends.base import NoAnswer, Phase, Status
+from tuneup.backends import BACKENDS
+from tuneup.backends.base import NoAnswer, Phase, Status, Submitted
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.providers.base import Failed, Properties, Provider, plain_errors
 from tuneup.providers.submitted import Handle, opened
@@ -17,84 +24,103 @@ _POLL_SECONDS = 2
 # The backend enforces the deadline. This only lets its verdict arrive.
 _SECONDS_PAST_DEADLINE = 180
 
-
-class CompletionProvider(Provider):
-    compared = ("runs",)
-
-    @plain_errors()
-    def create(self, props: Properties) -> dynamic.CreateResult:
-        pending = dict(props["runs"])
-        began = dict.fromkeys(pending, time.monotonic())
-        while pending:
-            for run_id, run in list(pending.items()):
-                status = _status(run)
-                limit = run["deadline_seconds"] + _SECONDS_PAST_DEADLINE
-                if status.phase is Phase.QUEUED:  # no deadline runs in a queue
-                    began[run_id] = time.monotonic()
-                elif status.phase is not Phase.ACTIVE:
-                    _raise_unless_finished(run_id, pending.pop(run_id), status)
-                elif time.monotonic() - began[run_id] > limit:
-                    raise Failed(f"{run_id} did not end by its deadline. {status.reason}".strip())
-            time.sleep(_POLL_SECONDS if pending else 0)
-        return dynamic.CreateResult("completion", props)
+Awaited = Sequence[tuple[RunPlan, Properties]]
+"""Each run, with the inputs of its workload's Handle."""
 
 
-def _status(run: Properties) -> Status:
-    backend, submitted = opened(run)
+async def _first_failure(plan: Plan, runs: Awaited) -> str | None:
+    """Returns when one run has failed, or all have finished."""
+    pending = {run.id: (run, *opened(workload)) for run, workload in runs}
+    began = dict.fromkeys(pending, time.monotonic())
+    while pending:
+        for run_id, (run, _, submitted) in list(pending.items()):
+            status = await asyncio.to_thread(_status, run, submitted)
+            limit = run.workload.deadline_seconds + _SECONDS_PAST_DEADLINE
+            if status.phase is Phase.QUEUED:  # no deadline runs in a queue
+                began[run_id] = time.monotonic()
+            elif status.phase is not Phase.ACTIVE:
+                del pending[run_id]
+                if failure := await asyncio.to_thread(_failure, plan, run, status):
+                    return failure
+            elif time.monotonic() - began[run_id] > limit:
+                return f"{run_id} did not end by its deadline. {status.reason}".strip()
+        await asyncio.sleep(_POLL_SECONDS if pending else 0)
+    return None
+
+
+def _status(run: RunPlan, submitted: Submitted) -> Status:
     try:
-        return backend.status(submitted)
+        return BACKENDS[run.workload.backend].status(submitted)
     except NoAnswer as error:
         return Status(Phase.ACTIVE, str(error))
 
 
-def _raise_unless_finished(run_id: str, run: Properties, status: Status) -> None:
+def _failure(plan: Plan, run: RunPlan, status: Status) -> str | None:
+    if status.phase is Phase.SUCCEEDED:
+        return None
     # A workload can fail, as by its deadline, just after its run has finished.
-    if status.phase is Phase.SUCCEEDED or _read(run, run["last_file"]) is not None:
-        return
-    backend, _ = opened(run)
+    if not run.finishing and _read(plan, run, run.last_file) is not None:
+        return None
     if status.phase is Phase.GONE:
-        remedy = "Run `pulumi up --refresh` to continue it."
-        raise Failed(f"The {backend.title} of {run_id} is gone. {remedy}")
-    message = status.reason if status.is_whole else _own_words(run) + status.reason
-    for address, name in run["file_names"].items():  # the trainer knows only their checksums
-        message = message.replace(address, name)
-    raise Failed(
-        f"The run {run_id} failed: {message}\n"
+        title = BACKENDS[run.workload.backend].title
+        return f"The {title} of {run.id} is gone. Run `pulumi up --refresh` to continue it."
+    message = status.reason if status.is_whole else _own_words(plan, run) + status.reason
+    for each in run.uploads:  # the trainer knows only the files' checksums
+        for address, path in each.addresses(plan.names.uploads).items():
+            message = message.replace(address, path.name)
+    return (
+        f"The run {run.id} failed: {message}\n"
         "Once that is put right, raise its `attempt` to resume it."
     )
 
 
-def _own_words(run: Properties) -> str:
+def _own_words(plan: Plan, run: RunPlan) -> str:
     try:
-        return f"{RunFailure.model_validate_json(_read(run, FAILURE) or b'').message}\n"
+        return f"{RunFailure.model_validate_json(_read(plan, run, FAILURE) or b'').message}\n"
     except ValidationError:
         return ""
 
 
-def _read(run: Properties, name: str) -> bytes | None:
+def _read(plan: Plan, run: RunPlan, name: str) -> bytes | None:
     try:
-        return open_store(run["output"], emulator=run.get("emulator"), patience=10).read(name)
+        return open_store(run.output, emulator=plan.emulator, patience=10).read(name)
     except StorageError:
         return None
 
 
-class Completion(dynamic.Resource, module="tuneup", name="Completion"):
-    """One for all runs: Pulumi gives dynamic providers four threads, and waiting holds one."""
+class CompletionProvider(Provider):
+    def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
+        old, new = ({key: run["uid"] for key, run in x["runs"].items()} for x in (_olds, _news))
+        return dynamic.DiffResult(old != new or bool(_news.get("failure")))
 
-    def __init__(self, name: str, plan: Plan, runs: Iterable[tuple[RunPlan, Handle]]) -> None:
-        awaited = {
-            run.id: {
-                **workload.inputs,
-                "output": run.output,
-                "last_file": run.last_file,
-                "emulator": plan.emulator,
-                "file_names": {
-                    address: path.name
-                    for each in run.uploads
-                    for address, path in each.addresses(plan.names.uploads).items()
-                },
-                "deadline_seconds": run.workload.deadline_seconds,
-            }
-            for run, workload in runs
-        }
-        super().__init__(CompletionProvider(), name, {"runs": awaited})
+    @plain_errors()
+    def create(self, props: Properties) -> dynamic.CreateResult:
+        if props.get("failure"):
+            raise Failed(props["failure"])
+        return dynamic.CreateResult("completion", props)
+
+
+class Completion(dynamic.Resource, module="tuneup", name="Completion"):
+    """Made once every awaited run has finished. It fails as soon as one of them does."""
+
+    def __init__(
+        self,
+        name: str,
+        plan: Plan,
+        runs: Sequence[tuple[RunPlan, Handle]],
+        finished: Collection[str],
+    ) -> None:
+        going = [(run, workload) for run, workload in runs if run.name not in finished]
+        failure = None
+        if going and not pulumi.runtime.is_dry_run():
+
+            def wait(workloads: list[Properties]) -> pulumi.Input[str | None]:
+                names = ", ".join(run.name for run, _ in going)
+                pulumi.info(f"Waiting for {names}. Ctrl-C ends the wait, and stops no run.")
+                awaited = [(run, each) for (run, _), each in zip(going, workloads, strict=True)]
+                return _first_failure(plan, awaited)
+
+            submitted = pulumi.Output.all(*(workload.inputs for _, workload in going))
+            failure = pulumi.Output.unsecret(submitted.apply(wait))
+        inputs = {"runs": {run.id: {"uid": workload.uid} for run, workload in runs}}
+        super().__init__(CompletionProvider(), name, inputs | {"failure": failure})

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from tuneup_trainer.spec.outputs import Document, Sample, Scores, Stored
 
-State = Literal["finished", "unfinished", "failed", "not started", "unreadable"]
+State = Literal["finished", "unfinished", "failed", "not started", "gone", "unreadable"]
 
 
 class RunFigures(Stored):

@@ -81,12 +81,16 @@ def _figures_or_fault(
 def _figures(run: StoredRun, known: RunFigures) -> tuple[RunFigures, Hashable]:
     result = run.read(RESULT, RunResult)
     failure = None if result else run.read(FAILURE, RunFailure)
-    record = _record_in(result) or run.read(RECORD, RunRecord)
+    record = (result and result.as_record()) or run.read(RECORD, RunRecord)
     steps, damaged = steps_in(run.store.read(METRICS) or b"")
     state: State = "finished" if result else "failed" if failure else "unfinished"
     if state == "unfinished" and not (record or run.store.exists(LEDGER)):
         state = "not started"
     notes = [failure.message] if failure else []
+    if run.gone:
+        state, notes = "gone", [run.gone]
+    if result and (damage := run.damage(result)):
+        notes.append(str(damage))
     if damaged:
         notes.append(f"Rows of {METRICS} that cannot be read are left out: {damaged}.")
     update: dict[str, object] = {
@@ -116,18 +120,6 @@ def _figures(run: StoredRun, known: RunFigures) -> tuple[RunFigures, Hashable]:
             seed = result.provenance.recipe.get("train", {}).get("seed")
             held_out = (result.data.examples_sha256, seed, result.eval.rows)
     return known.model_copy(update=update), held_out
-
-
-def _record_in(result: RunResult | None) -> RunRecord | None:
-    if not (result and result.settings):
-        return None
-    return RunRecord(
-        settings=result.settings,
-        recipe=result.provenance.recipe,
-        model_revision=result.provenance.model_revision,
-        data=result.data,
-        base_scores=result.eval.base,
-    )
 
 
 def _curve(steps: Sequence[Step]) -> list[tuple[float, float]]:

@@ -1,17 +1,18 @@
 """Copy a finished run's output to this machine, without changing any file that is there."""
 
 import os
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from tuneup.plan.stack import FINISHED
 from tuneup.results.stored import StoredRun
-from tuneup_trainer.spec import RESULT, BadInput, Fault
+from tuneup_trainer.spec import METRICS, RESULT, BadInput, Fault
 from tuneup_trainer.spec.log_files import LOGS
 from tuneup_trainer.storage import sha256_of
 from tuneup_trainer.storage.output import LEDGER
+from tuneup_trainer.storage.partial import PARTIAL, partial_beside, remove_partial_files
+from tuneup_trainer.storage.store import crc32c_of
 
 _FOR_RESUMING = ("checkpoints/", LEDGER)
 
@@ -37,15 +38,14 @@ def fetch_output(
         if not name.startswith(LOGS) and not _has_checksum(folder / name, checksums[name], run)
     ]:
         raise BadInput(clashes)
+    for each in {(folder / name).parent for name in names}:
+        remove_partial_files(each)  # of a copy that was killed
     missing = [name for name in names if name not in here]
     for name in missing:
         on_file(name)
-        partial = (folder / name).with_name(f".{uuid.uuid4().hex}.partial")
-        try:
+        with partial_beside(folder / name) as partial:
             run.store.download(name, partial)
             partial.rename(folder / name)
-        finally:
-            partial.unlink(missing_ok=True)
     return Fetched(missing, here)
 
 
@@ -55,6 +55,7 @@ def _wanted_files(run: StoredRun, checkpoints: bool) -> dict[str, str]:
         run.result()
     left_out = _FOR_RESUMING if is_recipe and not checkpoints else ()
     files = {n: sum_ for n, sum_ in run.store.checksums().items() if not n.startswith(left_out)}
+    files.pop(METRICS + PARTIAL, None)  # Rows that a killed start was about to append.
     for name in files:
         if {"", ".", ".."} & set(name.split("/")):
             problem = "has a name that no file in a folder can have"
@@ -67,7 +68,5 @@ def _has_checksum(path: Path, checksum: str, run: StoredRun) -> bool:
         return False
     if not run.address.startswith("gs://"):
         return sha256_of(path) == checksum
-    from tuneup_trainer.storage.bucket import crc32c_of
-
     with path.open("rb") as file:
         return crc32c_of(file) == checksum

@@ -1,13 +1,15 @@
 """What a run's output holds, whether the run has finished, failed or is on its way."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from tuneup.plan.stack import RunPlan
-from tuneup_trainer.spec import FAILURE, RECORD, RESULT, BadInput, RunFailure, RunResult
+from tuneup_trainer.spec import FAILURE, RECORD, RESULT, BadInput, Fault, RunFailure, RunResult
 from tuneup_trainer.spec.outputs import Document
-from tuneup_trainer.storage import Store, open_store
+from tuneup_trainer.storage import StorageError, Store, open_store
+from tuneup_trainer.storage.exports import BEYOND_REPAIR, shortfall_of
 from tuneup_trainer.storage.output import LEDGER
 
 D = TypeVar("D", bound=Document)
@@ -22,6 +24,8 @@ class StoredRun:
     emulator: str | None = None
     planned: RunPlan | None = None
     """If a stack named it."""
+    gone: str = ""
+    """What to say of it, if the stack knows that it had finished and its output was removed."""
 
     @classmethod
     def at(
@@ -53,6 +57,12 @@ class StoredRun:
                 return above
         return self
 
+    def lacks_its_last_file(self) -> bool:
+        """False unless a stack named the run. Whatever reads it next reports a storage error."""
+        with suppress(StorageError):
+            return self.planned is not None and not self.store.exists(self.planned.last_file)
+        return False
+
     def runs_within(self) -> list["StoredRun"]:
         """Itself if it is a run's output, and otherwise every run below it."""
         if any(map(self.store.exists, _SIGNS_OF_A_RUN)):
@@ -72,11 +82,26 @@ class StoredRun:
             raise BadInput.of(where, None, "was not written by tuneup", remedy)
         return document
 
+    def damage(self, result: RunResult) -> Fault | None:
+        """A folder that the stack no longer asks for may have been deleted on purpose."""
+        asked = self.planned.recipe.artifacts if self.planned and self.planned.recipe else None
+        wanted = [each for each in result.artifacts if asked is None or each in asked]
+        if not (wanted and (shortfall := shortfall_of(self.store, result, wanted))):
+            return None
+        remedy = "run `pulumi up`, or start the trainer again: it exports that with no training"
+        if shortfall.is_beyond_repair:
+            remedy = f"its last checkpoint is gone too, so {BEYOND_REPAIR}"
+        return Fault(self.address, None, f"has finished, but {shortfall}", remedy)
+
     def result(self) -> RunResult:
-        """Raises BadInput, with how far the run is, if it has none."""
+        """Raises BadInput if it has none, with how far the run is, or if its files are damaged."""
         if result := self.read(RESULT, RunResult):
+            if damage := self.damage(result):
+                raise BadInput([damage])
             return result
-        if self.planned and not self.planned.recipe:
+        if self.gone:
+            problem, remedy = self.gone, ""
+        elif self.planned and not self.planned.recipe:
             problem = f"has no {RESULT}, as {self.planned.name} is a command of your own"
             remedy = "its files can be fetched once it has finished"
         elif failure := self.read(FAILURE, RunFailure):
@@ -85,6 +110,7 @@ class StoredRun:
             problem, remedy = "has no result yet", "`tuneup report` shows how far the run is"
         elif self.planned:
             problem = f"is empty: {self.planned.name} has not started with the recipe it has now"
+            problem += ", or its output is gone"
             remedy = "see `tuneup status`, or give the address of an earlier recipe's output"
         else:
             problem, remedy = f"has no {RESULT}", "name one run's output"

@@ -68,6 +68,12 @@ def access_of(steps: Iterable[Step]) -> Access:
 
 def on_bucket(member: str, role: str, bucket: str, condition: str | None) -> list[Permission]:
     """One for each file or folder, so that a wider condition shows only what it adds."""
+    if (
+        role == grants.READ
+        and condition
+        and grants.Grant("", bucket, role, condition).is_on_the_bucket
+    ):
+        return [Permission(member, grants.LIST, f"gs://{bucket}")]
     tests = list(_TEST.finditer(condition or ""))
     if not tests or "".join(test[0] for test in tests) != condition:
         return [Permission(member, role, _limited(f"gs://{bucket}", condition))]

@@ -11,6 +11,7 @@ from tuneup.review.documents import Difference, differences
 from tuneup_trainer.spec import Recipe
 
 _RUNNING, _ENDED = "is still running", "has ended"
+_LACKING = ("damaged", "finishing")
 _IN_PLACE = "in place, with no restart"
 
 
@@ -88,6 +89,8 @@ def _changes(
             otherwise = "the content of its local data or model"
             inputs = [x for x in changed_inputs.get(name, []) if x in _texts(old)]
             settings.sort(key=lambda each: not _decides_id(each.key))
+        elif fate is Fate.STARTS and _runs_of(report)[name].get("state") in _LACKING:
+            otherwise, detail = "files that its output lacks", "to export, with no training"
         elif done == {"create"}:
             otherwise = "its workload is missing"
         else:

@@ -1,5 +1,6 @@
 """Put files into a folder without changing any that is there."""
 
+import errno
 import filecmp
 import os
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from tuneup.scaffold.contents import File
 from tuneup_trainer.spec import BadInput, Fault
+from tuneup_trainer.storage.partial import partial_beside, remove_partial_files
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,10 @@ def write_project(folder: Path, files: Sequence[File]) -> Written:
             raise BadInput(
                 Fault(str(folder / file.name), None, problem, remedy) for file in clashes
             )
-        for file in new:
+        for each in {(folder / file.name).parent for file in files}:
+            remove_partial_files(each)  # of an `init` that was killed
+        # The stack files come last, so that no command can take half of a folder's data for all.
+        for file in sorted(new, key=lambda file: file.name.startswith("stacks/")):
             _create(folder / file.name, file.content)
     except OSError as error:
         where = str(error.filename or folder)
@@ -47,15 +52,12 @@ def _is_same(folder: Path, file: File) -> bool:
 
 
 def _create(path: Path, content: str | Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("xb") as target:
-        try:
-            if isinstance(content, Path):
-                with content.open("rb") as source:
-                    shutil.copyfileobj(source, target)
-            else:
-                target.write(content.encode())
-            target.flush()
-        except BaseException:  # half a file would be taken for the user's own next time
-            path.unlink()
-            raise
+    """Half a file would be taken for the user's own next time."""
+    with partial_beside(path) as partial:
+        if isinstance(content, Path):
+            shutil.copyfile(content, partial)
+        else:
+            partial.write_bytes(content.encode())
+        if os.path.lexists(path):
+            raise FileExistsError(errno.EEXIST, "it appeared just now", str(path))
+        partial.rename(path)

@@ -16,7 +16,7 @@ from tuneup.config import sources
 from tuneup.config.compute import BackendName
 from tuneup.config.load import load
 from tuneup.config.stack import Config, Stack
-from tuneup.observe.state import Owned, Resource, name_of, of_kind, read_state
+from tuneup.observe.state import Owned, Resource, StackState, name_of, of_kind, read_state
 from tuneup.plan.stack import RunPlan, plan_stack
 from tuneup_trainer.spec import BadInput
 
@@ -41,6 +41,8 @@ class Deployed:
     planned: RunPlan | None = None
     """For its settings and machines. Its id may be wrong, as no local file was read for it."""
     is_being_paused: bool = False
+    had_finished: bool = False
+    """Whether the state says so, whatever has become of the output since."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,8 @@ def selected_stack() -> str:
     return done.stdout.strip()
 
 
-def read_deployment(name: str) -> Deployment:
-    raw = sources.from_stack_name(name)
+def read_deployment(name: str, raw: sources.RawStack | None = None) -> Deployment:
+    raw = raw or sources.from_stack_name(name)
     loaded = load(raw)
     # Other faults do not stop what is deployed from being looked at.
     if faults := [f for f in loaded.faults if f.key.startswith("tuneup:storage")]:
@@ -95,6 +97,8 @@ def deployment_in(resources: list[Resource], stack: Stack) -> Deployment:
     # A paused workload goes at once, but leaves the state only when an `up` ends well.
     paused = {w["uid"] for x in of_kind("Pause", resources) for w in x["inputs"]["workloads"]}
 
+    state = StackState.of(resources)
+
     def deployed(folder: Resource) -> Deployed:
         name, run_id = folder["parent"].rpartition("::")[2], name_of(folder)
         workload = _submission(stops[run_id]) if run_id in stops else None
@@ -106,6 +110,7 @@ def deployment_in(resources: list[Resource], stack: Stack) -> Deployment:
             since=datetime.fromisoformat(folder["created"]) if "created" in folder else _LONG_AGO,
             planned=_planned(stack, name, run_id, root.get("outputs") or {}),
             is_being_paused=workload is not None and workload.submitted.uid in paused,
+            had_finished=state.finished_at(folder["inputs"]["address"], 0) is not None,
         )
 
     file_names = {

@@ -1,14 +1,15 @@
 """Look at a deployment's runs, once or until they have ended."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
+from tuneup.config.sources import RawStack
 from tuneup.status.cost import Cost, held_seconds, priced
-from tuneup.status.deployed import Deployed, Deployment
+from tuneup.status.deployed import Deployed, Deployment, read_deployment
 from tuneup.status.progress import Progress
 from tuneup.status.signs import Signs, gather
 from tuneup.status.verdict import State, joined, judge
@@ -41,6 +42,19 @@ def look_at(deployment: Deployment, stuck_after: timedelta) -> list[RunStatus]:
 
     with ThreadPoolExecutor(max_workers=8) as pool:
         return list(pool.map(look, deployment.runs))
+
+
+def gone_outputs(stack: str, raw: RawStack, outputs: Collection[str]) -> dict[str, str]:
+    """Of the outputs with no result, those that once had one, each with what to say of it.
+
+    Only the stack's state and workloads know that. Where they are out of reach, none is found.
+    """
+    with suppress(BadInput):
+        deployment = read_deployment(stack, raw)
+        asked = replace(deployment, runs=[run for run in deployment.runs if run.output in outputs])
+        found = look_at(asked, STUCK_AFTER)
+        return {each.run.output: each.reason for each in found if each.state is State.GONE}
+    return {}
 
 
 def summarise(

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, TypeVar
 
 from tuneup.backends import BACKENDS
-from tuneup.backends.base import Activity, NoAnswer
+from tuneup.backends.base import Activity, NoAnswer, Phase
 from tuneup.plan.stack import FINISHED
 from tuneup.status.cost import logged_seconds
 from tuneup.status.deployed import Deployed
@@ -21,6 +21,7 @@ from tuneup_trainer.spec import (
     RunResult,
 )
 from tuneup_trainer.spec.outputs import Document, NewerFormat
+from tuneup_trainer.storage.exports import Shortfall, shortfall_of
 from tuneup_trainer.storage.output import LEDGER, Ledger
 
 if TYPE_CHECKING:
@@ -34,7 +35,9 @@ _SUBMITTING_TAKES = timedelta(minutes=1)  # The state dates a workload a little 
 @dataclass(frozen=True)
 class Signs:
     finished: bool = False
+    """Whether its last file is there, and its output lacks nothing."""
     result: RunResult | None = None
+    shortfall: Shortfall = field(default_factory=Shortfall)
     failure: RunFailure | None = None
     activity: Activity | None = None
     silence: str | None = None
@@ -75,21 +78,33 @@ def gather(run: Deployed, emulator: str | None) -> Signs:
     store = DatedStore(run.output, emulator)
     documents = _Documents(store)
     is_recipe = run.planned is None or run.planned.recipe is not None
-    result = store.read(RESULT) if is_recipe else None
-    finished = result is not None or store.exists(FINISHED)
-    signs = Signs(finished, documents.parsed(RunResult, RESULT, result))
-    if run.workload and result is None:
+    signs = _ending(run, documents, is_recipe)
+    if run.workload and not (signs.finished and is_recipe):
         try:
             activity = BACKENDS[run.workload.backend].activity(run.workload.submitted)
-            signs = replace(signs, activity=activity)
         except NoAnswer as error:
             signs = replace(signs, silence=str(error))
+        else:
+            if not signs.finished and activity.status.phase is Phase.SUCCEEDED:
+                signs = _ending(run, documents, is_recipe)  # It may have ended just now.
+            signs = replace(signs, activity=activity)
     # After the backend, so that a workload that has just ended is not seen without its last files.
     if not signs.finished and not _failed_earlier(run, store):
         signs = replace(signs, failure=documents.read(RunFailure, FAILURE))
     if is_recipe:
         signs = _with_training(signs, documents)
     return replace(signs, refusals=tuple(documents.refusals.values()))
+
+
+def _ending(run: Deployed, documents: _Documents, is_recipe: bool) -> Signs:
+    content = documents.store.read(RESULT) if is_recipe else None
+    result, shortfall = documents.parsed(RunResult, RESULT, content), Shortfall()
+    if result and result.artifacts:
+        recipe = run.planned and run.planned.recipe
+        wanted = recipe.artifacts if recipe else result.artifacts
+        shortfall = shortfall_of(documents.store, result, wanted)
+    has_last_file = content is not None or documents.store.exists(FINISHED)
+    return Signs(has_last_file and not shortfall, result, shortfall)
 
 
 def _failed_earlier(run: Deployed, store: "DatedStore") -> bool:
@@ -105,7 +120,6 @@ def _with_training(signs: Signs, documents: _Documents) -> Signs:
     dated = [] if signs.finished else [LEDGER, METRICS]
     return replace(
         signs,
-        result=signs.result or documents.read(RunResult, RESULT),
         written=max(filter(None, map(store.written, dated)), default=None),
         progress=progress_of(store.tail(METRICS, TAIL_BYTES), steps),
         starts=ledger.epoch if ledger else 0,

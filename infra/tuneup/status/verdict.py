@@ -5,10 +5,13 @@ from enum import StrEnum
 
 from tuneup.backends import BACKENDS
 from tuneup.backends.base import PAST_DEADLINE, Activity, Phase
-from tuneup.spelling import length_of_time
+from tuneup.plan.stack import FINISHED
+from tuneup.spelling import length_of_time, output_is_gone
 from tuneup.status.deployed import Deployed, Submission
 from tuneup.status.progress import Progress
 from tuneup.status.signs import Signs
+from tuneup_trainer.spec import RESULT
+from tuneup_trainer.storage.exports import BEYOND_REPAIR
 
 # A new grant can take this long to reach a node, which keeps trying to pull.
 _FOR_A_GRANT = timedelta(minutes=10)
@@ -26,12 +29,15 @@ class State(StrEnum):
     NOT_SUBMITTED = "not submitted"
     FAILED = "failed"
     LOST = "lost"
+    DAMAGED = "damaged"
+    GONE = "gone"
     STUCK = "stuck"
     UNKNOWN = "unknown"
 
     @property
     def needs_attention(self) -> bool:
-        return self in (State.FAILED, State.LOST, State.STUCK, State.UNKNOWN)
+        harmed = (State.FAILED, State.LOST, State.DAMAGED, State.GONE)
+        return self in (*harmed, State.STUCK, State.UNKNOWN)
 
     @property
     def may_change(self) -> bool:
@@ -42,8 +48,8 @@ class State(StrEnum):
 def judge(run: Deployed, signs: Signs, stuck_after: timedelta, now: datetime) -> tuple[State, str]:
     """The state, and the reason for it."""
     activity, own_words = signs.activity, signs.failure.message if signs.failure else ""
-    if signs.finished or signs.result or (activity and activity.status.phase is Phase.SUCCEEDED):
-        return State.FINISHED, ""
+    if ended := _once_ended(run, signs):
+        return ended
     if signs.silence:
         return State.UNKNOWN, signs.silence
     paused = State.PAUSED, joined("To continue it, remove `paused`.", _earlier(own_words))
@@ -69,6 +75,24 @@ def judge(run: Deployed, signs: Signs, stuck_after: timedelta, now: datetime) ->
             return State.QUEUED, activity.note
     state, reason = _while_active(run, run.workload, activity, signs, stuck_after, now)
     return state, joined(reason, activity.note)
+
+
+def _once_ended(run: Deployed, signs: Signs) -> tuple[State, str] | None:
+    """None for a run that has not finished, or whose finishing start is under way or has failed."""
+    phase, shortfall = signs.activity and signs.activity.status.phase, signs.shortfall
+    if signs.finished:
+        return State.FINISHED, ""
+    if shortfall.is_beyond_repair:
+        lost = f"It has finished, but {shortfall}, and its last checkpoint is gone too."
+        return State.DAMAGED, f"{lost} {BEYOND_REPAIR.capitalize()}."
+    if shortfall and phase in (None, Phase.SUCCEEDED, Phase.GONE):
+        remedy = "`pulumi up` exports that, with no training."
+        state = State.DAMAGED if shortfall.damaged else State.FINISHED
+        return state, f"It has finished, but {shortfall}. {remedy}"
+    is_recipe = bool(run.planned and run.planned.recipe)
+    if not shortfall and (run.had_finished or (is_recipe and phase is Phase.SUCCEEDED)):
+        return State.GONE, output_is_gone(run.output, RESULT if is_recipe else FINISHED)
+    return (State.FINISHED, "") if phase is Phase.SUCCEEDED else None
 
 
 def _while_active(
@@ -99,6 +123,8 @@ def _while_active(
         remedy = "Read its log, and raise its `attempt` to restart it from its checkpoint."
         how_long = length_of_time(quiet.total_seconds())
         return State.STUCK, f"It has made no progress for {how_long}. {remedy}"
+    if signs.shortfall:
+        return State.RUNNING, f"It has finished, and is exporting again: {signs.shortfall}."
     return State.RUNNING, _outside_the_steps(signs.progress) if signs.progress else ""
 
 

@@ -44,6 +44,12 @@ def test_folders_and_buckets_behave_alike(kind, tmp_path, bucket, gateway):
     store.download(name, tmp_path / "copy")
     store.upload(tmp_path / "copy", "c")
     assert (store.read("c"), store.list()) == (b"second", [name, "c"])
+    store.append("c", b" row", 6)
+    for stale in ("c", "absent"):
+        with pytest.raises(Conflict):
+            store.append(stale, b" again", 6)
+    assert (store.read("c"), store.part("c", 4, 3)) == (b"second row", b"nd ")
+    assert (store.entry(name).size, store.entry(name).crc32c) == (6, "ev2UKA==")
     store.delete(name)
     store.delete(name)
     assert store.list() == ["c"]

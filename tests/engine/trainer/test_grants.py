@@ -9,7 +9,17 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from tests.support.iam import CREATE, DELETE, GET, GET_BUCKET, LIST, UPDATE, allows, needs
+from tests.support.iam import (
+    CREATE,
+    DELETE,
+    GET,
+    GET_BUCKET,
+    LIST,
+    UPDATE,
+    allows,
+    enforcing,
+    needs,
+)
 from tests.support.stacks import settings
 from tests.trainer_support.processes import stall_in_step, wait_until
 from tests.trainer_support.runs import Run
@@ -25,6 +35,7 @@ SHORT = {
     "train": {"max_steps": 6, "batch_size": 4, "precision": "fp32"},
     "checkpoint": {"every_steps": 2, "keep": 1},
     "evaluate": {"samples": 0},
+    "storage": {"patience_seconds": 5},
 }
 
 
@@ -44,6 +55,9 @@ class Deployment:
     def put(self, address, content):
         folder, _, name = address.rpartition("/")
         self.store(folder).write(name, content)
+
+    def exists(self, bucket, name):
+        return self.store(f"gs://{bucket}").exists(name)
 
     @property
     def objects(self):
@@ -142,14 +156,15 @@ def test_the_grants_allow_a_whole_run_and_no_more(
     uploaded = deployment.objects - before
     deployment.put(f"{plan.output}-2/result.json", b"{}")
     gateway.requests.clear()
+    gateway.rule = enforcing(plan.grants, deployment.exists)
     whole_life(run, start)
 
     assert refused(plan.grants, gateway.requests) == set()
     used = {need[0] for request in gateway.requests for need in needs(request)}
     assert used == {GET, LIST, CREATE, DELETE}
     for grant in plan.grants:
-        others = [other for other in plan.grants if other != grant]
-        assert refused(others, gateway.requests), f"{grant} is not needed"
+        without = enforcing([other for other in plan.grants if other != grant], deployment.exists)
+        assert any(map(without, gateway.requests)), f"{grant} is not needed"
 
     objects = deployment.objects
     own = under(objects, f"{plan.output}/")

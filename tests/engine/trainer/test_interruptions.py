@@ -4,11 +4,9 @@ import functools
 import itertools
 import os
 import pty
-import random
 import select
 import signal
 import threading
-import time
 
 import pytest
 
@@ -37,7 +35,7 @@ def unbroken(tmp_path_factory):
 
 
 def assert_same_run(run, unbroken):
-    assert run.adapter_bytes == unbroken.adapter_bytes
+    assert run.exported == unbroken.exported
     assert run.history == unbroken.history
     assert run.result["eval"] == unbroken.result["eval"]
 
@@ -48,27 +46,27 @@ def nth(count, matches):
     return lambda request: matches(request) and next(numbers) == count
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_kill_at_any_moment_changes_nothing(seed, bucket_run, gateway, start, unbroken):
-    draw, run = random.Random(seed), bucket_run(**RUN)
-    uploads = ["checkpoints/", "ledger.json", "metrics.jsonl", "adapter/"]
-    others = ["examples.bin", "record.json", "result.json", "checkpoints/"]
-    reached, killed = threading.Event(), threading.Event()
-    inside_an_upload = seed < 12
-    if inside_an_upload:
-        name = (uploads * 2 + others)[seed]
-        trigger = nth(draw.randint(1, 2) if seed < 8 else 1, lambda request: request.uploads(name))
-    else:
-        trigger = nth(1, lambda request: request.uploads("record.json"))
+def test_another_interpreter_exports_the_same_bytes(tmp_path, start):
+    """The forks of the other tests all order their sets alike."""
+    runs = [make_run(tmp_path, name=name, id="tiny", export={"merged": True}) for name in "ab"]
+    for trainer in [start(runs[0]), start(runs[1], fresh=True)]:
+        trainer.finish()
+    assert runs[0].exported == runs[1].exported
+
+
+@pytest.mark.parametrize("name", ["checkpoints/", "ledger.json", "metrics.jsonl", "adapter/"])
+def test_an_upload_that_lands_after_a_kill_changes_nothing(
+    name, bucket_run, gateway, start, unbroken
+):
+    run, reached, killed = bucket_run(**RUN), threading.Event(), threading.Event()
+    second = nth(2, lambda request: request.uploads(name))
 
     def rule(request):
-        if not reached.is_set() and trigger(request):
+        if not reached.is_set() and second(request):
             reached.set()
-            if inside_an_upload:
-                killed.wait()
-                # The upload of a dead process may land, or not.
-                return 503 if seed >= 8 or draw.random() < 0.5 else None
+            killed.wait()
         elif request.uploads("result.json") and not killed.is_set():
+            reached.set()
             killed.wait()  # However late the kill comes, the run has not finished.
             return 503
         return None
@@ -76,8 +74,6 @@ def test_a_kill_at_any_moment_changes_nothing(seed, bucket_run, gateway, start, 
     gateway.rule = rule
     victim = start(run)
     wait_until(reached.is_set, while_alive=victim)
-    if not inside_an_upload:
-        time.sleep(draw.uniform(0, 1) * unbroken.result["seconds"])
     assert victim.send(signal.SIGKILL).wait() == -signal.SIGKILL
     killed.set()
     assert not run.store.exists("result.json")

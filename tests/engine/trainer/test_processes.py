@@ -174,6 +174,19 @@ def test_a_lost_peer_is_an_interruption_and_loses_no_step(bucket_run, start_node
     assert not run.store.exists("failure.json")
 
 
+@pytest.mark.parametrize("rank", ["0", "1"])
+def test_a_frozen_process_is_noticed_and_no_step_is_lost(bucket_run, start, rank):
+    run = bucket_run(train={"max_steps": 100_000})
+    trainer = start(run, TUNEUP_PROCESSES=2, TUNEUP_PEER_SILENCE_SECONDS=8)
+    wait_until(lambda: run.metrics, while_alive=trainer)
+    workers = psutil.Process(trainer.pid).children()
+    next(worker for worker in workers if worker.environ().get("RANK") == rank).suspend()
+    assert trainer.wait() == 143, trainer.log
+    assert "has not answered for 8 s" in trainer.log
+    assert run.saved_steps == [len(run.metrics)]
+    assert not any(worker.is_running() for worker in workers)
+
+
 def test_torchrun_on_two_nodes(bucket_run, start, alone):
     run = bucket_run(**RUN)
     group = {"TUNEUP_NODES": 2, "TUNEUP_COORDINATOR": f"127.0.0.1:{free_port()}"}

@@ -119,7 +119,7 @@ def test_many_files_keep_within_a_conditions_limit():
 
 def test_a_bucket_that_is_already_readable_gets_no_grant(run_plan):
     run = run_plan(settings(storage={"already_readable": ["acme-reviews"]}))
-    assert [grant.role for grant in run.grants] == [grants.WRITE]
+    assert {grant.bucket for grant in run.grants} == {"acme-ml-dev-tuneup-dev-results"}
 
 
 def test_default_requests_fit_every_machine(run_plan):
@@ -175,7 +175,8 @@ def test_only_a_hub_model_is_cached_and_its_run_keeps_its_id(run_plan, tmp_path)
     assert after.id == before.id
     folder = "gs://acme-ml-dev-tuneup-dev-data/tuneup-dev/models/google--gemma-2-9b-it"
     assert after.workload.environment["TUNEUP_MODEL_CACHE"] == folder
-    assert [grant.purpose for grant in after.grants if grant not in before.grants] == ["add"]
+    gained = [grant.purpose for grant in after.grants if grant not in before.grants]
+    assert gained == ["add", "look"]
 
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/config.json").write_text("{}")

@@ -23,10 +23,12 @@ from tuneup.status.signs import Signs, gather
 from tuneup.status.verdict import State, judge
 from tuneup_trainer.spec import BadInput, RunFailure
 from tuneup_trainer.spec.log_files import LogFile
+from tuneup_trainer.storage.exports import Shortfall
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 HOUR = timedelta(hours=1)
 FAILURE = RunFailure(cause="bad_input", message="No rows.")
+CUT = Shortfall({"a": "is damaged"})
 STOP = {"backend": "job", "site": {}, "name": "a-2", "uid": "new", "run_id": "a-2", "output": ""}
 PRICES = {"machines": {"g2-standard-8": {"on_demand": 2, "spot": 1}}}
 
@@ -61,7 +63,13 @@ def active(*replicas, **more):
     [
         (Signs(finished=True, silence="No cluster."), "finished", ""),
         (Signs(silence="No cluster."), "unknown", "No cluster."),
-        (in_phase(Phase.SUCCEEDED), "finished", ""),
+        (in_phase(Phase.SUCCEEDED, finished=True), "finished", ""),
+        (in_phase(Phase.SUCCEEDED), "gone", "It had finished, but its output is gone"),
+        (in_phase(Phase.SUCCEEDED, shortfall=CUT), "damaged", "It has finished, but a is damaged"),
+        (in_phase(Phase.GONE, shortfall=Shortfall(unexported=["merged"])), "finished", "It has"),
+        (active(Replica(ago(1)), shortfall=CUT), "running", "It has finished, and is exporting"),
+        (in_phase(Phase.FAILED, "Exit 2.", shortfall=CUT), "failed", "Exit 2."),
+        (active(shortfall=replace(CUT, needs_checkpoint=True)), "damaged", "It has finished, but"),
         (in_phase(Phase.QUEUED, note="No quota."), "queued", "No quota."),
         (in_phase(Phase.GONE), "lost", "Its Job is gone"),
         (in_phase(Phase.FAILED, "Exit 2.", failure=FAILURE), "failed", "No rows.\nExit 2."),

@@ -17,9 +17,10 @@ from tuneup.cli import app
 from tuneup.config.sources import from_file
 from tuneup.observe import Unknown, workloads
 from tuneup.observe.cluster import ClusterAccess
-from tuneup.observe.state import Owned, owned_workloads
+from tuneup.observe.deployment import Surroundings
+from tuneup.observe.state import Owned, StackState, observe_state
 from tuneup.observe.storage import Progress
-from tuneup.preflight import _with_unmarked, move, plan_and_check, stop, surroundings
+from tuneup.preflight import finished, move, plan_and_check, stop, surroundings
 
 NOTHING = "passed: `up` stops nothing that is running."
 VERTEX = RUN | {"compute": {"backend": "vertex"}}
@@ -33,17 +34,19 @@ def stack(run=RUN, **keys):
 
 class World:
     def __init__(self):
-        self.live, self.state, self.silent, self.begun = {}, [], set(), set()
+        self.live, self.state, self.silent, self.begun = {}, StackState(), set(), set()
 
     def deploy(self, config, phase=Phase.ACTIVE):
         plan = subject_of(config).plan
         run = plan.runs["a"]
         site = {"kubeconfig": plan.stack.config.cluster.name, "namespace": plan.names.namespace}
         site = site if run.workload.in_cluster else workloads.vertex_site(plan)
-        live = Live("a", run.id, phase, fingerprint(plan, run), "uid", seconds=7000, crashes=1)
+        live = Live(
+            "a", run.id, phase, fingerprint(plan, run), "uid", run.id, seconds=7000, crashes=1
+        )
         self.live[run.workload.backend, self._place(site), plan.names.stack] = live
         submitted = Submitted(site, run.id, live.uid)
-        self.state = [Owned("a", run.id, run.output, run.workload.backend, submitted)]
+        self.state = StackState([Owned("a", run.id, run.output, run.workload.backend, submitted)])
         return run.id
 
     def backend(self, name):
@@ -56,13 +59,15 @@ class World:
             phases = (each.phase for key, each in self.live.items() if key[:2] == at)
             return Status(next(phases, Phase.GONE))
 
-        return SimpleNamespace(live=live, status=status, controller="")
+        return SimpleNamespace(
+            live=live, status=status, controller="", stop_command=BACKENDS[name].stop_command
+        )
 
     def look(self, config, *, deploying=True):
         subject = subject_of(config)
         access = ClusterAccess(subject.plan.stack.config.cluster.name)
         found = workloads.observe_workloads(subject.plan, access, self.state)
-        facts = SimpleNamespace(workloads=found, deploying=deploying, bucket_marks={}, gke=None)
+        facts = Surroundings(deploying, None, None, None, found, {}, {}, {}, self.state)
         return subject, facts
 
     def told(self, config, **options):
@@ -168,6 +173,27 @@ def test_a_command_that_might_run_twice_is_refused(world, progress, silent, why)
     assert "failed" not in checked(RUN) + checked(COMMAND, deploying=False)
 
 
+@pytest.mark.parametrize("after", [RUN | {"paused": True}, RUN | {"version": "2"}, None])
+def test_up_claims_to_stop_a_stray_only_if_it_can(world, after):
+    run_id = world.deploy(stack())
+    world.state = StackState(guarded={(run_id, "job")})
+    assert world.told(stack(after)).startswith(f"warning: {run_id} is still running, and `up` ")
+
+    world.state = StackState(run_ids={run_id})
+    refusal = world.told(stack(after))
+    assert refusal.startswith('failed: tuneup:name = "tuneup-dev": labels a workload')
+    assert f"`kubectl delete job -n tuneup-dev {run_id}`" in refusal
+
+
+def test_a_workload_that_the_stack_never_declared_is_not_adopted(world):
+    run_id = world.deploy(stack())
+    world.state = StackState(run_ids={run_id})
+    assert world.told(stack()) == NOTHING
+    world.state = StackState()
+    assert "If it is another stack's, set tuneup:name" in world.told(stack())
+    assert world.told(stack(take_over="from-123abc")) == NOTHING
+
+
 def test_a_lost_workload_is_pointed_out(world):
     run_id = world.deploy(stack())
     world.live.clear()
@@ -207,14 +233,14 @@ def test_state_is_decrypted_only_if_a_site_is_secret(pulumi, tmp_path):
 
     def sites(plain, revealed):
         pulumi(f'case "$*" in *show-secrets*) {revealed};; *) {plain};; esac')
-        return [each.submitted.site for each in owned_workloads("dev", tmp_path)]
+        return [each.submitted.site for each in observe_state("dev", tmp_path).workloads]
 
     secret = {"4dabf18193072939515e22adb298388d": "1b47061264138c4ac30d75fd1eb44270"}
     assert sites(export({"namespace": "n"}), "exit 1") == [{"namespace": "n"}]
     assert sites(export(secret | {"ciphertext": ""}), export(secret | {"plaintext": "{}"})) == [{}]
     assert sites("echo 'error: no stack named dev found' >&2; exit 255", "exit 1") == []
     pulumi("echo 'error: not logged in' >&2; exit 255")
-    assert "not logged in" in owned_workloads("dev", tmp_path).reason
+    assert "not logged in" in observe_state("dev", tmp_path).reason
 
 
 @pytest.mark.parametrize("cluster", [{"name": "training"}, UNKNOWN_CONTEXT])
@@ -231,7 +257,7 @@ def test_without_access_plan_passes_none_of_these_checks(pulumi, stack_file, mon
 
 def test_a_command_that_has_succeeded_counts_as_finished_before_it_is_marked(world):
     world.deploy(stack(COMMAND), Phase.SUCCEEDED)
-    assert _with_unmarked(*world.look(stack(COMMAND))).finished == {"a"}
+    assert finished.with_earlier_endings(*world.look(stack(COMMAND))).finished == {"a"}
 
 
 @pytest.mark.parametrize(("on_destroy", "refusals"), [("delete", 1), ("keep", 0)])

@@ -48,6 +48,7 @@ def test_workloads_never_change(plan, stack):
         "completion.CompletionProvider",
         "finish.FinishProvider",
         "gpu.GpuChoiceProvider",
+        "guard.GuardProvider",
         "image.ImageProvider",
         "image.PinProvider",
         "pause.PauseProvider",

@@ -58,10 +58,10 @@ def test_a_newer_checkpoint_is_neither_loaded_nor_discarded(run):
     ledger = run.reopen().json("ledger.json")
     saved = ledger["checkpoints"][-1]
     tensors = safetensors.torch.load(run.store.read(saved["name"]))
-    content = safetensors.torch.save(tensors, {"format_version": "2"})
+    content = safetensors.torch.save(tensors, {"format_version": "3"})
     saved["sha256"] = sha256(content).hexdigest()
     run.store.write(saved["name"], content)
     run.store.write("ledger.json", json.dumps(ledger).encode())
-    assert NEWER in run.fail(2)["message"]
+    assert "is from a newer release (format 3" in run.fail(2)["message"]
     assert run.store.read(saved["name"]) == content
     assert run.saved_steps[-1] == saved["step"]

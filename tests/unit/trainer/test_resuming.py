@@ -9,10 +9,10 @@ import pytest
 import safetensors.torch
 import torch
 
+from tests.trainer_support.processes import wait_until
 from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import labelled, pairs, save_tiny_model, write_jsonl
 from tuneup_trainer.storage import open_store
-from tuneup_trainer.storage.output import Output, SavedCheckpoint, Superseded
 from tuneup_trainer.training.checkpoints import Checkpointer
 from tuneup_trainer.training.parallel import ParallelModel
 from tuneup_trainer.training.tensor_stream import Abandoned, TensorStream
@@ -47,6 +47,7 @@ def stop_at(monkeypatch):
             after_step(saver, snapshot)
             with saver._changed:
                 saver._changed.wait_for(lambda: not saver._queued, 30)
+            wait_until(lambda: not saver._uncommitted)
 
         with monkeypatch.context() as patch:
             patch.setattr(ParallelModel, "accumulate", failing)
@@ -59,13 +60,13 @@ def stop_at(monkeypatch):
 def test_a_resume_in_a_later_epoch_equals_an_unbroken_run(tmp_path, unbroken, stop_at, capsys):
     run = make_run(tmp_path, pairs(14), **LONGER)
     stop_at(run, 8)
-    assert run.saved_steps == [4, 6]
+    assert run.saved_steps == [6, 7], "a crash saves the step before it"
     assert len(run.store.list("checkpoints/")) == 2
     write_jsonl(tmp_path / "rows.jsonl", [{"text": "Overwritten while the run was down."}])
 
     run.change(checkpoint={"every_steps": 5}).finish()
     log = capsys.readouterr().err
-    assert "Resuming after step 6" in log
+    assert "Resuming after step 7" in log
     assert "rows.jsonl has changed" in log
     assert run.adapter_bytes == unbroken.adapter_bytes
     assert run.history == unbroken.history
@@ -126,6 +127,21 @@ def test_a_non_finite_loss_fails_for_good_and_keeps_the_last_checkpoint(tmp_path
     assert (run.saved_steps, run.store.list("adapter/")) == ([2], [])
 
 
+def test_a_step_that_was_only_half_applied_is_not_saved(tmp_path, unbroken, monkeypatch):
+    run, step = make_run(tmp_path, pairs(14), **LONGER), torch.optim.AdamW.step
+
+    def failing(optimizer):
+        step(optimizer)
+        if next(iter(optimizer.state.values()))["step"] == 5:
+            raise torch.OutOfMemoryError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.optim.AdamW, "step", failing)
+        run.fail(3)
+    assert run.saved_steps[-1] == 4
+    assert run.finish().adapter_bytes == unbroken.adapter_bytes
+
+
 def test_a_run_whose_data_or_model_is_gone_does_not_go_on_with_others(tmp_path, stop_at):
     model = save_tiny_model(tmp_path / "model")
     run = make_run(tmp_path, model=model, checkpoint={"every_steps": 1})
@@ -168,16 +184,6 @@ def test_a_finished_run_is_left_alone(tmp_path):
     assert run.store.checksums() == before
 
 
-def test_a_merged_model_can_be_added_without_training_again(tmp_path, capsys):
-    run = make_run(tmp_path).finish()
-    metrics, adapter = run.metrics, run.adapter_bytes
-    run.change(export={"merged": True}).finish()
-    assert "delete result.json" in capsys.readouterr().err
-    run.store.delete("result.json")
-    assert run.finish().store.exists("merged/model.safetensors")
-    assert (run.metrics, run.adapter_bytes) == (metrics, adapter)
-
-
 def test_a_resume_keeps_the_defaults_that_the_run_began_with(tmp_path, stop_at):
     run = make_run(tmp_path, train={"max_steps": 4}, checkpoint={"every_steps": 1})
     stop_at(run, 3)
@@ -200,33 +206,3 @@ def test_a_checkpoint_streams_as_a_safetensors_file_until_it_is_abandoned(size):
     abandon.set()
     with pytest.raises(Abandoned):
         stream.read()
-
-
-def test_only_the_newer_of_two_writers_commits(tmp_path):
-    store = open_store(str(tmp_path))
-    older, newer = Output(store), Output(store)
-    older.claim()
-    newer.claim()
-    newer.publish("result.json", b"newer")
-    store.write("checkpoints/late", b"x")
-    with pytest.raises(Superseded):
-        older.commit(SavedCheckpoint(step=9, name="checkpoints/late", sha256=""), keep=2)
-    with pytest.raises(Superseded):
-        older.publish("result.json", b"older")
-    assert (store.list(), store.read("result.json")) == (["ledger.json", "result.json"], b"newer")
-
-
-def test_a_writer_that_is_overtaken_after_its_check_still_overwrites_nothing(tmp_path, monkeypatch):
-    store = open_store(str(tmp_path))
-    older, newer = Output(store), Output(store)
-    older.claim()
-
-    def overtaken(confirm=older.confirm):
-        confirm()
-        newer.claim()
-        newer.publish("result.json", b"newer")
-
-    monkeypatch.setattr(older, "confirm", overtaken)
-    with pytest.raises(Superseded):
-        older.publish("result.json", b"older")
-    assert store.read("result.json") == b"newer"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuneup_trainer.data.locations import (
@@ -16,7 +16,7 @@ from tuneup_trainer.data.locations import (
 from tuneup_trainer.hub import hub_errors, provide_token
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.outputs import DataFile
-from tuneup_trainer.storage import open_store, sha256_of
+from tuneup_trainer.storage import Store, open_store, sha256_of
 
 _HUB_ADDRESS = re.compile(r"hf://(?:datasets/)?([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*)")
 _SPLITS = {"data.train": ("train",), "data.eval": ("validation", "valid", "dev", "eval", "test")}
@@ -30,6 +30,13 @@ class Inputs:
     """The folder that relative paths start from."""
     scratch: Path
     patience: float = 60
+    _buckets: dict[str, Store] = field(default_factory=dict, compare=False)
+
+    def bucket(self, name: str) -> Store:
+        """One client for all of a bucket's files, since each client signs in anew."""
+        if name not in self._buckets:
+            self._buckets[name] = open_store(f"gs://{name}", patience=self.patience)
+        return self._buckets[name]
 
 
 def fetch_files(key: str, location: str, inputs: Inputs) -> Iterator[tuple[Path, DataFile]]:
@@ -70,7 +77,7 @@ def select_files(names: list[str], pattern: str) -> list[str]:
 
 def _from_bucket(key: str, location: str, inputs: Inputs) -> Iterator[tuple[Path, DataFile]]:
     bucket, _, pattern = location.removeprefix("gs://").partition("/")
-    store = open_store(f"gs://{bucket}", patience=inputs.patience)
+    store = inputs.bucket(bucket)
     names = [pattern]
     if not names_one_file(location):
         names = select_files(store.list(GLOB.split(pattern)[0]), pattern)

@@ -76,6 +76,12 @@ def with_weights(description: Description, recipe: Recipe, inputs: Inputs) -> De
     return replace(description, source=source, earlier_adapter=earlier)
 
 
+def refuse_a_changed_model(recipe: Recipe, description: Description, revision: str) -> None:
+    if description.source.revision != revision:
+        remedy = "put the earlier files back, or change version to start a new run"
+        raise BadInput.of("model", recipe.model, "has changed since the run began", remedy)
+
+
 def _has(source: Source, name: str) -> bool:
     return not source.on_hub and (Path(source.path) / name).exists()
 

@@ -14,6 +14,7 @@ from tuneup_trainer.model.description import Description
 from tuneup_trainer.model.loading import load_model
 from tuneup_trainer.model.stopping import Stopping
 from tuneup_trainer.spec import Recipe, RunRecord
+from tuneup_trainer.spec.outputs import EffectiveSettings
 
 _SHARD_SIZE = "2GB"  # Saving copies one shard at a time.
 
@@ -29,6 +30,7 @@ def save_tuned(
     model = tunable.model
     if tunable.peft:
         weights = {f"base_model.model.{name}": tensor for name, tensor in trained.items()}
+        _sort_names(tunable.peft.peft_config["default"])
         tunable.peft.save_pretrained(str(folder), state_dict=weights, save_embedding_layers=False)
         if not model.can_generate():
             _config_of_head(model).save_pretrained(folder)
@@ -39,11 +41,21 @@ def save_tuned(
     _save_text_settings(model, description, stopping, folder)
 
 
+def _sort_names(config: Any) -> None:
+    """peft keeps layers' names in sets, whose order would differ from one process to the next."""
+    vars(config).update({k: sorted(v) for k, v in vars(config).items() if isinstance(v, set)})
+
+
 def _config_of_head(model: Any) -> Any:
     """peft keeps neither label names nor the padding token, and a classifier needs both."""
     config = copy.deepcopy(model.config)
     vars(config).pop("quantization_config", None)
     return config
+
+
+def device_for_exporting(settings: EffectiveSettings) -> torch.device:
+    """A model that was sharded fits on no one GPU; host memory maps its files instead."""
+    return torch.device("cpu" if settings.sharded else settings.device)
 
 
 def save_merged(
@@ -57,8 +69,7 @@ def save_merged(
     """Merge in place, into a fresh load. The caller must have let go of the trained model."""
     gc.collect()
     torch.cuda.empty_cache()
-    # A model that was sharded fits on no one GPU; host memory maps its files instead.
-    device = torch.device("cpu" if record.settings.sharded else record.settings.device)
+    device = device_for_exporting(record.settings)
     model = load_model(recipe, description, record.settings, record.data, device).model
     if recipe.train.quantize:
         # The adapter corrects the rounded weights that it was trained on, not the originals.

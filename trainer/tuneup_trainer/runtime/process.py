@@ -1,4 +1,9 @@
-"""End the process exactly once, whether the work ended or a signal came."""
+"""End the process exactly once, whether the work ended or a signal came.
+
+Other threads cannot be stopped, so the ending first shuts them out of the output. From then on it
+is the only writer, and nothing that it does, such as removing the scratch folder, can lead
+another thread to publish or discard anything.
+"""
 
 import logging
 import os
@@ -36,7 +41,8 @@ class Process:
         """How long to put off exiting, unless a signal comes."""
         self._shared = os.environ.get(SHARED_SCRATCH) if is_worker() else None
         self._scratch = Path(self._shared) if self._shared else None
-        self._ending = threading.Lock()
+        self.ending = threading.Event()
+        self._only_ending = threading.Lock()
 
     @property
     def scratch(self) -> Path:
@@ -72,7 +78,8 @@ class Process:
 
     def end(self, failure: RunFailure | None, crash: BaseException | None = None) -> int:
         """Report the ending and return the exit code. A second caller never returns."""
-        self._ending.acquire()
+        self._only_ending.acquire()
+        self.ending.set()
         if self._shared:
             with suppress(OSError):
                 ending = ending_file(self.scratch, int(os.environ["LOCAL_RANK"]))
@@ -86,13 +93,13 @@ class Process:
                 log.log(level, "%s", failure.message, exc_info=crash, extra=fields)
             if in_pod() and not self._shared:
                 _write_termination_log(failure.message)
-        if self._scratch and not self._shared:
-            shutil.rmtree(self._scratch, ignore_errors=True)
         if self.linger_seconds:
             log.info("Waiting up to %d s, so that the cause is seen first.", self.linger_seconds)
             self.signalled.wait(self.linger_seconds)
         if self.start:
             self.start.log.finish()
+        if self._scratch and not self._shared:
+            shutil.rmtree(self._scratch, ignore_errors=True)
         return failure.exit_code if failure else 0
 
 

@@ -1,14 +1,16 @@
 """One start of a run: what it was asked, what earlier starts left, and how it ends."""
 
 import logging
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.runtime.kept_log import KeptLog
 from tuneup_trainer.runtime.machine import usual_patience
+from tuneup_trainer.runtime.occupancy import refuse_others_files
 from tuneup_trainer.spec import (
     EXIT_INTERRUPTED,
     FAILURE,
@@ -23,10 +25,13 @@ from tuneup_trainer.spec import (
     Settings,
     recipe_hash,
 )
-from tuneup_trainer.spec.outputs import DataRecord
+from tuneup_trainer.spec.outputs import EXAMPLES, DataRecord
 from tuneup_trainer.spec.run import local_path
-from tuneup_trainer.storage import StorageError, open_store, sha256_of
-from tuneup_trainer.storage.output import LEDGER, Ledger, Output, Superseded
+from tuneup_trainer.storage import open_store, sha256_of
+from tuneup_trainer.storage.exports import BEYOND_REPAIR, Shortfall, shortfall_of
+from tuneup_trainer.storage.folder import FolderStore
+from tuneup_trainer.storage.output import LEDGER, Ledger, Output, housekeeping
+from tuneup_trainer.storage.verified import fetch_verified
 
 if TYPE_CHECKING:
     from tuneup_trainer.training.tracking import Tracker
@@ -34,62 +39,93 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 S = TypeVar("S", bound=Settings)
 
-EXAMPLES = "examples.bin"
-"""The run's own copy of its tokenized data, kept until it finishes."""
+_SHORT_PATIENCE_SECONDS = 10
 
 
 def inputs_for(run: RunFile, base: Path, scratch: Path) -> Inputs:
     return Inputs(base, scratch, run.storage.patience_seconds or usual_patience())
 
 
+def weights_are_lost(address: str, shortfall: Shortfall) -> BadInput:
+    problem = f"has finished, but {shortfall}, and its last checkpoint is gone or damaged too"
+    return BadInput.of("output", address, problem, BEYOND_REPAIR)
+
+
 class Start:
-    def __init__(self, run: RunFile, base: Path, scratch: Path) -> None:
+    def __init__(
+        self, run: RunFile, base: Path, scratch: Path, ending: threading.Event | None = None
+    ) -> None:
+        """Once `ending` is set, only `report` can change the output."""
         self.run, self.recipe_hash = run, recipe_hash(run)
         self.inputs = inputs_for(run, base, scratch)
-        self._address = run.output
+        self._address, self._ending = run.output, ending
         if not run.output.startswith("gs://"):
             self._address = str(local_path(run.output, base))
             if Path(self._address).is_file():
                 raise BadInput.of("output", run.output, "is a file", "name a folder")
-        self.output = Output(open_store(self._address, patience=self.inputs.patience))
+        patience = self.inputs.patience
+        self.output = Output(open_store(self._address, patience=patience), ending=ending)
+        self._impatient = open_store(self._address, patience=min(patience, _SHORT_PATIENCE_SECONDS))
         self.name = run.id or self._address.rstrip("/").rpartition("/")[2]
         self.record: RunRecord | None = None
-        self.rescue: Callable[[], None] | None = None
+        self.rescue: Callable[[Output], None] | None = None
         """Stores the last finished step, while there is one to store."""
         self.tracker: Tracker | None = None
         self.log = KeptLog(scratch)
 
-    def is_finished(self) -> bool:
-        result = self.output.read(RESULT, RunResult)
-        if result is None:
-            return False
-        self._refuse_another_recipe(result.provenance.recipe_hash, result.provenance.recipe)
-        log.info("Already finished: %s. To train again, choose another output.", self._address)
-        self._warn_of_changed_files(result.data)
-        if self.run.export.merged and "merged" not in result.artifacts:
-            log.warning("It has no merged model. To add one, delete %s and start again.", RESULT)
-        return True
+    def impatient_output(self) -> Output:
+        """For housekeeping, which must not keep a GPU waiting on storage that fails."""
+        return Output(self._impatient, self.output.ledger, self._ending)
 
-    @property
-    def artifacts(self) -> list[str]:
-        """The folders of the output that will hold weights."""
-        return ["adapter" if self.run.lora else "model"] + ["merged"] * self.run.export.merged
+    def result(self) -> RunResult | None:
+        """None unless the run has finished."""
+        result = self.output.read(RESULT, RunResult)
+        if result and not result.artifacts:
+            problem = f"already holds a {RESULT} that tuneup did not write"
+            raise BadInput.of("output", self._address, problem, "choose another output")
+        if result:
+            self._refuse_another_recipe(result.provenance.recipe_hash, result.provenance.recipe)
+        return result
+
+    def is_finished(self) -> bool:
+        return self.result() is not None
+
+    def shortfall(self, result: RunResult) -> Shortfall:
+        """What the finished run lacks. Raises BadInput if that cannot be exported again."""
+        shortfall = shortfall_of(self.output.store, result, self.run.artifacts)
+        if shortfall.is_beyond_repair:
+            raise weights_are_lost(self._address, shortfall)
+        if shortfall:
+            log.info("The run has finished, but %s. Exporting, with no training.", shortfall)
+        else:
+            log.info("Already finished: %s. To train again, choose another output.", self._address)
+            self._warn_of_changed_files(result.data)
+        return shortfall
+
+    def remove_examples(self, result: RunResult) -> None:
+        """A finished run needs no copy of its data. A user's file of that name stays."""
+        sha256, copy = result.data.examples_sha256, self.inputs.scratch / EXAMPLES
+        with housekeeping(f"delete {EXAMPLES}"):
+            if fetch_verified(self._impatient, EXAMPLES, sha256, copy):
+                self.impatient_output().delete(EXAMPLES)
 
     def keep_log(self, node: int) -> None:
         """Raises BadInput, and writes nothing, if the output is not this run's."""
         self._read_record()
-        if self.record is None:
-            self._refuse_others_weights()
-        self.output.read(LEDGER, Ledger)  # It may be a newer release's.
+        refuse_others_files(self.output, self.run.artifacts)
         self.log.keep(open_store(self._address, patience=20, retry=False), node)
 
     def claim(self) -> None:
         """Take over the output from any earlier start."""
         self.keep_log(node=0)
-        ledger = self.output.claim()
+        ledger = self.output.claim(self.run.artifacts)
         (self.inputs.scratch / LEDGER).write_bytes(ledger.to_bytes())
+        with housekeeping("clear up after the last start"):
+            self.impatient_output().delete(FAILURE)
+            if isinstance(self.output.store, FolderStore):
+                self.output.store.remove_partial_files()
         self._read_record()  # Again, as an earlier start may have written it meanwhile.
-        if self.record is None and ledger.checkpoints:
+        if self.record is None and ledger.checkpoints and not self.is_finished():
             problem = f"holds checkpoints but no {RECORD}"
             raise BadInput.of("output", self._address, problem, "choose another output")
         if self.record:
@@ -108,23 +144,19 @@ class Start:
             self.run = _with_defaults(self.run, record.recipe)
 
     def report(self, failure: RunFailure) -> None:
-        """Do what is left to do when this start did not finish the run."""
+        """End a start that did not finish the run: first save its work, and then say why."""
+        interrupted = failure.exit_code == EXIT_INTERRUPTED
         if failure.cause == "superseded":
             return
-        interrupted = failure.exit_code == EXIT_INTERRUPTED
-        try:
-            if interrupted and self.rescue:
-                self.rescue()
-            elif not interrupted and self.output.ledger:
-                # Storage may be the very thing that failed, and patience has been spent on it.
-                brief = Output(open_store(self._address, patience=min(self.inputs.patience, 10)))
-                brief.ledger = self.output.ledger
-                if brief.store.read(FAILURE) != failure.to_bytes():  # A worker may have.
-                    brief.publish(FAILURE, failure.to_bytes())
-        except (StorageError, Superseded, BadInput, OSError) as error:
-            log.warning(
-                "Could not store %s: %s", "the last step" if interrupted else FAILURE, error
-            )
+        # If storage is the very thing that failed, patience has been spent on it.
+        store = self._impatient if failure.cause == "storage" else self.output.store
+        if self.rescue:
+            with _last_words("the last step"):
+                self.rescue(Output(store, self.output.ledger))
+        if self.output.ledger and not interrupted:
+            with _last_words(FAILURE):
+                if self._impatient.read(FAILURE) != failure.to_bytes():  # A worker may have.
+                    Output(self._impatient, self.output.ledger).publish(FAILURE, failure.to_bytes())
         if self.tracker:
             self.tracker.close("KILLED" if interrupted else "FAILED", patience=3)
 
@@ -143,17 +175,19 @@ class Start:
         if self.record:
             self._refuse_another_recipe(self.record.recipe_hash, self.record.recipe)
 
-    def _refuse_others_weights(self) -> None:
-        for folder in self.artifacts:
-            config = "adapter_config.json" if folder == "adapter" else "config.json"
-            if self.output.store.exists(f"{folder}/{config}"):
-                problem = f"already holds {folder}/, which this run would overwrite"
-                raise BadInput.of("output", self._address, problem, "choose another output")
-
     def _refuse_another_recipe(self, their_hash: str, theirs: dict[str, Any]) -> None:
         if their_hash != self.recipe_hash and (keys := list(_differing(self.recipe(), theirs))):
             problem = f"holds a run of another recipe, which differs in {', '.join(keys)}"
             raise BadInput.of("output", self._address, problem, "choose another output")
+
+
+@contextmanager
+def _last_words(what: str) -> Iterator[None]:
+    """Whatever goes wrong while a start ends, the rest of the ending goes on."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("Could not store %s: %s", what, error)
 
 
 def _with_defaults(settings: S, recorded: dict[str, Any]) -> S:

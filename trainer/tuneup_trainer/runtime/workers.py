@@ -48,6 +48,8 @@ class Workers:
     def wait(self, seconds: float) -> bool:
         """Whether they have ended."""
         self._thread.join(seconds)
+        if any(file.exists() for file in self._files):
+            _wake_children()
         return not self._thread.is_alive()
 
     def stop(self) -> None:
@@ -58,6 +60,7 @@ class Workers:
                 with suppress(psutil.NoSuchProcess):
                     child.terminate()
             asked |= running
+            _wake_children()
             if self.wait(0.05):
                 return
         self.wait(1 if asked else 0)  # For torchrun's account of how they ended.
@@ -85,3 +88,10 @@ class Workers:
             torchrun.run(self._options)
         except Exception as error:
             self._error = error
+
+
+def _wake_children() -> None:
+    """A suspended process hears no signal but this, and it may be the one that can save."""
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            child.resume()

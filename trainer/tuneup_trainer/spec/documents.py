@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
@@ -22,10 +23,69 @@ _PLAIN_SCALARS = {
 }
 
 
+_MOST_BYTES = 4 << 20
+_DEEPEST = 64
+_TOO_DEEP = f"has sections more than {_DEEPEST} levels deep"
+# What aliases may add to a file. Nine short lines of them can stand for 400 million values.
+_MOST_ALIASED_VALUES = 200_000
+_MOST_ALIASED_CHARACTERS = 16 << 20
+
+
+class _PastALimit(yaml.MarkedYAMLError):
+    """Its note is the remedy."""
+
+
+@dataclass(frozen=True)
+class _Size:
+    """Of a node, with every alias in it written out."""
+
+    values: int = 0
+    characters: int = 0
+    depth: int = 0
+
+    def __add__(self, other: "_Size") -> "_Size":
+        values, characters = self.values + other.values, self.characters + other.characters
+        return _Size(values, characters, max(self.depth, other.depth))
+
+
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: Any = {  # noqa: RUF012 - PyYAML's own class attribute
         None: [(_TAG + tag, re.compile(rf"(?:{form})\Z")) for tag, form in _PLAIN_SCALARS.items()]
     }
+
+    def __init__(self, stream: str) -> None:
+        super().__init__(stream)
+        self._sizes: dict[yaml.Node, _Size] = {}
+        self._aliased = _Size()
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
+        node: Any = super().compose_node(parent, index)
+
+        def refusal(problem: str, remedy: str) -> _PastALimit:
+            return _PastALimit(problem=problem, problem_mark=event.start_mark, note=remedy)
+
+        if not isinstance(event, yaml.AliasEvent):
+            self._sizes[node] = self._size_of(node)
+        elif node not in self._sizes:
+            raise refusal(f"has the alias *{event.anchor} inside its own anchor", "remove it")
+        else:
+            self._aliased += self._sizes[node]
+        if self._sizes[node].depth > _DEEPEST:
+            raise refusal(_TOO_DEEP, "check that this is the right file")
+        values, characters = self._aliased.values, self._aliased.characters
+        if values > _MOST_ALIASED_VALUES or characters > _MOST_ALIASED_CHARACTERS:
+            limit = f"{_MOST_ALIASED_VALUES:,} values or {_MOST_ALIASED_CHARACTERS >> 20} MiB"
+            raise refusal(f"has aliases that stand for more than {limit}", "use fewer of them")
+        return cast(yaml.Node, node)
+
+    def _size_of(self, node: yaml.Node) -> _Size:
+        if isinstance(node, yaml.ScalarNode):
+            return _Size(1, len(node.value))
+        is_mapping = isinstance(node, yaml.MappingNode)
+        inner = [each for pair in node.value for each in pair] if is_mapping else node.value
+        size = sum((self._sizes[each] for each in inner), _Size(1))
+        return replace(size, depth=size.depth + 1)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         # Checked here, before merge keys bring in entries that may rightly be overridden.
@@ -59,11 +119,15 @@ _MarkingLoader.add_constructor(_TAG + "str", _MarkingLoader.construct_text)
 
 def read_document(path: Path | str, *, mark_unquoted: bool = False) -> object:
     try:
-        raw = Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            raw = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise BadInput.of(
             str(path), None, f"cannot be read ({error.strerror})", "check the path"
         ) from None
+    if len(raw) > _MOST_BYTES:
+        problem = f"is larger than the {_MOST_BYTES >> 20} MiB that settings may take"
+        raise BadInput.of(str(path), None, problem, "check that this is the right file")
     try:
         text = raw.decode(unicode_encoding(raw))
     except UnicodeDecodeError as error:
@@ -76,13 +140,19 @@ def parse_document(text: str, source: str, *, mark_unquoted: bool = False) -> ob
     loader = _MarkingLoader if mark_unquoted else _Loader
     try:
         # JSON first: YAML forbids its tabs and splits its surrogate pairs.
-        return json.loads(text, object_pairs_hook=_without_duplicates)
+        document = json.loads(text, object_pairs_hook=_without_duplicates)
     except (ValueError, RecursionError):
         pass
+    else:
+        if _is_deeper(document, _DEEPEST):
+            raise BadInput.of(source, None, _TOO_DEEP, "check that this is the right file")
+        return document
     try:
         documents = [d for d in yaml.load_all(text, loader) if d is not None]
     except yaml.MarkedYAMLError as error:
         where = f"{source}:{error.problem_mark.line + 1}" if error.problem_mark else source
+        if isinstance(error, _PastALimit):
+            raise BadInput.of(where, None, str(error.problem), str(error.note)) from None
         remedy = "indent with spaces" if "'\\t'" in str(error.problem) else "correct that line"
         if "\xa0" in text:
             remedy += ", and look for no-break spaces, which come with text copied from a page"
@@ -93,6 +163,13 @@ def parse_document(text: str, source: str, *, mark_unquoted: bool = False) -> ob
     if len(documents) > 1:
         raise BadInput.of(source, None, "holds several YAML documents", "keep one")
     return documents[0] if documents else None
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return not levels or any(_is_deeper(each, levels - 1) for each in inner)
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -14,6 +14,8 @@ FAILURE = "failure.json"
 RECORD = "record.json"
 METRICS = "metrics.jsonl"
 SHRUNK = "shrunk.json"
+EXAMPLES = "examples.bin"
+"""The run's own copy of its tokenized data, kept until it finishes."""
 
 EXIT_BAD_INPUT = 2
 EXIT_FINAL = 3
@@ -187,6 +189,12 @@ class Provenance(Stored):
     libraries: dict[str, str] = {}
 
 
+class ExportedFile(Stored):
+    size: int
+    crc32c: str
+    """In base64, as Cloud Storage gives it, so that a file can be checked without a download."""
+
+
 class RunResult(Document):
     """Written last, so that its presence means that the run is finished."""
 
@@ -198,10 +206,25 @@ class RunResult(Document):
     starts: int = 1
     artifacts: list[str] = []
     """The folders of the output that hold weights: `adapter`, `merged` or `model`."""
+    files: dict[str, ExportedFile] = {}
+    """Those folders' files, by their names in the output."""
     eval: Evaluation = Evaluation()
     data: DataRecord = DataRecord()
     settings: EffectiveSettings | None = None
     provenance: Provenance = Provenance()
+
+    def as_record(self) -> RunRecord | None:
+        """What the run settled before step 1, as far as its result repeats that."""
+        if self.settings is None:
+            return None
+        return RunRecord(
+            settings=self.settings,
+            recipe=self.provenance.recipe,
+            recipe_hash=self.provenance.recipe_hash,
+            model_revision=self.provenance.model_revision,
+            data=self.data,
+            base_scores=self.eval.base,
+        )
 
 
 class RunFailure(Document):

@@ -15,6 +15,8 @@ S = TypeVar("S", bound=Settings)
 
 MODEL_CACHE = "TUNEUP_MODEL_CACHE"
 """A variable with the `gs://` prefix in which the weights of the run's hub model are cached."""
+FINISHING = "TUNEUP_FINISHING"
+"""A variable that is set for a finishing start, which must never train."""
 
 
 class Checkpoint(Settings):
@@ -84,6 +86,12 @@ class RunOptions(Recipe):
     """Where to track the run."""
     storage: Storage = Storage()
     """How to treat storage errors."""
+
+    @property
+    def artifacts(self) -> list[str]:
+        """The folders of the output that hold weights, the trained ones first."""
+        trained = "adapter" if self.lora else "model"
+        return [trained, "merged"] if self.export.merged else [trained]
 
     @model_validator(mode="after")
     def _options_suit_the_recipe(self) -> Self:

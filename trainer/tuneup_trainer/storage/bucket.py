@@ -1,21 +1,21 @@
 """A Cloud Storage prefix. Only object permissions are used, and only `checksums` lists."""
 
-import base64
 import errno
 import io
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import google_crc32c
 from google.api_core import exceptions as api
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from tuneup_trainer.storage.google_api import find_credentials, patiently
-from tuneup_trainer.storage.store import ABSENT, Conflict, StorageError, Store
+from tuneup_trainer.storage.partial import PARTIAL
+from tuneup_trainer.storage.store import ABSENT, Conflict, Entry, StorageError, Store, crc32c_of
 
 T = TypeVar("T")
 
@@ -85,9 +85,48 @@ class BucketStore(Store):
 
         self._patiently("write", name, attempt)
 
-    def generation(self, name: str) -> int:
+    def append(self, name: str, data: bytes, size: int) -> None:
+        """An object cannot grow, but the service can join it with another."""
+        conflict = Conflict(f"{self.address}/{name} was changed by another writer")
+
+        def attempt(timeout: float) -> None:
+            whole, piece = self._describe(name, timeout), self._blob(name + PARTIAL)
+            if whole is None or whole.size != size:
+                raise conflict
+            piece.upload_from_string(data, checksum="crc32c", timeout=timeout, retry=None)
+            try:
+                whole.compose(
+                    [whole, piece],
+                    if_generation_match=whole.generation,
+                    if_source_generation_match=[whole.generation, piece.generation],
+                    timeout=timeout,
+                    retry=None,
+                )
+            except (api.PreconditionFailed, api.NotFound):
+                raise conflict from None
+
+        try:
+            self._patiently("write", name, attempt)
+        finally:
+            with suppress(StorageError):  # The next piece replaces one that stays.
+                self.delete(name + PARTIAL)
+
+    def entry(self, name: str) -> Entry | None:
         blob = self._patiently("read", name, lambda timeout: self._describe(name, timeout))
-        return ABSENT if blob is None else int(blob.generation)
+        return None if blob is None else entry_of(blob)
+
+    def part(self, name: str, start: int, size: int) -> bytes:
+        def attempt(timeout: float) -> bytes:
+            # Raw, or an object that is stored gzipped would come unpacked and whole.
+            options = {"raw_download": True, "checksum": None, "timeout": timeout, "retry": None}
+            end = start + size - 1
+            return bytes(self._blob(name).download_as_bytes(start=start, end=end, **options))
+
+        return self._patiently("read", name, attempt)
+
+    def generation(self, name: str) -> int:
+        entry = self.entry(name)
+        return int(entry.version) if entry else ABSENT
 
     def checksums(self, prefix: str = "") -> dict[str, str]:
         blobs = self._files(prefix)
@@ -95,10 +134,10 @@ class BucketStore(Store):
 
     def delete(self, name: str) -> None:
         def attempt(timeout: float) -> None:
-            try:
-                self._blob(name).delete(timeout=timeout, retry=None)
-            except api.NotFound:
-                return
+            # A described blob is deleted by its generation, which leaves no earlier version.
+            if blob := self._describe(name, timeout):
+                with suppress(api.NotFound):
+                    blob.delete(timeout=timeout, retry=None)
 
         self._patiently("delete", name, attempt)
 
@@ -142,7 +181,8 @@ class BucketStore(Store):
             f"this identity has {role} on it"
         )
         if role == _READER:
-            remedy += f" ({_WRITER} for a run's output)"
+            remedy += f" ({_WRITER} for a run's output). To find that a file is absent, it must "
+            remedy += "also be allowed to list the bucket"
         what = f"{verb} {self.address}/{name}"
         return patiently(connected, self._patience, what, remedy, retry=self._retries)
 
@@ -151,9 +191,5 @@ def within(timeout: float) -> Any:
     return DEFAULT_RETRY.with_delay(initial=0.1, maximum=5).with_timeout(timeout)
 
 
-def crc32c_of(source: io.BufferedIOBase) -> str:
-    source.seek(0)
-    checksum = google_crc32c.Checksum()
-    while block := source.read(1 << 20):
-        checksum.update(block)
-    return base64.b64encode(checksum.digest()).decode()
+def entry_of(blob: Any) -> Entry:
+    return Entry(int(blob.size or 0), str(blob.generation), blob.crc32c or "")

@@ -6,15 +6,22 @@ import fcntl
 import io
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tuneup_trainer.storage.store import ABSENT, Conflict, StorageError, Store, sha256_of
+from tuneup_trainer.storage.partial import PARTIAL, partial_beside, remove_partial_files
+from tuneup_trainer.storage.store import (
+    ABSENT,
+    Conflict,
+    Entry,
+    StorageError,
+    Store,
+    crc32c_of,
+    sha256_of,
+)
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_PARTIAL = ".partial"
 
 
 class FolderStore(Store):
@@ -39,28 +46,50 @@ class FolderStore(Store):
         self, name: str, source: io.BufferedIOBase, *, if_generation: int | None = None
     ) -> None:
         target = self.root / name
-        partial = target.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
+        with self._explained(name), partial_beside(target) as partial:
+            with partial.open("wb") as file:
+                shutil.copyfileobj(source, file, 1 << 20)
+                file.flush()
+                os.fsync(file.fileno())
+            with _locked(target.parent) as folder:
+                if if_generation is not None and _generation(target) != if_generation:
+                    raise Conflict(f"{target} was changed by another writer")
+                partial.replace(target)
+                os.fsync(folder)
+
+    def append(self, name: str, data: bytes, size: int) -> None:
+        target = self.root / name
+        with self._explained(name), _locked(target.parent):
+            if not target.is_file() or target.stat().st_size != size:
+                raise Conflict(f"{target} was changed by another writer")
+            with target.open("ab") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+
+    def entry(self, name: str) -> Entry | None:
+        path = self.root / name
         with self._explained(name):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with partial.open("wb") as file:
-                    shutil.copyfileobj(source, file, 1 << 20)
-                    file.flush()
-                    os.fsync(file.fileno())
-                with _locked(target.parent) as folder:
-                    if if_generation is not None and _generation(target) != if_generation:
-                        raise Conflict(f"{target} was changed by another writer")
-                    partial.replace(target)
-                    os.fsync(folder)
-            finally:
-                partial.unlink(missing_ok=True)
+            if not path.is_file():
+                return None
+            with path.open("rb") as file:
+                return Entry(path.stat().st_size, crc32c=crc32c_of(file))
+
+    def part(self, name: str, start: int, size: int) -> bytes:
+        with self._explained(name), (self.root / name).open("rb") as file:
+            file.seek(start)
+            return file.read(size)
+
+    def exists(self, name: str) -> bool:
+        with self._explained(name):
+            return (self.root / name).is_file()
 
     def generation(self, name: str) -> int:
         with self._explained(name):
             return _generation(self.root / name)
 
     def list(self, prefix: str = "") -> builtins.list[str]:
-        files = (p for p in self.root.rglob("*") if p.is_file() and p.suffix != _PARTIAL)
+        files = (p for p in self.root.rglob("*") if p.is_file() and p.suffix != PARTIAL)
         names = (path.relative_to(self.root).as_posix() for path in files)
         return sorted(name for name in names if name.startswith(prefix))
 
@@ -74,9 +103,9 @@ class FolderStore(Store):
             path.unlink(missing_ok=True)
 
     def remove_partial_files(self) -> None:
-        """Clear up after a writer that was killed in the middle of a file."""
-        for path in self.root.rglob(f".{'?' * 32}{_PARTIAL}"):
-            path.unlink(missing_ok=True)
+        with self._explained(""):
+            for folder in self.root.glob("**/"):
+                remove_partial_files(folder)
 
     @contextmanager
     def _explained(self, name: str) -> Iterator[None]:

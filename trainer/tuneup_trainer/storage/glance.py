@@ -4,14 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from tuneup_trainer.storage.store import StorageError
-
-
-@dataclass(frozen=True)
-class Entry:
-    size: int
-    version: str = ""
-    """Changes when the file is written."""
+from tuneup_trainer.storage.store import Entry, StorageError
 
 
 class Glance(Protocol):

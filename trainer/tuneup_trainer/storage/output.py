@@ -5,24 +5,30 @@ compare-and-swap, so a start that was superseded finds out before it commits any
 """
 
 import io
+import logging
 import threading
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from tuneup_trainer.spec import FAILURE
 from tuneup_trainer.spec.outputs import Document, Stored
-from tuneup_trainer.storage.folder import FolderStore
-from tuneup_trainer.storage.store import Conflict, Store
+from tuneup_trainer.storage.store import ABSENT, Conflict, StorageError, Store
+
+log = logging.getLogger(__name__)
 
 LEDGER = "ledger.json"
+
 D = TypeVar("D", bound=Document)
 
 
 class Superseded(Exception):
     """A newer start of the same run has taken over."""
+
+
+class Ended(Exception):
+    """This start has begun to end, and only its ending may still change the output."""
 
 
 class SavedCheckpoint(Stored):
@@ -32,21 +38,31 @@ class SavedCheckpoint(Stored):
 
 
 class Ledger(Document):
-    epoch: int = 0
+    epoch: int
     """Counts the starts."""
-    writer: str = ""
+    writer: str
     checkpoints: list[SavedCheckpoint] = []  # noqa: RUF012 - pydantic copies defaults
-    """Oldest first. The trainer may not list its folder, so this is how it finds them."""
+    """Oldest first. The trainer does not list its folder, so this is how it finds them."""
     retired: list[str] = []  # noqa: RUF012
-    """Pruned files. A kill can come before they are deleted."""
+    """Pruned files that may not have been deleted yet."""
+    exports: list[str] | None = None
+    """The folders, such as `merged`, that the run has taken for its weights. None if not kept."""
 
 
 class Output:
-    def __init__(self, store: Store) -> None:
+    """Every change to the output goes through here, and raises Ended once `ending` is set.
+
+    A request that is already on its way may still land. That is safe: it either carries a
+    precondition, or names a file that nothing counts on.
+    """
+
+    def __init__(
+        self, store: Store, ledger: Ledger | None = None, ending: threading.Event | None = None
+    ) -> None:
         self.store = store
-        self.ledger: Ledger | None = None
+        self.ledger = ledger
         """As this start last wrote it. None until it claims the folder."""
-        self._committing = threading.Lock()
+        self._ending = ending or threading.Event()
 
     def read(self, name: str, kind: type[D]) -> D | None:
         content = self.store.read(name)
@@ -54,43 +70,62 @@ class Output:
             return None
         return kind.from_bytes(content, f"{self.store.address}/{name}", "choose another output")
 
-    def claim(self) -> Ledger:
+    def claim(self, exports: Iterable[str] = ()) -> Ledger:
         """Become the only writer."""
         writer = uuid.uuid4().hex
-        ledger = self._swap(
-            lambda old: old.model_copy(update={"epoch": old.epoch + 1, "writer": writer})
-        )
-        self.store.delete(FAILURE)
-        for name in ledger.retired:
-            self.store.delete(name)
-        if isinstance(self.store, FolderStore):
-            self.store.remove_partial_files()
-        return ledger
+
+        def ours(old: Ledger) -> Ledger:
+            taken = sorted({*(old.exports or ()), *exports})
+            return old.model_copy(
+                update={"epoch": old.epoch + 1, "writer": writer, "exports": taken}
+            )
+
+        return self._swap(ours)
 
     def confirm(self) -> None:
-        self._still_ours(self.read(LEDGER, Ledger) or Ledger())
+        self._still_ours(self._stored_ledger())
 
-    def commit(self, checkpoint: SavedCheckpoint, keep: int) -> None:
-        """Make an uploaded checkpoint count, and only then prune."""
+    def add(self, name: str, source: io.BufferedIOBase) -> None:
+        """Write a file whose name only this start uses, and always for the same content."""
+        with suppress(Conflict):  # An earlier try has stored it.
+            self._changeable().put(name, source, if_generation=ABSENT)
+
+    def commit(
+        self,
+        checkpoint: SavedCheckpoint,
+        keep: int,
+        *,
+        abandoned: Iterable[str] = (),
+        deleted: Iterable[str] = (),
+    ) -> None:
+        """Make an uploaded checkpoint count, and retire the oldest.
+
+        `abandoned` are uploads that were given up, and `deleted` are retired files that are gone.
+        """
 
         def with_checkpoint(ledger: Ledger) -> Ledger:
             self._still_ours(ledger)
             others = [saved for saved in ledger.checkpoints if saved.name != checkpoint.name]
             ordered = sorted([*others, checkpoint], key=lambda saved: saved.step)
-            return _keeping(ledger, ordered[-keep:], ordered[:-keep])
+            retired = {*ledger.retired, *abandoned}.difference(deleted)
+            return _keeping(ledger, ordered[-keep:], [*retired, *(x.name for x in ordered)])
 
         try:
-            self._update(with_checkpoint)
+            self._swap(with_checkpoint)
         except Superseded:
-            self.store.delete(checkpoint.name)
+            # A commit whose reply was lost has landed, and the newer start may resume from it.
+            with housekeeping(f"delete {checkpoint.name}"):
+                if checkpoint not in self._stored_ledger().checkpoints:
+                    self.delete(checkpoint.name)
             raise
 
-    def discard(self, damaged: list[SavedCheckpoint]) -> None:
+    def discard(self, damaged: SavedCheckpoint) -> None:
         def without(ledger: Ledger) -> Ledger:
             self._still_ours(ledger)
-            return _keeping(ledger, [c for c in ledger.checkpoints if c not in damaged], damaged)
+            others = [saved for saved in ledger.checkpoints if saved != damaged]
+            return _keeping(ledger, others, [*ledger.retired, damaged.name])
 
-        self._update(without)
+        self._swap(without)
 
     def publish(self, name: str, content: bytes | Path) -> None:
         """Write a file that every start would write under the same name."""
@@ -102,31 +137,53 @@ class Output:
                 self.confirm()
                 source.seek(0)
                 with suppress(Conflict):
-                    return self.store.put(name, source, if_generation=generation)
+                    return self._changeable().put(name, source, if_generation=generation)
 
-    def publish_folder(self, folder: Path, name: str) -> None:
-        for path in sorted(folder.rglob("*")):
-            if path.is_file():
-                self.publish(f"{name}/{path.relative_to(folder).as_posix()}", path)
+    def note(self, name: str, advice: Document) -> None:
+        """Write a file that does no harm if it comes from a start that was superseded."""
+        self._changeable().write(name, advice.to_bytes())
 
-    def _update(self, change: Callable[[Ledger], Ledger]) -> None:
-        for name in self._swap(change).retired:
-            self.store.delete(name)
+    def append(self, name: str, content: bytes, size: int) -> None:
+        """Add to a published file. Raises Conflict unless it is `size` bytes long."""
+        self.confirm()
+        self._changeable().append(name, content, size)
+
+    def delete(self, name: str) -> None:
+        self._changeable().delete(name)
+
+    def _changeable(self) -> Store:
+        if self._ending.is_set():
+            raise Ended
+        return self.store
+
+    def _stored_ledger(self) -> Ledger:
+        return self.read(LEDGER, Ledger) or Ledger(epoch=0, writer="")
 
     def _swap(self, change: Callable[[Ledger], Ledger]) -> Ledger:
-        with self._committing:
-            while True:
-                generation = self.store.generation(LEDGER)
-                ledger = change(self.read(LEDGER, Ledger) or Ledger())
-                with suppress(Conflict):
-                    self.store.write(LEDGER, ledger.to_bytes(), if_generation=generation)
-                    self.ledger = ledger
-                    return ledger
+        # No lock guards this, so a write that hangs on one thread holds up no other.
+        while True:
+            generation = self.store.generation(LEDGER)
+            ledger = change(self._stored_ledger())
+            with suppress(Conflict):
+                self._changeable().write(LEDGER, ledger.to_bytes(), if_generation=generation)
+                self.ledger = ledger
+                return ledger
 
     def _still_ours(self, ledger: Ledger) -> None:
         if self.ledger is None or ledger.writer != self.ledger.writer:
             raise Superseded(f"A newer start of this run has taken over {self.store.address}.")
 
 
-def _keeping(ledger: Ledger, kept: list[SavedCheckpoint], retired: list[SavedCheckpoint]) -> Ledger:
-    return ledger.model_copy(update={"checkpoints": kept, "retired": [c.name for c in retired]})
+@contextmanager
+def housekeeping(what: str) -> Iterator[None]:
+    """For work that the run can do without: if storage fails, warn and go on."""
+    try:
+        yield
+    except StorageError as error:
+        log.warning("Could not %s, which does not stop the run. %s", what, error)
+
+
+def _keeping(ledger: Ledger, kept: list[SavedCheckpoint], files: Iterable[str]) -> Ledger:
+    """Those of `files` that are not `kept` become the retired ones."""
+    retired = set(files).difference(saved.name for saved in kept)
+    return ledger.model_copy(update={"checkpoints": kept, "retired": sorted(retired)})

@@ -1,12 +1,12 @@
 """Download large objects over several connections each."""
 
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 
 from google.cloud.storage import transfer_manager
 
 from tuneup_trainer.storage.bucket import BucketStore, within
+from tuneup_trainer.storage.partial import partial_beside
 
 SLICE_BYTES = 32 << 20
 _CONNECTIONS = 8
@@ -17,16 +17,12 @@ class SlicedBucket(BucketStore):
 
     def fetch(self, name: str, path: Path, check: Callable[[Path], None] | None = None) -> None:
         """`path` appears whole, after `check` has passed it, or not at all."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
+        with partial_beside(path) as partial:
             if not self._patiently("read", name, lambda t: self._in_slices(name, partial, t)):
                 self.download(name, partial)
             if check:
                 check(partial)
             partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
 
     def _in_slices(self, name: str, path: Path, timeout: float) -> bool:
         blob = self._describe(name, timeout)

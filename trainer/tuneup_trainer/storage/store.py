@@ -1,10 +1,15 @@
 """What the trainer needs from a place that keeps files."""
 
+import base64
 import builtins
 import hashlib
 import io
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+
+import google_crc32c
 
 ABSENT = 0
 """The generation of a file that does not exist."""
@@ -16,6 +21,16 @@ class StorageError(Exception):
 
 class Conflict(StorageError):
     """A file is not at the generation that a write expected."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What is known of a file without downloading it."""
+
+    size: int
+    version: str = ""
+    """Changes when the file is written."""
+    crc32c: str = ""
 
 
 class Store(ABC):
@@ -38,6 +53,18 @@ class Store(ABC):
         """Store a seekable stream. Raises Conflict if the file is not at `if_generation`."""
 
     @abstractmethod
+    def append(self, name: str, data: bytes, size: int) -> None:
+        """Add to a file without sending it again. Raises Conflict unless it has `size` bytes."""
+
+    @abstractmethod
+    def entry(self, name: str) -> Entry | None:
+        """None if there is no such file."""
+
+    @abstractmethod
+    def part(self, name: str, start: int, size: int) -> bytes:
+        """The range must lie within the file, and not be empty."""
+
+    @abstractmethod
     def generation(self, name: str) -> int:
         """A number that changes when the file does; ABSENT if there is no file."""
 
@@ -47,10 +74,14 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, name: str) -> None:
-        """Remove a file, if it is there."""
+        """Remove a file for good, if it is there. A versioned bucket keeps no copy to bill."""
 
     def list(self, prefix: str = "") -> builtins.list[str]:
         return sorted(self.checksums(prefix))
+
+    def entries_of(self, names: Sequence[str]) -> dict[str, Entry]:
+        """Of those that exist."""
+        return {name: entry for name in names if (entry := self.entry(name))}
 
     def exists(self, name: str) -> bool:
         return self.generation(name) != ABSENT
@@ -66,3 +97,12 @@ class Store(ABC):
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def crc32c_of(source: io.BufferedIOBase) -> str:
+    """The checksum that Cloud Storage keeps for every object, in its spelling."""
+    source.seek(0)
+    checksum = google_crc32c.Checksum()
+    while block := source.read(1 << 20):
+        checksum.update(block)
+    return base64.b64encode(checksum.digest()).decode()

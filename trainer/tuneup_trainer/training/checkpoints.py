@@ -1,62 +1,70 @@
-"""Save progress in the background, rescue it on SIGTERM, and find it again."""
+"""Save progress in the background, rescue it when the start ends early, and find it again."""
 
 import logging
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from tuneup_trainer.spec import METRICS
+from tuneup_trainer.runtime.threads import first_to_succeed, in_background
 from tuneup_trainer.spec.run import Checkpoint
-from tuneup_trainer.storage import sha256_of
 from tuneup_trainer.storage.output import Output, SavedCheckpoint
+from tuneup_trainer.storage.verified import fetch_verified
+from tuneup_trainer.training.chores import Chores
 from tuneup_trainer.training.state import Snapshot, TrainingState
-from tuneup_trainer.training.tensor_stream import Abandoned
 
 log = logging.getLogger(__name__)
 
 _RESCUABLE_BYTES = 400_000_000  # What 50 MB/s moves in the time that Spot leaves.
-
-
-def fetch_verified(output: Output, name: str, sha256: str, path: Path) -> bool:
-    """Download a file unless it is already at `path`, and say whether it is intact."""
-    try:
-        if not path.exists():
-            output.store.download(name, path)
-    except FileNotFoundError:
-        return False
-    if sha256_of(path) == sha256:
-        return True
-    path.unlink()
-    return False
+# In a rescue, a request that is slower than this gets a second one beside it.
+_SLOW_SECONDS = 3
+_SLOW_BYTES_PER_SECOND = 5e6
 
 
 def newest_intact(output: Output, path: Path) -> SavedCheckpoint | None:
     assert output.ledger is not None
     for saved in reversed(output.ledger.checkpoints):
-        if fetch_verified(output, saved.name, saved.sha256, path):
+        if fetch_verified(output.store, saved.name, saved.sha256, path):
             return saved
         log.warning("Skipping the checkpoint of step %d: %s is damaged.", saved.step, saved.name)
-        output.discard([saved])
+        output.discard(saved)
     return None
+
+
+@dataclass
+class _Upload:
+    snapshot: Snapshot
+    abandon: threading.Event = field(default_factory=threading.Event)
+    under_way: Future[SavedCheckpoint] | None = None
+
+    def name_in(self, output: Output) -> str:
+        """The epoch keeps two starts from ever writing the same file."""
+        assert output.ledger is not None
+        return f"checkpoints/step-{self.snapshot.step:06}-start-{output.ledger.epoch}.safetensors"
+
+    def send(self, output: Output) -> SavedCheckpoint:
+        step, name = self.snapshot.step, self.name_in(output)
+        stream = self.snapshot.stream(self.abandon)
+        sha256 = in_background(stream.sha256)
+        output.add(name, stream)
+        return SavedCheckpoint(step=step, name=name, sha256=sha256.result())
 
 
 class Checkpointer:
     """The leader's writer. Training never waits for it: a newer snapshot replaces a queued one."""
 
-    def __init__(self, output: Output, state: TrainingState, policy: Checkpoint) -> None:
-        self._output, self._state, self._policy = output, state, policy
-        self._started = self._last_saved = self._last_published = time.monotonic()
-        self._committed = state.step
+    def __init__(
+        self, output: Output, state: TrainingState, policy: Checkpoint, chores: Chores
+    ) -> None:
+        self._output, self._state, self._policy, self._chores = output, state, policy, chores
+        self._last_saved, self._committed = time.monotonic(), state.step
         self._queued: Snapshot | None = None
-        self._saving: int | None = None
-        self._publish_metrics = self._closed = self._rescuing = False
-        self._error: BaseException | None = None
+        self._uncommitted: _Upload | None = None
+        self._abandoned: list[str] = []
+        self._closed = False
         self._changed = threading.Condition()
-        self._abandon = threading.Event()
-        self._storing_metrics = threading.Lock()
-        self._thread = threading.Thread(target=self._work, name="checkpoints", daemon=True)
-        self._thread.start()
+        self._work = in_background(self._keep_saving)
 
     def due(self, step: int) -> bool:
         by_steps = self._policy.every_steps and step % self._policy.every_steps == 0
@@ -64,83 +72,67 @@ class Checkpointer:
 
     def after_step(self, snapshot: Snapshot | None) -> None:
         """Raises whatever went wrong in the background since the last step."""
-        now = time.monotonic()
+        if self._work.done():
+            self._work.result()
         with self._changed:
-            if self._error:
-                raise self._error
-            if snapshot and not self._rescuing:
-                self._queued, self._last_saved = snapshot, now
-            # Often at first, when someone is watching, and then ever more rarely.
-            if snapshot or now - self._last_published >= max(1, (now - self._started) / 20):
-                self._publish_metrics, self._last_published = True, now
+            if snapshot and not self._closed:
+                self._queued, self._last_saved = snapshot, time.monotonic()
                 self._changed.notify_all()
+        self._chores.after_step()
 
     def close(self) -> None:
         """Wait until everything that was handed over is stored."""
         with self._changed:
-            self._closed = self._publish_metrics = True
+            self._closed = True
             self._changed.notify_all()
-        self._thread.join()
-        if self._error:
-            raise self._error
+        self._work.result()
 
-    def rescue(self) -> None:
-        """Store the last finished step, from any thread. Training cannot go on afterwards."""
-        self._state.changing.acquire()
-        step = self._state.step
+    def rescue(self, output: Output) -> None:
+        """Store the last finished step through the ending's `output`. Training cannot go on."""
+        newest = self._state.last_snapshot()
         with self._changed:
-            self._queued, self._rescuing = None, True
+            newest, older = newest or self._queued, self._uncommitted
+            self._queued, self._closed = None, True
+            self._changed.notify_all()
+        try:
             # An upload of an older step would take half the bandwidth. But if there is no time
             # for a new one, it is the best that can be had.
-            if self._saving == step or self._state.size > _RESCUABLE_BYTES:
-                self._changed.wait_for(lambda: self._saving is None)
-            self._abandon.set()
-        if step > self._committed:
-            self._save(self._state.last_snapshot(), threading.Event())
-        self._store_metrics()
-
-    def _work(self) -> None:
-        try:
-            while self._work_once():
-                pass
-        except Abandoned:
-            pass
-        except BaseException as error:
-            self._error = error
+            if older and newest and older.snapshot.step < newest.step:
+                if newest.size > _RESCUABLE_BYTES:
+                    self._hurry(older, output)
+                older.abandon.set()
+                self._abandoned.append(older.name_in(output))
+            elif older:
+                self._hurry(older, output)
+            if newest and newest.step > self._committed:
+                self._hurry(_Upload(newest), output)
         finally:
-            with self._changed:
-                self._saving = None
-                self._changed.notify_all()
+            self._chores.hurry(output)
 
-    def _work_once(self) -> bool:
+    def _hurry(self, upload: _Upload, output: Output) -> None:
+        seconds = _SLOW_SECONDS + upload.snapshot.size / _SLOW_BYTES_PER_SECOND
+        saved = first_to_succeed(lambda: upload.send(output), seconds, upload.under_way)
+        first_to_succeed(lambda: self._commit(saved, output), _SLOW_SECONDS)
+
+    def _keep_saving(self) -> None:
+        while under_way := self._start_next_upload():
+            self._commit(under_way.result(), self._output)
+            self._uncommitted = None
+            self._chores.do_soon()
+
+    def _start_next_upload(self) -> Future[SavedCheckpoint] | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._publish_metrics or self._closed)
-            if not self._publish_metrics:
-                return False
-            snapshot, self._queued, self._publish_metrics = self._queued, None, False
-            self._saving = snapshot.step if snapshot else None
-        if snapshot:
-            self._save(snapshot, self._abandon)
-            with self._changed:
-                self._saving = None
-                self._changed.notify_all()
-        self._store_metrics()
-        return True
+            self._changed.wait_for(lambda: self._queued or self._closed)
+            if self._queued is None:
+                return None
+            upload = self._uncommitted = _Upload(self._queued)
+            upload.under_way = in_background(lambda: upload.send(self._output))
+            self._queued = None
+            self._changed.notify_all()
+            return upload.under_way
 
-    def _save(self, snapshot: Snapshot, abandon: threading.Event) -> None:
-        assert self._output.ledger is not None
-        # The epoch keeps two starts from ever writing the same file.
-        name = f"checkpoints/step-{snapshot.step:06}-start-{self._output.ledger.epoch}.safetensors"
-        stream = snapshot.stream(abandon)
-        with ThreadPoolExecutor(1) as pool:
-            sha256 = pool.submit(stream.sha256)
-            self._output.store.put(name, stream)
-        saved = SavedCheckpoint(step=snapshot.step, name=name, sha256=sha256.result())
-        self._output.commit(saved, self._policy.keep)
-        self._committed = max(self._committed, snapshot.step)
-        log.info("Saved the checkpoint of step %d.", snapshot.step)
-
-    def _store_metrics(self) -> None:
-        with self._storing_metrics:
-            if self._state.metrics:
-                self._output.publish(METRICS, "".join(self._state.metrics).encode())
+    def _commit(self, saved: SavedCheckpoint, output: Output) -> None:
+        deleted = self._chores.deleted
+        output.commit(saved, self._policy.keep, abandoned=self._abandoned, deleted=deleted)
+        self._committed = max(self._committed, saved.step)
+        log.info("Saved the checkpoint of step %d.", saved.step)

@@ -1,7 +1,6 @@
 """The training loop: one for every task, device and placement."""
 
 import gc
-import json
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -63,10 +62,9 @@ def train_steps(
         for group in optimizer.param_groups:
             group["lr"] = rate
 
-        with state.changing:
+        with state.changing():
             scaler.step(optimizer)
             scaler.update()
-            state.note_applied()
             metrics = {
                 "step": step,
                 "loss": loss,
@@ -76,7 +74,7 @@ def train_steps(
                 "learning_rate": rate,
                 "grad_norm": norm if math.isfinite(norm) else None,
             }
-            state.metrics.append(json.dumps(metrics) + "\n")
+            state.history.add(metrics)
         optimizer.zero_grad()
         yield metrics
 

@@ -1,18 +1,18 @@
 """Get a start's examples ready, on a thread, while the model's weights arrive."""
 
-import threading
 from concurrent.futures import Future
 from pathlib import Path
 
 from tuneup_trainer.data.examples import ExampleFile
 from tuneup_trainer.data.prepare import log_data, prepare_data
 from tuneup_trainer.model.description import Description
-from tuneup_trainer.runtime.start import EXAMPLES, Start
+from tuneup_trainer.runtime.start import Start
+from tuneup_trainer.runtime.threads import in_background
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.faults import quoted
-from tuneup_trainer.spec.outputs import DataRecord
+from tuneup_trainer.spec.outputs import EXAMPLES, DataRecord
 from tuneup_trainer.storage import StorageError
-from tuneup_trainer.training.checkpoints import fetch_verified
+from tuneup_trainer.storage.verified import fetch_verified
 from tuneup_trainer.training.ranks import Ranks
 
 
@@ -20,11 +20,10 @@ class Preparing:
     """The leader prepares them once. Other nodes and later starts read its copy."""
 
     def __init__(self, start: Start, ranks: Ranks, description: Description) -> None:
-        self._start, self._ranks, self._path = start, ranks, start.inputs.scratch / "examples"
+        self._start, self._ranks, self._path = start, ranks, start.inputs.scratch / EXAMPLES
         self._data: Future[DataRecord] = Future()
         if ranks.leads:
-            # Not a pool's thread, which a failure elsewhere would have to wait for.
-            threading.Thread(target=self._lead, args=[description], daemon=True).start()
+            self._data = in_background(lambda: self._lead(description))
 
     def raise_any_fault(self) -> None:
         if self._data.done():
@@ -38,16 +37,13 @@ class Preparing:
             fetch_on_each_node(self._start, ranks, EXAMPLES, data.examples_sha256, self._path)
         return data, ExampleFile(self._path)
 
-    def _lead(self, description: Description) -> None:
+    def _lead(self, description: Description) -> DataRecord:
         start, path = self._start, self._path
-        try:
-            data = start.record.data if start.record else None
-            if not (data and fetch_verified(start.output, EXAMPLES, data.examples_sha256, path)):
-                data = _prepare(start, description, path)
-            log_data(data)
-            self._data.set_result(data)
-        except BaseException as error:
-            self._data.set_exception(error)
+        data = start.record.data if start.record else None
+        if not (data and fetch_verified(start.output.store, EXAMPLES, data.examples_sha256, path)):
+            data = _prepare(start, description, path)
+        log_data(data)
+        return data
 
 
 def _prepare(start: Start, description: Description, path: Path) -> DataRecord:
@@ -67,7 +63,7 @@ def _prepare(start: Start, description: Description, path: Path) -> DataRecord:
 
 def fetch_on_each_node(start: Start, ranks: Ranks, name: str, sha256: str, path: Path) -> None:
     with ranks.one_per_node_first():
-        if not fetch_verified(start.output, name, sha256, path):
+        if not fetch_verified(start.output.store, name, sha256, path):
             raise StorageError(
                 f"Process {ranks.rank} cannot read {start.output.store.address}/{name} as the "
                 "leader wrote it. The output must be a bucket or a folder that all nodes share."

@@ -1,6 +1,10 @@
 """The processes of one run. With one process, all of this does nothing."""
 
+import logging
 import os
+import signal
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +14,10 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from tuneup_trainer.runtime.machine import number_from_environment
 from tuneup_trainer.spec import BadInput
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -30,11 +37,14 @@ class Ranks:
     def join(cls, wanted_device: str) -> "Ranks":
         """Meet the other processes that torchrun started, if it did."""
         local_rank = int(os.environ.get("LOCAL_RANK", 0))
-        device = _device(wanted_device, local_rank)
+        device = device_for(wanted_device, local_rank)
         if "LOCAL_RANK" not in os.environ or int(os.environ["WORLD_SIZE"]) == 1:
             return cls(device)
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
         control = dist.new_group(backend="gloo", timeout=_WAIT_FOR_LEADER)
+        seconds = number_from_environment("TUNEUP_PEER_SILENCE_SECONDS", 180)
+        pulse = dist.new_group(backend="gloo", timeout=timedelta(seconds=seconds))
+        threading.Thread(target=_watch_peers, args=(pulse, seconds), daemon=True).start()
         return cls(device, dist.get_rank(), dist.get_world_size(), local_rank, control)
 
     @property
@@ -72,7 +82,26 @@ class Ranks:
             self.wait()
 
 
-def _device(wanted: str, index: int) -> torch.device:
+def _watch_peers(group: Any, seconds: int) -> None:
+    """End this process, as SIGTERM would, once another has given no sign of life for `seconds`.
+
+    A frozen process closes no connection. Each process answers from a thread, so one that is
+    merely busy is never taken for frozen.
+    """
+    while True:
+        time.sleep(seconds / 20)
+        asked = time.monotonic()
+        try:
+            dist.barrier(group=group)
+        except RuntimeError:
+            break
+    # A quick failure means that a process has exited, which the main thread finds out itself.
+    if time.monotonic() - asked >= seconds / 2:
+        log.error("Another process of this run has not answered for %d s.", seconds)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def device_for(wanted: str, index: int) -> torch.device:
     gpus = 0 if wanted == "cpu" else torch.cuda.device_count()
     if wanted != "cuda" and not gpus:
         return torch.device("cpu")

@@ -9,15 +9,21 @@ import torch
 
 from tuneup_trainer.data.splits import Splits
 from tuneup_trainer.model.adapters import Tunable, make_tunable
-from tuneup_trainer.model.description import Description, describe_model, with_weights
+from tuneup_trainer.model.description import (
+    Description,
+    describe_model,
+    refuse_a_changed_model,
+    with_weights,
+)
 from tuneup_trainer.model.loading import DTYPES, check_embeddings, load_model
 from tuneup_trainer.model.objective import Objective
 from tuneup_trainer.model.stopping import Stopping, find_stopping
 from tuneup_trainer.runtime.start import Start
-from tuneup_trainer.spec import RECORD, BadInput, RunFile, RunRecord
+from tuneup_trainer.spec import METRICS, RECORD, BadInput, RunFile, RunRecord
 from tuneup_trainer.spec.memory import logit_rows
 from tuneup_trainer.spec.outputs import DataRecord, EffectiveSettings
 from tuneup_trainer.spec.run import Evaluate
+from tuneup_trainer.storage.output import housekeeping
 from tuneup_trainer.training.checkpoints import newest_intact
 from tuneup_trainer.training.evaluation import Evaluator
 from tuneup_trainer.training.kernels import proven_kernels
@@ -123,10 +129,8 @@ def _with_weights(start: Start, ranks: Ranks, description: Description) -> Descr
     """The model as the first start found it."""
     with ranks.one_per_node_first():
         description = with_weights(description, start.run, start.inputs)
-    revision = description.source.revision
-    if revision != ranks.from_leader(start.record.model_revision if start.record else revision):
-        remedy = "put the earlier files back, or change version to start a new run"
-        raise BadInput.of("model", start.run.model, "has changed since the run began", remedy)
+    revision = start.record.model_revision if start.record else description.source.revision
+    refuse_a_changed_model(start.run, description, ranks.from_leader(revision))
     return description
 
 
@@ -147,6 +151,9 @@ def _resume(start: Start, ranks: Ranks, state: TrainingState) -> None:
     if ranks.count > 1:
         fetch_on_each_node(start, ranks, saved.name, saved.sha256, path)
     state.restore(path)
+    if ranks.leads:
+        with housekeeping(f"read {METRICS} yet"):
+            state.history.read_earlier_rows(start.impatient_output())
     ranks.wait()
     path.unlink(missing_ok=True)
     log.info("Resuming after step %d.", state.step)

@@ -10,6 +10,7 @@ from tuneup_trainer.runtime.endings import Interrupted
 from tuneup_trainer.runtime.start import Start
 from tuneup_trainer.spec.outputs import SHRUNK, EffectiveSettings, Shrunk
 from tuneup_trainer.spec.run import Memory
+from tuneup_trainer.storage.output import housekeeping
 from tuneup_trainer.training.parallel import ParallelModel
 
 log = logging.getLogger(__name__)
@@ -40,13 +41,15 @@ def shrink(start: Start, model: ParallelModel, step: int, examples: Sequence[Exa
         activation_checkpointing=checkpointing,
         room=_room(asked, settings),
     )
-    start.output.store.write(SHRUNK, shrunk.to_bytes())
     how = f"{tokens} tokens at a time{', with activation checkpointing' * checkpointing}"
     if model.ranks.count > 1:  # The others are inside a collective, which cannot be called off.
+        start.output.note(SHRUNK, shrunk)
         # As an error, or only the leader would say it.
         log.error("Out of memory at step %d. The next start repeats it, %s.", step, how)
         raise Interrupted("Out of memory.")
     log.warning("Out of memory at step %d. Repeating it, %s.", step, how)
+    with housekeeping(f"write {SHRUNK}"):
+        start.impatient_output().note(SHRUNK, shrunk)
     model.follow(shrunk.applied_to(settings))
     return True
 

@@ -4,7 +4,10 @@ There is no random state or data position to keep: both follow from the seed and
 """
 
 import json
+import logging
 import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +16,14 @@ import torch
 from safetensors import safe_open
 
 from tuneup_trainer.spec import BadInput, Recipe
+from tuneup_trainer.training.history import History, Totals
 from tuneup_trainer.training.parallel import ParallelModel, placed_like, whole
 from tuneup_trainer.training.tensor_stream import TensorStream
 
-_FORMAT_VERSION = "1"
+log = logging.getLogger(__name__)
+
+_FORMAT_VERSION = "2"
+_READABLE_VERSIONS = ("1", _FORMAT_VERSION)  # Format 1 holds every row of metrics, and no totals.
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
@@ -24,25 +31,58 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 class Snapshot:
     """Whole tensors on the CPU, so that any placement can resume from it."""
 
-    step: int
     tensors: dict[str, torch.Tensor]
+    totals: Totals
     metrics: list[str]
+    """The last rows, which `metrics.jsonl` may lack."""
     scaler: dict[str, Any]
 
+    @property
+    def step(self) -> int:
+        return self.totals.steps
+
+    @property
+    def size(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors.values())
+
     def stream(self, abandon: threading.Event) -> TensorStream:
-        metrics = torch.frombuffer(bytearray("".join(self.metrics).encode()), dtype=torch.uint8)
-        metadata = {"format_version": _FORMAT_VERSION, "scaler": json.dumps(self.scaler)}
+        text = bytearray("".join(self.metrics).encode() or b"\n")  # A buffer cannot be empty.
+        metadata = {
+            "format_version": _FORMAT_VERSION,
+            "scaler": json.dumps(self.scaler),
+            "totals": self.totals.model_dump_json(),
+        }
+        metrics = torch.frombuffer(text, dtype=torch.uint8)
         return TensorStream(self.tensors | {"metrics": metrics}, metadata, abandon)
+
+
+def trained_parameters(model: Any) -> dict[str, torch.nn.Parameter]:
+    return {name: each for name, each in model.named_parameters() if each.requires_grad}
+
+
+def weights_in(checkpoint: Path, names: Collection[str]) -> dict[str, torch.Tensor]:
+    with _opened(checkpoint, names) as file:
+        return {name: file.get_tensor(f"weight/{name}") for name in names}
+
+
+@contextmanager
+def _opened(checkpoint: Path, names: Collection[str]) -> Iterator[Any]:
+    """Raises BadInput unless this release can read it, and it holds just these weights."""
+    with safe_open(checkpoint, "pt") as file:
+        remedy = "resume on the image that wrote it, or change version to start again"
+        if (version := file.metadata()["format_version"]) not in _READABLE_VERSIONS:
+            problem = f"is from a newer release (format {version})"
+            raise BadInput.of("the checkpoint", None, problem, remedy)
+        weights = {key for key in file.keys() if key.startswith("weight/")}  # noqa: SIM118
+        if weights != {f"weight/{name}" for name in names}:
+            raise BadInput.of("the checkpoint", None, "does not fit this release", remedy)
+        yield file
 
 
 class TrainingState:
     def __init__(self, model: ParallelModel, recipe: Recipe) -> None:
         self._ranks = model.ranks
-        self.parameters: dict[str, torch.nn.Parameter] = {
-            name: parameter
-            for name, parameter in model.objective.model.named_parameters()
-            if parameter.requires_grad
-        }
+        self.parameters = trained_parameters(model.objective.model)
         groups = [
             {"params": [p for p in self.parameters.values() if (p.dim() > 1) == is_matrix]}
             | {"weight_decay": recipe.train.weight_decay * is_matrix}
@@ -51,17 +91,37 @@ class TrainingState:
         device = model.ranks.device.type
         self.optimizer = torch.optim.AdamW(groups, fused=True)
         self.scaler = torch.amp.GradScaler(device, enabled=model.settings.precision == "fp16")
-        self.metrics: list[str] = []
-        """One JSON line for each finished step."""
-        self.changing = threading.Lock()
-        """Held while a step is applied. At any other time the state is that of a finished step."""
+        self.history = History()
+        self._changing = threading.Lock()
+        self._is_half_changed, self._is_sharded = False, model.settings.sharded
         self._applied = torch.cuda.Event() if device == "cuda" and model.ranks.count > 1 else None
 
-    def note_applied(self) -> None:
-        if self._applied is not None:
-            self._applied.record()
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Apply a step in this block. At any other time the state is that of a finished step."""
+        with self._changing:
+            self._is_half_changed = True
+            yield
+            if self._applied is not None:
+                self._applied.record()
+            self._is_half_changed = False
 
-    def last_snapshot(self) -> Snapshot:
+    def last_snapshot(self) -> Snapshot | None:
+        """The last finished step, from any thread, if it can be had. No other can follow it."""
+        if self._is_sharded:  # Gathering shards needs every process, and some may be gone.
+            return None
+        self._changing.acquire()
+        if self._is_half_changed:
+            return None
+        try:
+            snapshot = self._snapshot_beside_the_step()
+        except RuntimeError as error:  # After some faults, a GPU gives nothing back.
+            log.warning("Could not read the last step: %s", error)
+            return None
+        weights = (snapshot.tensors[f"weight/{name}"] for name in self.parameters)
+        return snapshot if all(each.isfinite().all() for each in weights) else None
+
+    def _snapshot_beside_the_step(self) -> Snapshot:
         """On a stream of its own: the usual one may wait for ever on a peer that has gone."""
         if self._applied is None:
             return self.snapshot(copy=False)
@@ -72,12 +132,7 @@ class TrainingState:
 
     @property
     def step(self) -> int:
-        return len(self.metrics)
-
-    @property
-    def size(self) -> int:
-        """Roughly the bytes of a checkpoint."""
-        return sum(p.numel() for p in self.parameters.values()) * 4 * (1 + len(_MOMENTS))
+        return self.history.totals.steps
 
     def weights(self) -> dict[str, torch.Tensor]:
         return self._on_leader(dict(self.parameters), copy=False)
@@ -90,7 +145,8 @@ class TrainingState:
             for key, value in self.optimizer.state.get(parameter, {}).items():
                 tensors[f"{key}/{name}"] = value
         tensors = self._on_leader(tensors, copy=copy)
-        return Snapshot(self.step, tensors, list(self.metrics), self.scaler.state_dict())
+        history = self.history
+        return Snapshot(tensors, history.totals, history.unpublished(), self.scaler.state_dict())
 
     def _on_leader(self, tensors: dict[str, torch.Tensor], copy: bool) -> dict[str, torch.Tensor]:
         gathered = ((name, whole(tensor.detach())) for name, tensor in tensors.items())
@@ -99,16 +155,8 @@ class TrainingState:
 
     @torch.no_grad()
     def restore(self, path: Path) -> None:
-        with safe_open(path, "pt") as file:
+        with _opened(path, self.parameters) as file:
             metadata, names = file.metadata(), set(file.keys())
-            weights = {name for name in names if name.startswith("weight/")}
-            expected = {f"weight/{name}" for name in self.parameters}
-            remedy = "resume on the image that wrote it, or change version to start again"
-            if (version := metadata["format_version"]) != _FORMAT_VERSION:
-                problem = f"is from a newer release (format {version})"
-                raise BadInput.of("the checkpoint", None, problem, remedy)
-            if weights != expected:
-                raise BadInput.of("the checkpoint", None, "does not fit this release", remedy)
             for name, parameter in self.parameters.items():
                 parameter.copy_(placed_like(file.get_tensor(f"weight/{name}"), parameter))
                 if f"step/{name}" in names:  # A weight that never had a gradient has no moments.
@@ -120,4 +168,6 @@ class TrainingState:
                         },
                     }
             self.scaler.load_state_dict(json.loads(metadata["scaler"]))
-            self.metrics[:] = file.get_tensor("metrics").numpy().tobytes().decode().splitlines(True)
+            lines = file.get_tensor("metrics").numpy().tobytes().decode().strip().splitlines()
+            totals = metadata.get("totals")
+            self.history.restore(lines, Totals.model_validate_json(totals) if totals else None)

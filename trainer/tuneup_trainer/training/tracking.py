@@ -11,6 +11,7 @@ from typing import Any
 from tuneup_trainer.spec import RunRecord
 from tuneup_trainer.spec.outputs import Scores
 from tuneup_trainer.spec.run import Mlflow
+from tuneup_trainer.training.history import History
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ _LONGEST_PARAMETER = 500
 class Tracker:
     """Sends the steps that the server lacks, so it catches up after an outage or a restart."""
 
-    def __init__(self, options: Mlflow, name: str, record: RunRecord, metrics: list[str]) -> None:
+    def __init__(self, options: Mlflow, name: str, record: RunRecord, history: History) -> None:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
         os.environ.setdefault("MLFLOW_CONFIGURE_LOGGING", "false")
@@ -33,7 +34,7 @@ class Tracker:
         import mlflow  # Here, not in the thread: two threads importing at once can deadlock.
 
         self._mlflow: Any = mlflow
-        self._options, self._name, self._record, self._metrics = options, name, record, metrics
+        self._options, self._name, self._record, self._history = options, name, record, history
         self._client: Any = None
         self._monitor: Any = None
         self._run_id, self._sent = "", 0
@@ -71,12 +72,13 @@ class Tracker:
     def _send(self, ending: tuple[str, Scores | None] | None) -> None:
         if self._client is None:
             self._connect()
-        while lines := self._metrics[self._sent : self._sent + _STEPS_PER_REQUEST]:
-            rows = [json.loads(line) for line in lines]
+        while self._sent < (steps := self._history.totals.steps):
+            last = min(self._sent + _STEPS_PER_REQUEST, steps)
+            rows = [json.loads(line) for line in self._history.lines(self._sent, last)]
             self._log(
                 [(key, row[key], row["step"]) for row in rows for key in row if key != "step"]
             )
-            self._sent += len(lines)
+            self._sent = last
         if ending:
             status, tuned = ending
             self._log(list(_scores("base", self._record.base_scores, 0)))

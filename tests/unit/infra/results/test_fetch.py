@@ -56,6 +56,15 @@ def test_a_copy_that_was_cut_short_is_no_result_and_goes_on(tuneup, tmp_path):
     assert "2 new, 3 already there" in tuneup("fetch", "run", "--out", "here").stdout
 
 
+def test_what_a_killed_copy_left_is_cleared(tuneup, tmp_path):
+    write_output(tmp_path / "run")
+    (tmp_path / "here/adapter").mkdir(parents=True)
+    for name in [f"adapter/.{'0f' * 16}.partial", "adapter/.mine.partial"]:
+        (tmp_path / "here" / name).write_text("half")
+    tuneup("fetch", "run", "--out", "here")
+    assert sorted(files(tmp_path / "here")) == ["adapter/.mine.partial", *KEPT]
+
+
 def test_a_name_cannot_lead_out_of_the_folder(tuneup, tmp_path, monkeypatch):
     write_output(tmp_path / "run")
     monkeypatch.setattr(FolderStore, "checksums", lambda _: {"../outside": ""})

@@ -1,0 +1,80 @@
+"""An `up` that is killed or interrupted. This tier has no node, so every Job goes on waiting."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.project import (
+    ended,
+    eventually,
+    kill_with_its_children,
+    kubectl,
+    needs_sandbox,
+    uid,
+)
+from tests.support.stacks import RUN, settings
+
+pytestmark = needs_sandbox
+
+NAMES = ["paused", "edited", "moved", "removed", "kept"]
+
+
+def forget_the_jobs(project):
+    """Leave the state as a kill does that comes just after the Jobs were created."""
+    state = json.loads(project.cli("stack", "export"))
+    resources = state["deployment"]["resources"]
+    resources[:] = [x for x in resources if not x["type"].endswith((":Job", ":GracefulStop"))]
+    (project.folder / "state.json").write_text(json.dumps(state))
+    project.cli("stack", "import", "--file", "state.json")
+
+
+@pytest.fixture
+def shared(project):
+    """In a namespace that outlives the stack, and so takes no Job with it."""
+    kubectl("create", "namespace", project.namespace)
+    return lambda runs: settings(runs=runs, namespace={"name": project.namespace, "create": False})
+
+
+def test_the_strays_of_a_killed_up_are_stopped_as_the_next_says(project, shared):
+    project.configure(shared(dict.fromkeys(NAMES, RUN)))
+    project.up()
+    before = project.jobs()
+    forget_the_jobs(project)
+
+    changes = {"paused": {"paused": True}, "edited": {"version": 2}, "kept": {}}
+    changes["moved"] = {"compute": {"spot": True}}
+    project.configure(shared({name: RUN | change for name, change in changes.items()}))
+    assert project.up().messages.count("is still running, and `up`") == 4
+    after = project.jobs()
+    assert kubectl("get", "jobs", "-n", project.namespace, "-o=name").count("\n") == 3
+    assert {name: uid(job) == uid(before[name]) for name, job in after.items()} == {
+        "edited": False,
+        "moved": False,
+        "kept": True,
+    }
+
+
+def test_no_job_outlives_destroy_after_a_real_kill(project, shared):
+    project.configure(shared({"reviews": RUN}))
+    watch = ["kubectl", "get", "jobs", "-n", project.namespace, "--watch", "-o=name"]
+    with subprocess.Popen(watch, stdout=subprocess.PIPE) as jobs, project.start_up() as up:
+        assert jobs.stdout.readline()
+        kill_with_its_children(up)
+        jobs.kill()
+    project.cli("cancel", "--yes")
+    project.destroy()
+    eventually(lambda: not project.jobs(), seconds=30)
+
+
+def test_ctrl_c_ends_the_wait_and_not_the_run(project):
+    project.configure(settings({"wait": True}))
+    up = project.start_up()
+    assert any("Ctrl-C ends the wait" in line for line in up.stdout)
+    eventually(lambda: any(x["type"].endswith(":GracefulStop") for x in project.state()))
+    up.send_signal(signal.SIGINT)
+    # The run's deadline is a day away, so a wait that went on would never end here.
+    assert ended(up, seconds=120)[0] != 0
+    assert "deletionTimestamp" not in project.jobs()["reviews"]["metadata"]
+    assert not json.loads(project.cli("stack", "export"))["deployment"].get("pending_operations")

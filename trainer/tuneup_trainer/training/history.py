@@ -1,0 +1,89 @@
+"""A row for each finished step, and its copy in `metrics.jsonl`.
+
+The file is only appended to, and a checkpoint holds only the rows that the file may lack. So
+neither costs more as the run grows.
+"""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from pydantic import ValidationError
+
+from tuneup_trainer.spec import METRICS
+from tuneup_trainer.spec.outputs import Stored
+from tuneup_trainer.storage import StorageError
+from tuneup_trainer.storage.output import Output
+
+
+class Totals(Stored):
+    steps: int = 0
+    tokens: int = 0
+    seconds: float = 0
+
+
+class _Row(Stored):
+    step: int
+
+
+class History:
+    """One thread adds rows, and any other may read or publish them."""
+
+    def __init__(self) -> None:
+        self.totals = Totals()
+        self._rows: dict[int, str] = {}
+        self._file: tuple[int, int | None] = (0, None)
+        """The last step that the file has, and its size unless it must be written anew."""
+        self._has_earlier_rows = True
+
+    def add(self, row: dict[str, Any]) -> None:
+        self._rows[row["step"]] = json.dumps(row) + "\n"
+        tokens, seconds = self.totals.tokens + row["tokens"], self.totals.seconds + row["seconds"]
+        self.totals = Totals(steps=row["step"], tokens=tokens, seconds=seconds)
+
+    def lines(self, after: int, last: int) -> list[str]:
+        """Rows that were lost with the file are left out."""
+        return [self._rows[step] for step in range(after + 1, last + 1) if step in self._rows]
+
+    def unpublished(self) -> list[str]:
+        return self.lines(self._file[0], self.totals.steps)
+
+    def restore(self, lines: list[str], totals: Totals | None) -> None:
+        """From a checkpoint. One that holds every row needs no `totals`."""
+        for line in lines:
+            self.add(json.loads(line))
+        self.totals = totals or self.totals
+        self._file = (self.totals.steps - len(lines), None)
+        self._has_earlier_rows = not self._file[0]
+
+    def read_earlier_rows(self, output: Output) -> None:
+        """Those that the checkpoint left to the file. Its rows of later steps no longer count."""
+        if self._has_earlier_rows:
+            return
+        content = (output.store.read(METRICS) or b"").decode(errors="replace")
+        left_to_the_file, last = self._file[0], 0
+        for line in content.splitlines():
+            with suppress(ValidationError):
+                last = _Row.model_validate_json(line).step
+                if last <= left_to_the_file:
+                    self._rows[last] = line + "\n"
+        last = min(last, self.totals.steps)
+        if last >= left_to_the_file and content == "".join(self.lines(0, last)):
+            self._file = (last, len(content.encode()))
+        self._has_earlier_rows = True
+
+    def publish(self, output: Output) -> None:
+        self.read_earlier_rows(output)
+        (published, size), last = self._file, self.totals.steps
+        if size is not None:
+            new = "".join(self.lines(published, last)).encode()
+            try:
+                if new:
+                    output.append(METRICS, new, size)
+                self._file = (last, size + len(new))
+                return
+            except StorageError:  # The file is not as it was left, or may not be.
+                self._file = (published, None)
+        if whole := "".join(self.lines(0, last)).encode():
+            output.publish(METRICS, whole)
+            self._file = (last, len(whole))
