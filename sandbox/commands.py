@@ -11,7 +11,7 @@ from sandbox.controllers.catalog import CONTROLLERS
 
 _BENCHMARKS = {
     **{case: f"speed {case}" for case in ("chat", "long", "classification", "bf16-loss")},
-    **{name: name for name in ("cuda", "checkpoints", "preview", "publish", "preemption")},
+    **{name: name for name in ("cuda", "checkpoints", "preview", "publish", "preemption", "kills")},
     "gpu-memory": "gpu_memory",
     "data-memory": "data_memory",
 }
@@ -103,6 +103,8 @@ def _bench(name: str, arguments: list[str]) -> int:
     command = [sys.executable, "-m", *f"benchmarks.{_BENCHMARKS[name]}".split(), *arguments]
     # From the caller's folder, where a path among the arguments starts.
     os.environ["PYTHONPATH"] = str(ROOT)
+    if name in ("kills", "preemption"):
+        tools.use("fake-gcs-server")
     return _dispatch(["sandbox", *command]) if name == "publish" else _run(command)
 
 

@@ -92,6 +92,8 @@ def main() -> None:
     # For the shared packages' own scripts, such as pytest, which do not see this clone's .venv.
     search = [f"{ROOT}/infra", f"{ROOT}/trainer", os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = ":".join(filter(None, search))
+    # Or each of the tests' many processes would compile this clone's code again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["TUNEUP_DEV_INSTALLERS"] = str(UV.parent)
     python = str(venv / "bin/python")
     start = f"import sys; sys.path[0] = {str(ROOT)!r}; from sandbox.commands import main; main()"

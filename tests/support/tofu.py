@@ -16,7 +16,7 @@ _MODULES = {
 _PLURALS = {
     f"{name}s": name
     for name in ["lifecycle_rule", "secondary_ip_range", "guest_accelerator", "taint"]
-}
+} | {"matches_suffixes": "matches_suffix"}
 _MAPS = {"labels", "resource_labels", "attribute_mapping"}
 
 

@@ -20,7 +20,7 @@ from tuneup_trainer.spec import RunFile
 from tuneup_trainer.spec.benchmark import BenchmarkFile
 from tuneup_trainer.spec.documents import parse_document
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SNIPPETS = {
     f"{page.name}:{text.count(chr(10), 0, found.start()) + 1}": textwrap.dedent(found[1])
     for page in PAGES

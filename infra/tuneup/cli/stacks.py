@@ -11,6 +11,7 @@ import typer
 from tuneup import views
 from tuneup.cli.files import write
 from tuneup.cli.options import AsJson, StackFile, StackName, raw_stack
+from tuneup.config.sources import too_large_for_pulumi
 from tuneup.observe.deployment import observe_for_planning
 from tuneup.observe.hub import local_token
 from tuneup.preflight import Checked, Refused, plan_and_check
@@ -24,7 +25,7 @@ def plan(
     offline: Annotated[bool, typer.Option("--offline", help="Use no network.")] = False,
 ) -> None:
     """Check a stack and print its runs. Exits with 2 on a fault."""
-    checked = _check(stack, file, offline=offline, as_json=as_json)
+    checked = _check(stack, file, offline=offline, as_json=as_json, for_pulumi=True)
     print(
         json.dumps(views.plan_as_json(checked), indent=2)
         if as_json
@@ -65,10 +66,13 @@ def _check(
     *,
     offline: bool,
     as_json: bool = False,
+    for_pulumi: bool = False,
     tolerated: Collection[str] = (),
 ) -> Checked:
     try:
         raw = raw_stack(stack, file)
+        if for_pulumi and (faults := list(too_large_for_pulumi(raw))):
+            raise BadInput(faults)
         if offline:
             return plan_and_check(raw, offline=True)
         look = functools.partial(observe_for_planning, stack or raw.name, raw)

@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tuneup.config.unquoted import resolved
+from tuneup.config.values import LONGEST_VARIABLE
 from tuneup_trainer.spec import BadInput, Fault, read_document
 
 
@@ -70,6 +73,23 @@ def from_file(path: Path, folder: Path | None = None) -> RawStack:
     secret_keys = frozenset(key for key, value in values.items() if _holds_secret(value))
     public = {key: value for key, value in values.items() if key not in secret_keys}
     return RawStack(name, stack_name(path), folder or beside, public, secret_keys)
+
+
+def too_large_for_pulumi(raw: RawStack) -> Iterator[Fault]:
+    """Pulumi hands a program all its settings in one variable, with each section as JSON text."""
+
+    def as_json(value: Any) -> str:
+        text = json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+        return re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", text)  # as Go writes it
+
+    texts = {key: x if isinstance(x, str) else as_json(x) for key, x in raw.values.items()}
+    size = len(f"PULUMI_CONFIG={as_json(texts)}".encode(errors="replace"))
+    if size > LONGEST_VARIABLE and sys.platform == "linux":
+        problem = (
+            f"takes {size:,} bytes, and on Linux Pulumi can start no program with over 128 KiB"
+        )
+        remedy = "use tuneup:defaults or a sweep, or give long values to `tuneup.declare` instead"
+        yield Fault("config", None, problem, remedy)
 
 
 def _full_keys(project: str, config: dict[Any, Any]) -> dict[str, Any]:

@@ -5,9 +5,10 @@ import re
 
 from tuneup.config.run import Run
 from tuneup.config.stack import Stack
+from tuneup.config.values import LONGEST_VARIABLE
 from tuneup.plan import grants
 from tuneup.plan.names import Names
-from tuneup.plan.uploads import LONGEST_VARIABLE, LocalInputs, RunDocument
+from tuneup.plan.uploads import LocalInputs, RunDocument
 from tuneup.plan.work import Work, as_json, backend_for, role_on
 from tuneup.plan.workload import Role
 from tuneup_trainer.spec import RunOptions, recipe_hash

@@ -7,9 +7,6 @@ from pathlib import Path
 
 from tuneup.plan.names import short_hash
 
-LONGEST_VARIABLE = (128 << 10) - 1
-"""Linux's limit, in bytes, on one argument of a process, or on one `NAME=value`."""
-
 
 @dataclass(frozen=True)
 class RunDocument:

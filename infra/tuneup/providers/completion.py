@@ -89,9 +89,7 @@ def _read(plan: Plan, run: RunPlan, name: str) -> bytes | None:
 
 
 class CompletionProvider(Provider):
-    def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        old, new = ({key: run["uid"] for key, run in x["runs"].items()} for x in (_olds, _news))
-        return dynamic.DiffResult(old != new or bool(_news.get("failure")))
+    compared = ("runs", "failure")
 
     @plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:

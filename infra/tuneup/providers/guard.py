@@ -72,7 +72,7 @@ class StrayGuard(dynamic.Resource, module="tuneup", name="StrayGuard"):
         """`recorded` are the uids of the run's workloads in state. None if it cannot be read."""
         inputs = {
             "stack": plan.names.stack,
-            "run_id": None if run.settings.paused else run.id,
+            "run_id": None if run.settings.paused and not finished else run.id,
             "backend": run.workload.backend,
             "site": site,
             "fingerprint": fingerprint(plan, run),

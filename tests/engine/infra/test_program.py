@@ -202,8 +202,9 @@ def test_a_renamed_run_keeps_the_grants_of_an_account_that_existed(project):
             settings(runs={name: run}, namespace={"name": "default", "create": False})
         )
         assert ("create", "ServiceAccount") not in project.up().changes
-    roles = sorted(grant["role"] for grant in project.google_resources(":BucketIAMMember"))
-    assert roles == ["roles/storage.objectUser", "roles/storage.objectViewer"]
+    grants = project.google_resources(":BucketIAMMember")
+    purposes = sorted(grant["condition"]["title"].split()[1] for grant in grants)
+    assert purposes == ["look", "read", "write"]
 
 
 def test_stopping_a_run_is_called_out_and_can_be_forbidden(project):

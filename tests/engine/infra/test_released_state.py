@@ -38,5 +38,7 @@ def test_a_new_trainer_in_another_clone_replaces_nothing(release, vertex, tmp_pa
             for operation, kind, name in preview.steps
             if operation not in ("create", "update") or kind in OF_A_RUN
         ] == []
+        results = f"acme-ml-dev-tuneup-{project.stack}-results"
+        assert release.name != "0.1.0" or ("update", "Bucket", results) in preview.steps
         planned = json.loads((tmp_path / "plan.json").read_text())["runs"]
         assert {name: run["id"] for name, run in planned.items()} == ids

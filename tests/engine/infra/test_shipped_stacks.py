@@ -71,6 +71,7 @@ def test_dev_goes_through_preview_up_up_and_destroy(project, tmp_path):
     assert {(g["member"], g["role"], g["bucket"]) for g in grants} == {
         (f"serviceAccount:{email}", "roles/storage.objectViewer", "acme-reviews"),
         (f"serviceAccount:{email}", "roles/storage.objectUser", run["output"].split("/")[2]),
+        (f"serviceAccount:{email}", "roles/storage.objectViewer", run["output"].split("/")[2]),
     }
     assert {pull["member"] for pull in project.google_resources(":RepositoryIamMember")} == {
         "serviceAccount:123456789012-compute@developer.gserviceaccount.com",
@@ -117,6 +118,11 @@ def test_prod_uses_spot_and_direct_identity_and_protects_its_data(project, tmp_p
         assert bucket["publicAccessPrevention"] == "enforced"
         deleting = [r for r in bucket["lifecycleRules"] if r["action"]["type"] == "Delete"]
         assert all(rule["condition"]["withState"] == "ARCHIVED" for rule in deleting)
+        assert bucket["versioning"] == {"enabled": True}
+        kept_for = 7 if bucket["name"].endswith("-results") else 30
+        assert deleting[0]["condition"]["daysSinceNoncurrentTime"] == kept_for
+        sooner = [rule["condition"]["matchesSuffixes"] for rule in deleting[1:]]
+        assert all(ending.startswith("-start-") for endings in sooner for ending in endings)
     assert tofu.validate(project.google_resources(), tmp_path / "tofu") == []
 
     token = kubectl(

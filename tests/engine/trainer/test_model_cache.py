@@ -143,7 +143,8 @@ def test_the_first_start_fills_the_cache_and_the_next_trains_from_it(
     assert {need[0] for need in needed} == {GET, CREATE}
     assert all(allows(planned.grants, *need) for need in needed)
     _, bucket, name = next(iter(needed))
-    assert not any(allows(planned.grants, verb, bucket, name) for verb in (DELETE, UPDATE, LIST))
+    assert not any(allows(planned.grants, verb, bucket, name) for verb in (DELETE, UPDATE))
+    assert allows(planned.grants, LIST, bucket), "or a miss may be a 403"
     of_another = name.replace("--tiny/", "--tiny-gated/")
     assert not any(allows(planned.grants, verb, bucket, of_another) for verb in (GET, CREATE))
 

@@ -1,5 +1,6 @@
 import json
 import subprocess
+import sys
 import tomllib
 import zipfile
 
@@ -205,3 +206,30 @@ def test_the_extra_for_training_has_all_that_the_image_has():
     project = declared["project"]
     installed = {*project["dependencies"], *project["optional-dependencies"]["train"]}
     assert set(declared["dependency-groups"]["trainer"]) <= installed
+
+
+def test_a_killed_init_leaves_no_cut_file_and_no_stack_to_plan(tmp_path):
+    """It is ended in the middle of a folder's second file, as SIGTERM would end it."""
+    script = """
+import os, pathlib, shutil, sys
+from tuneup.cli import app
+copy = shutil.copyfile
+def cut_short(source, target):
+    if source.name == "b.jsonl":
+        target.write_bytes(source.read_bytes()[:10])
+        os.kill(os.getpid(), 15)
+    copy(source, target)
+shutil.copyfile = cut_short
+app(sys.argv[1:])
+"""
+    (tmp_path / "rows").mkdir()
+    for name in "ab":
+        (tmp_path / f"rows/{name}.jsonl").write_text('{"text": "Hello."}\n')
+    project = tmp_path / "project"
+    arguments = ["init", str(project), f"--data={tmp_path}/rows", f"--source={GIT}", "--yes"]
+    assert subprocess.run([sys.executable, "-c", script, *arguments]).returncode == -15
+    assert [path.name for path in project.glob("data/rows/*.jsonl")] == ["a.jsonl"]
+    assert not (project / "stacks").exists()
+
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    assert sorted(path.name for path in (project / "data/rows").iterdir()) == ["a.jsonl", "b.jsonl"]

@@ -3,12 +3,14 @@
 import json
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.support.stacks import COMMAND, RUN, SMALL_MODEL, settings
+from tuneup.cli import app
 from tuneup.config.load import load
 from tuneup.config.sources import from_file
+from tuneup.config.values import LONGEST_VARIABLE
 from tuneup.observe import local
-from tuneup.plan.uploads import LONGEST_VARIABLE
 from tuneup_trainer.spec import BadInput, read_document
 
 
@@ -88,3 +90,10 @@ def test_a_run_is_uploaded_as_a_file_only_once_no_variable_can_hold_it(run_plan)
 def test_a_command_that_linux_would_not_start_is_refused(run_plan, given):
     with pytest.raises(BadInput, match=r"of 140,00. bytes, and Linux allows 128 KiB"):
         run_plan(settings(runs={"reviews": COMMAND | given}))
+
+
+@pytest.mark.parametrize(("size", "code"), [(125_000, 0), (200_000, 2)])
+def test_plan_refuses_settings_with_which_pulumi_could_not_start(stack_file, size, code):
+    run = SMALL_MODEL | {"data": RUN["data"] | {"chat_template": "x" * size}}
+    done = CliRunner().invoke(app, ["plan", "--offline", "--file", str(stack_file(settings(run)))])
+    assert (done.exit_code, "over 128 KiB" in done.stderr) == (code, bool(code))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tuneup_trainer.runtime.threads import first_to_succeed, in_background
 from tuneup_trainer.spec.run import Checkpoint
-from tuneup_trainer.storage.output import Output, SavedCheckpoint
+from tuneup_trainer.storage.output import Output, SavedCheckpoint, Superseded
 from tuneup_trainer.storage.verified import fetch_verified
 from tuneup_trainer.training.chores import Chores
 from tuneup_trainer.training.state import Snapshot, TrainingState
@@ -78,7 +78,11 @@ class Checkpointer:
             if snapshot and not self._closed:
                 self._queued, self._last_saved = snapshot, time.monotonic()
                 self._changed.notify_all()
-        self._chores.after_step()
+        try:
+            self._chores.after_step()
+        except Superseded:
+            self.close()  # An upload that is under way then finds out too, and deletes its file.
+            raise
 
     def close(self) -> None:
         """Wait until everything that was handed over is stored."""
