@@ -172,7 +172,10 @@ def test_kubeflow(project, tmp_path):
     assert items("tfjobs,pods", "kubeflow") == []
     # The key's account may have been able to list before.
     left = {grant["role"] for grant in project.google_resources(":BucketIAMMember")}
-    assert left == {"roles/storage.legacyBucketReader"}
+    assert left == {"roles/storage.legacyBucketReader", "roles/storage.objectViewer"}
+    grants = project.google_resources(":BucketIAMMember")
+    (viewer,) = (grant for grant in grants if grant["role"] == "roles/storage.objectViewer")
+    assert viewer["condition"]["expression"].endswith('-results"'), "names only, as with the other"
 
 
 def test_federation_outlives_a_destroy_and_is_adopted(project, tmp_path):
