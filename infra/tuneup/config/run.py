@@ -63,6 +63,8 @@ class Command(_Entry, _Program):
     """The `gs://` folders or buckets that it may write, beside its output folder."""
     version: values.Label | None = None
     """Any label. Change it to run the same command again."""
+    hf_token: bool = False
+    """Give the command the stack's Hugging Face token. It does not count towards the id."""
 
     @field_validator("roles", mode="before", json_schema_input_type=dict[RoleName, Role | None])
     @classmethod

@@ -1,6 +1,5 @@
 """What can be known of a model without its weights."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,15 +10,13 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer
 from transformers.models.auto import modeling_auto
 
+from tuneup_trainer.data.lengths import max_length_for
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.data.tokens import Encoder
 from tuneup_trainer.model.source import Source, find_adapter, find_model
 from tuneup_trainer.spec import BadInput, Recipe
 from tuneup_trainer.spec.architecture import Architecture
-from tuneup_trainer.spec.memory import DEFAULT_MAX_LENGTH
 from tuneup_trainer.storage import StorageError
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ def describe_model(
         raise BadInput.of("model", recipe.model, "has no tokenizer", "save one beside the weights")
     _check_task(recipe, config)
     names = (config if head is source else load(AutoConfig, head)).id2label or {}
-    encoder = Encoder(tokenizer, recipe, _max_length(recipe, config))
+    encoder = Encoder(tokenizer, recipe, max_length_for(recipe, config))
     return Description(source, earlier, config, encoder, [str(names[i]) for i in sorted(names)])
 
 
@@ -110,13 +107,3 @@ def _check_task(recipe: Recipe, config: Any) -> None:
     if recipe.task == "sft" and (encoder or config.is_encoder_decoder):
         remedy = "choose a causal model, or set task: classification"
         raise BadInput.of("model", recipe.model, "is not a causal language model", remedy)
-
-
-def _max_length(recipe: Recipe, config: Any) -> int:
-    wanted = recipe.train.max_length or DEFAULT_MAX_LENGTH
-    limit = getattr(config.get_text_config(), "max_position_embeddings", None) or wanted
-    if "roberta" in config.model_type or config.model_type in ("camembert", "mpnet"):
-        limit -= config.pad_token_id + 1  # Their positions start after the padding's.
-    if limit < wanted and recipe.train.max_length:
-        log.warning("train.max_length is %d, but the model takes only %d tokens.", wanted, limit)
-    return int(min(wanted, limit)) if limit > 0 else wanted

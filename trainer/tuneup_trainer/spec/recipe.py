@@ -116,7 +116,7 @@ class Train(Settings):
     max_grad_norm: float = Field(1.0, ge=0)
     """Clip gradients to this norm; 0 turns clipping off."""
     max_length: int | None = Field(None, ge=2)
-    """Tokens kept of each example. By default 2,048, and never more than the model takes."""
+    """Tokens kept of each example. By default whole rows, up to what the model takes."""
     seed: int = Field(42, ge=0, lt=2**63)
     """Decides the held-out slice, the order of examples, initial weights and dropout."""
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
