@@ -19,14 +19,18 @@ class Prepared:
     trained: list[list[str]]
 
 
-def prepare(folder, source, *, tokenizer=None, task="sft", max_length=4096, **data):
-    """`source` is a location, a list of them, or a list of rows."""
+def prepare(
+    folder, source, *, tokenizer=None, task="sft", max_length=None, limit=4096, known=(), **data
+):
+    """`source` is a location, a list of them, or a list of rows. The model takes `limit` tokens."""
     if isinstance(source, list) and not isinstance(source[0], str):
         source = write_jsonl(folder / "rows.jsonl", source).name
     tokenizer = tokenizer or tiny_tokenizer()
-    recipe = Recipe(model="tiny", task=task, data={"train": source, **data})
-    encoder, path = Encoder(tokenizer, recipe, max_length), folder / ".examples"
-    record = prepare_data(recipe, encoder, Inputs(folder, folder, patience=2), path, [])
+    recipe = Recipe(
+        model="tiny", task=task, data={"train": source, **data}, train={"max_length": max_length}
+    )
+    encoder, path = Encoder(tokenizer, recipe, max_length or limit), folder / ".examples"
+    record = prepare_data(recipe, encoder, Inputs(folder, folder, patience=2), path, list(known))
     examples = list(ExampleFile(path))
     texts = [tokenizer.decode(example.tokens) for example in examples]
     trained = [[tokenizer.decode(e.tokens[a:b]) for a, b in e.trained] for e in examples]

@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from tuneup_trainer.data.examples import Example, ExampleFile
-from tuneup_trainer.data.prepare import BadRows, log_data, prepare_data
+from tuneup_trainer.data.prepare import log_data, prepare_data
+from tuneup_trainer.data.reading import BadRows
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.data.splits import Splits
 from tuneup_trainer.model.description import describe_model
@@ -30,7 +31,7 @@ def check(run: RunFile, inputs: Inputs, show: int, as_json: bool) -> None:
     if as_json:
         _print_json(
             data.train.model_dump()
-            | data.model_dump(include={"eval", "held_out_rows", "labels"})
+            | data.model_dump(include={"eval", "held_out_rows", "labels", "thinking", "system"})
             | {"steps": steps, "examples": [_described(e, tokenizer) for e in shown]}
         )
         return

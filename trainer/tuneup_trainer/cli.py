@@ -60,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     predict = commands.add_parser("predict", help="answer with a finished run's base and result")
     predict.add_argument("output", help="the run's output folder or gs:// prefix")
     predict.add_argument("texts", nargs="+", metavar="text", help="`-` reads standard input")
-    predict.add_argument("--system", help="the system text of a chat")
+    predict.add_argument("--system", help="the system text (default: that of the rows)")
     predict.add_argument("--max-new-tokens", type=int, default=128, metavar="N")
     predict.add_argument("--base", help="the base model, if it has moved")
     predict.add_argument("--trust-remote-code", action="store_true", help="run the model's code")

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from tuneup_trainer.data.measures import Answer, Measured, Question
-from tuneup_trainer.data.prepare import Reading
+from tuneup_trainer.data.reading import Reading
 from tuneup_trainer.data.rows import Row
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.data.tokens import Encoder
@@ -30,21 +30,28 @@ def answer(question: Question) -> Answer:
     except BadInput as error:
         return Answer(error.faults)
     encoder = description.encoder
-    measured = {key: _measure(key, recipe, encoder, rows) for key, rows in question.rows.items()}
+    measured = {key: _measure(key, recipe, encoder, question) for key in question.rows}
     return Answer([], encoder.max_length, description.known_labels, measured)
 
 
 def _measure(
-    key: str, recipe: Recipe, encoder: Encoder, rows: list[tuple[str, Row]]
+    key: str, recipe: Recipe, encoder: Encoder, question: Question
 ) -> Measured | list[Fault]:
-    reading = Reading(key, recipe, encoder)
-    try:
+    def read(rows: list[tuple[str, Row]]) -> Reading:
+        reading = Reading(key, recipe, encoder)
         for name, row in rows:
             list(reading.take(name, [row]))
-        reading.finish([])
+        reading.stop_on_faults()
+        return reading
+
+    try:
+        drawn = read(question.rows[key])
+        drawn.finish([])
+        longest = read(question.longest[key]).summary().lengths.get("max", 0)
     except BadInput as error:
         return error.faults
-    return Measured(reading.summary(), reading.dropped_rows)
+    summary = drawn.summary()
+    return Measured(summary, drawn.dropped_rows, max(longest, summary.lengths["max"]))
 
 
 def main() -> None:

@@ -55,7 +55,9 @@ def predict(
     ],
     stack: StackName = None,
     file: StackFile = None,
-    system: Annotated[str | None, typer.Option(help="The system text of a chat.")] = None,
+    system: Annotated[
+        str | None, typer.Option(help="The system text. By default, the rows'.")
+    ] = None,
     max_new_tokens: Annotated[int, typer.Option(help="The longest answer.", min=1)] = 128,
     base: Annotated[str | None, typer.Option(help="The base model, if it has moved.")] = None,
     trust_remote_code: Annotated[
@@ -70,7 +72,7 @@ def predict(
         require_libraries(quantized=bool(recipe.get("train", {}).get("quantize")))
     values = {"--system": system, "--base": base, "--max-new-tokens": max_new_tokens}
     switches = {"--trust-remote-code": trust_remote_code, "--json": as_json}
-    options = [f"{flag}={value}" for flag, value in values.items() if value]
+    options = [f"{flag}={value}" for flag, value in values.items() if value is not None]
     options += [flag for flag, given in switches.items() if given]
     arguments = ["predict", *options, "--", found.address, *texts]
     raise typer.Exit(call_trainer(arguments, found.emulator))

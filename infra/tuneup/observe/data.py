@@ -5,14 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from tuneup.observe import Unknown
 from tuneup.observe.data_changes import changes
-from tuneup.observe.data_files import Listing, Location, list_files
-from tuneup.observe.hub import HubAccess
+from tuneup.observe.data_files import Listed, Listing, list_data
 from tuneup.observe.model import ModelFacts
 from tuneup.observe.model_files import ModelFiles
 from tuneup.observe.parallel import once_each
 from tuneup.observe.storage import Progress
 from tuneup.observe.tokenizing import Job, tokenize
-from tuneup.plan.recipe import MODEL_KEYS, locations
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup_trainer.data.measures import Answer, Measured
 from tuneup_trainer.data.sample import Sample, read_sample
@@ -56,9 +54,6 @@ class DataFacts:
     """To remote data, since the run began. None until it has."""
 
 
-Listed = Mapping[Location, Listing | Fault | Unknown]
-
-
 def observe_data(
     plan: Plan,
     runs: Sequence[RunPlan],
@@ -69,18 +64,7 @@ def observe_data(
     token: str | None,
 ) -> dict[str, DataFacts]:
     recipes = {run.name: run.recipe for run in runs if run.recipe}
-    places = {
-        name: tuple(
-            Location(key, text, HubAccess.of(plan, plan.runs[name], token, offline=offline))
-            for key, text in locations(recipe)
-            if key not in MODEL_KEYS
-        )
-        for name, recipe in recipes.items()
-    }
-    listed = once_each(
-        {place: place for own in places.values() for place in own},
-        lambda place: list_files(place, plan.stack.folder, plan.emulator),
-    )
+    listed = list_data(plan, runs, offline=offline, token=token)
     records = {
         name: found.record
         for name in recipes
@@ -88,23 +72,39 @@ def observe_data(
     }
 
     def begun(name: str) -> DataFacts:
-        own = {place: listed[place] for place in places[name]}
-        uploads = f"{plan.names.uploads}/"
-        return DataFacts(
-            _recorded_size(records[name]), changes=_changes(records[name], own, uploads)
-        )
+        record = records[name]
+        return DataFacts(_recorded_size(record), changes=changes(plan, record.data, listed[name]))
 
     def read(name: str) -> dict[str, Part]:
-        return _parts(recipes[name], {place: listed[place] for place in places[name]})
+        return _parts(recipes[name], listed[name])
 
     new = {name: recipe for name, recipe in recipes.items() if name not in records}
-    alike = _first_alike({n: (places[n], r.task, r.data.model_dump_json()) for n, r in new.items()})
+    alike = _first_alike(
+        {n: (tuple(listed[n]), r.task, r.data.model_dump_json()) for n, r in new.items()}
+    )
     parts = once_each(alike, read)
     answers = _tokenized(new, models, parts)
     return once_each({name: name for name in records}, begun) | {
         name: DataFacts(_size(new[name], parts[name], answers[name]), parts[name], answers[name])
         for name in new
     }
+
+
+def also_held_out(parts: Mapping[str, Part]) -> int:
+    """How many of the training rows that were read are among those of `data.eval` too."""
+    train, held_out = (parts.get(key, Part()).sample for key in (TRAIN, EVAL))
+    if not (train and held_out):
+        return 0
+    return sum(rows for row, rows in train.identities.items() if row in held_out.identities)
+
+
+def has_the_same_files(parts: Mapping[str, Part]) -> bool:
+    """Whether `data.eval` names the files of `data.train`, or copies of them."""
+    train, held_out = (parts.get(key, Part()).sample for key in (TRAIN, EVAL))
+    if not (train and held_out):
+        return False
+    same_sizes = {*train.files.values()} == {*held_out.files.values()}
+    return train.files == held_out.files or (same_sizes and train.identities == held_out.identities)
 
 
 def _first_alike(traits: Mapping[str, object]) -> dict[str, str]:
@@ -176,11 +176,10 @@ def _size(
     if not isinstance(measured := answer.measured.get(TRAIN), Measured):
         return _UNREAD
     sample, summary = train.sample, measured.summary
-    rows = round(sample.usable_rows * summary.rows / len(sample.drawn))
+    kept = sample.usable_rows - (0 if has_the_same_files(parts) else also_held_out(parts))
+    rows = max(round(kept * summary.rows / len(sample.drawn)), 1)
     # Evaluation's rows must fit too.
-    lengths = [
-        x.summary.lengths["max"] for x in answer.measured.values() if isinstance(x, Measured)
-    ]
+    lengths = [x.longest_tokens for x in answer.measured.values() if isinstance(x, Measured)]
     whole = all(x.sample and x.sample.all_drawn and not x.unreached for x in parts.values())
     return DataSize(
         rows - (held_out_count(rows) if recipe.data.eval is None else 0),
@@ -198,18 +197,3 @@ def _recorded_size(record: RunRecord) -> DataSize | Unknown:
     return DataSize(
         train.rows - record.data.held_out_rows, train.tokens / train.rows, longest, True
     )
-
-
-def _changes(record: RunRecord, listed: Listed, uploads: str) -> list[str] | Unknown:
-    if unknown := [each for each in listed.values() if isinstance(each, Unknown)]:
-        return unknown[0]
-    files = [*record.data.train.files, *(record.data.eval.files if record.data.eval else [])]
-    if not files:
-        return Unknown("The run's record does not list its data.")
-    # An uploaded file counts by its content, so another content would be another run.
-    remote = [file for file in files if not file.location.startswith(uploads)]
-    listings = [each for each in listed.values() if isinstance(each, Listing)]
-    try:
-        return list(dict.fromkeys(changes(remote, listings, next(iter(listed)).access)))
-    except (StorageError, BadInput) as error:
-        return Unknown(str(error))

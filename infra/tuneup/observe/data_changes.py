@@ -1,24 +1,82 @@
-"""Whether remote data is still what a run read when it began."""
+"""Whether data is still what a run read when it began."""
 
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from tuneup.observe.data_files import Listing, hub_prefix
+from tuneup.observe import Unknown
+from tuneup.observe.data_files import Listed, Listing, hub_prefix, list_data
 from tuneup.observe.hub import HubAccess, HubRepo
+from tuneup.observe.parallel import once_each
+from tuneup.plan.stack import Plan
 from tuneup_trainer.data.sample import Found
 from tuneup_trainer.data.sources import hub_address
 from tuneup_trainer.spec import BadInput
-from tuneup_trainer.spec.outputs import DataFile
+from tuneup_trainer.spec.outputs import DataFile, DataRecord
 from tuneup_trainer.storage import StorageError
 
 _LARGEST_COMPARED = 1 << 20
+_MOST_SHOWN = 3
 
 
-def changes(
+def changes(plan: Plan, data: DataRecord, listed: Listed) -> list[str] | Unknown:
+    """Each difference between what a run read and what its locations hold now, in words."""
+    if unknown := [each for each in listed.values() if isinstance(each, Unknown)]:
+        return unknown[0]
+    if not data.files:
+        return Unknown("The run's record does not list its data.")
+    remote = [file for file in data.files if not _is_uploaded(plan, file)]
+    listings = [each for each in listed.values() if isinstance(each, Listing)]
+    try:
+        return list(dict.fromkeys(_differences(remote, listings, next(iter(listed)).access)))
+    except (StorageError, BadInput) as error:
+        return Unknown(str(error))
+
+
+def in_short(differences: list[str]) -> str:
+    more = len(differences) - _MOST_SHOWN
+    return "; ".join(differences[:_MOST_SHOWN]) + f"; and {more:,} more" * (more > 0)
+
+
+def stale_runs(plan: Plan, finished: Mapping[str, DataRecord], token: str | None) -> dict[str, str]:
+    """What to say of each finished run whose data has changed since.
+
+    Data that has been removed, or is out of reach, leaves a result as true as it was.
+    """
+    listed = list_data(plan, [plan.runs[name] for name in finished], offline=False, token=token)
+    checksum = functools.cache(_sha256)
+
+    def words(name: str) -> str:
+        data, listings = (
+            finished[name],
+            [x for x in listed[name].values() if isinstance(x, Listing)],
+        )
+        if len(listings) < len(listed[name]):
+            return ""
+        local = {checksum(file) for each in listings for file in each.files if not file.remote}
+        uploaded = {file.sha256 for file in data.files if _is_uploaded(plan, file)}
+        if uploaded and local != uploaded:
+            return "Its result is stale: its local data has changed. `pulumi up` trains on that."
+        if isinstance(found := changes(plan, data, listed[name]), Unknown) or not found:
+            return ""
+        return (
+            f"Its result is stale: since it was trained, {in_short(found)}. "
+            f"To train on the data as it is now, change {plan.runs[name].key}.version."
+        )
+
+    said = once_each({name: name for name in listed if finished[name].files}, words)
+    return {name: text for name, text in said.items() if text}
+
+
+def _is_uploaded(plan: Plan, file: DataFile) -> bool:
+    """Such a file counts by its content, so that another content is another run."""
+    return file.location.startswith(f"{plan.names.uploads}/")
+
+
+def _differences(
     recorded: Sequence[DataFile], listings: Sequence[Listing], access: HubAccess
 ) -> Iterator[str]:
-    """Each difference, in words. Raises StorageError if there is no telling."""
+    """Raises StorageError if there is no telling."""
     now = {file.name: (file, each) for each in listings for file in each.files if file.remote}
 
     @functools.cache

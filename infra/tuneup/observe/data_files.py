@@ -1,10 +1,14 @@
 """Which files a data location names, on this machine, in a bucket or on the hub."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tuneup.observe import Unknown
 from tuneup.observe.hub import HubAccess, HubRepo
+from tuneup.observe.parallel import once_each
+from tuneup.plan.recipe import MODEL_KEYS, locations
+from tuneup.plan.stack import Plan, RunPlan
 from tuneup_trainer.data import local_files, names_one_file
 from tuneup_trainer.data.locations import GLOB, no_data_files
 from tuneup_trainer.data.sample import Found
@@ -34,6 +38,29 @@ class Listing:
     commit: str | None = None
     untried: str | None = None
     """Why it is not known that the run's own token opens it."""
+
+
+Listed = Mapping[Location, Listing | Fault | Unknown]
+
+
+def list_data(
+    plan: Plan, runs: Sequence[RunPlan], *, offline: bool, token: str | None
+) -> dict[str, Listed]:
+    """For each recipe, what each of its data locations holds."""
+    places = {
+        run.name: [
+            Location(key, text, HubAccess.of(plan, run, token, offline=offline))
+            for key, text in locations(run.recipe)
+            if key not in MODEL_KEYS
+        ]
+        for run in runs
+        if run.recipe
+    }
+    listed = once_each(
+        {place: place for own in places.values() for place in own},
+        lambda place: list_files(place, plan.stack.folder, plan.emulator),
+    )
+    return {name: {place: listed[place] for place in own} for name, own in places.items()}
 
 
 def list_files(location: Location, base: Path, emulator: str | None) -> Listing | Fault | Unknown:

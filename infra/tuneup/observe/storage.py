@@ -17,7 +17,7 @@ from tuneup.plan.grants import split_address
 from tuneup.plan.names import short_hash
 from tuneup.plan.stack import Plan
 from tuneup_trainer.spec import RECORD, RESULT, BadInput, RunRecord, RunResult
-from tuneup_trainer.spec.outputs import Document
+from tuneup_trainer.spec.outputs import DataRecord, Document
 from tuneup_trainer.storage import StorageError
 from tuneup_trainer.storage.exports import Shortfall, shortfall_of
 
@@ -70,6 +70,8 @@ class Progress:
     """False for a finished run whose last file has not been seen."""
     is_gone: bool = False
     """Whether it had finished, and its output has since been removed."""
+    trained_on: DataRecord | None = None
+    """Of a recipe that has its result."""
 
 
 class _Buckets:
@@ -138,8 +140,10 @@ def _with_result(buckets: _Buckets, output: str, content: bytes, wanted: list[st
             if shortfall and record and not shortfall.is_beyond_repair:
                 # Each finishing start writes the result anew, with a higher count of starts.
                 mark = short_hash(str(result.starts), *wanted)
-                return Progress(False, record, shortfall=shortfall, finishing=mark)
-            return Progress(True, None, shortfall=shortfall)
+                return Progress(
+                    False, record, shortfall=shortfall, finishing=mark, trained_on=result.data
+                )
+            return Progress(True, None, shortfall=shortfall, trained_on=result.data)
     return Progress(finished=True, record=None)
 
 

@@ -54,7 +54,7 @@ def _key(job: Job) -> str:
     return cache.key_of(
         *_tools(),
         repr((_settings(job.recipe), list(map(len, files)), job.recipe.trust_remote_code)),
-        repr({key: sample.drawn for key, sample in job.samples.items()}),
+        repr({key: (sample.drawn, sample.longest) for key, sample in job.samples.items()}),
         *(part for listed in files for file in listed for part in file),
     )
 
@@ -108,7 +108,8 @@ def _question(job: Job, folder: Path) -> Question:
         "model": saved(job.model, "model"),
         "lora": {"start_from": saved(job.adapter, "adapter")} if job.adapter else {},
     }
-    return Question(recipe, {key: sample.drawn for key, sample in job.samples.items()})
+    drawn = {key: sample.drawn for key, sample in job.samples.items()}
+    return Question(recipe, drawn, {key: sample.longest for key, sample in job.samples.items()})
 
 
 def _ask(questions: list[Question]) -> list[Answer | str] | Unknown:

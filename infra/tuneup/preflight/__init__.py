@@ -15,6 +15,7 @@ from tuneup.config.sources import RawStack
 from tuneup.observe import Unknown
 from tuneup.observe.cluster_files import check_cluster_files
 from tuneup.observe.data import observe_data
+from tuneup.observe.data_changes import stale_runs
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.local import find_local_inputs
 from tuneup.observe.model import observe_models
@@ -134,7 +135,12 @@ def _with_inputs(subject: Subject, token: str | None) -> Subject:
     recipes = [run for run in subject.unfinished if run.recipe]
     models = observe_models(plan, recipes, offline=offline, token=token)
     samples = observe_data(plan, recipes, models, subject.progress, offline=offline, token=token)
-    return replace(subject, models=models, data=samples)
+    trained = {
+        name: found.trained_on
+        for name, found in subject.progress.items()
+        if isinstance(found, Progress) and found.trained_on
+    }
+    return replace(subject, models=models, data=samples, stale=stale_runs(plan, trained, token))
 
 
 def _faults(plan: Plan, loaded: Loaded) -> Iterator[Fault]:

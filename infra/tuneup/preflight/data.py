@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tuneup.observe import Unknown
-from tuneup.observe.data import EVAL, TRAIN, DataFacts
+from tuneup.observe.data import EVAL, TRAIN, DataFacts, also_held_out, has_the_same_files
+from tuneup.observe.data_changes import in_short
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight.findings import Finding, Reporter
 from tuneup.preflight.subject import Subject
+from tuneup_trainer.data.excerpts import told
+from tuneup_trainer.data.labels import ALONE, class_key, ordered_labels
 from tuneup_trainer.data.measures import Answer, Measured
-from tuneup_trainer.data.prepare import ordered_labels
 from tuneup_trainer.data.sample import Sample
 from tuneup_trainer.spec import BadInput, Fault, Recipe
-from tuneup_trainer.spec.faults import quoted
-from tuneup_trainer.spec.outputs import DataSummary
+from tuneup_trainer.spec.outputs import ON_TRAINING_ROWS, DataSummary
 
 _MOST_SHOWN = 3
 
@@ -27,6 +28,7 @@ def check(subject: Subject) -> Iterator[Finding]:
             yield _since_it_began(run, facts.changes)
         for key in facts.parts:
             yield from _part(run, run.recipe, key, facts)
+        yield from _overlap(run, run.recipe, facts)
 
 
 def _since_it_began(run: RunPlan, changes: list[str] | Unknown) -> Finding:
@@ -35,12 +37,23 @@ def _since_it_began(run: RunPlan, changes: list[str] | Unknown) -> Finding:
         return report.not_checked(f"Whether it has changed since the run began. {changes.reason}")
     if not changes:
         return report.passed("It has not changed since the run began.")
-    more = len(changes) - _MOST_SHOWN
-    listed = "; ".join(changes[:_MOST_SHOWN]) + f"; and {more:,} more" * (more > 0)
     return report.warning(
-        f"Since the run began, {listed}. The run keeps to the data that it read then. "
+        f"Since the run began, {in_short(changes)}. The run keeps to the data that it read then. "
         f"To train on the data as it is now, change {run.key}.version."
     )
+
+
+def _overlap(run: RunPlan, recipe: Recipe, facts: DataFacts) -> Iterator[Finding]:
+    report, shared = Reporter("data", run), also_held_out(facts.parts)
+    if has_the_same_files(facts.parts):
+        yield report.warning(f"{EVAL} has the files of {TRAIN}, so scores are {ON_TRAINING_ROWS}.")
+    elif shared and (train := facts.parts[TRAIN].sample):
+        if train.whole and shared == train.summary.rows:
+            problem, remedy = f"holds every row of {TRAIN}", "give it other rows, or remove it"
+            yield report.failed(Fault(f"{run.key}.{EVAL}", recipe.data.eval, problem, remedy))
+        else:
+            among = f"of {train.summary.rows:,} rows read, {shared:,}"
+            yield report.warning(f"{TRAIN}: {among} are in {EVAL} too, and are not trained on.")
 
 
 def _part(run: RunPlan, recipe: Recipe, key: str, facts: DataFacts) -> Iterator[Finding]:
@@ -63,8 +76,11 @@ def _part(run: RunPlan, recipe: Recipe, key: str, facts: DataFacts) -> Iterator[
         read = f"a sample of {rows} rows parses"
         read += f", of about {sample.usable_rows:,}" * (not part.unreached)
     yield from map(report.warning, _skipped(key, sample.summary))
+    yield from map(report.warning, _changed(key, sample, measured))
     if isinstance(answer, Answer) and isinstance(measured, Measured):
-        yield report.passed(f"{key}: {read}. {_lengths(sample, measured, answer.max_length)}")
+        yield report.passed(
+            f"{key}: {read}. {_lengths(sample, measured, recipe.train.max_length and answer.max_length)}"
+        )
         yield from map(report.warning, _losses(run, key, sample, measured, answer.max_length))
     else:
         reason = answer.reason if isinstance(answer, Unknown) else "The model cannot be loaded."
@@ -78,12 +94,13 @@ def _of_the_sample(fault: Fault, sample: Sample) -> Fault:
     return replace(fault, problem=f"{fault.problem} in a sample of {len(sample.drawn):,}")
 
 
-def _lengths(sample: Sample, measured: Measured, max_length: int) -> str:
+def _lengths(sample: Sample, measured: Measured, max_length: int | None) -> str:
     lengths, drawn = measured.summary.lengths, len(sample.drawn)
     among = f"In {drawn:,} of them, the" if drawn < sample.summary.rows else "The"
-    text = f"{among} median is {lengths['median']:,} tokens and the longest {lengths['max']:,}"
-    fit = not (measured.summary.truncated_rows or measured.dropped_rows)
-    return text + f", so max_length {max_length:,} cuts none" * fit + "."
+    text = f"{among} median is {lengths['median']:,} tokens and the longest {measured.longest_tokens:,}"
+    if max_length and measured.longest_tokens <= max_length and not measured.dropped_rows:
+        text += f", so max_length {max_length:,} cuts none"
+    return f"{text}."
 
 
 def _losses(
@@ -95,7 +112,7 @@ def _losses(
         assert run.recipe
         asked = run.recipe.train.max_length
         remedy = f"Raise {run.key}.train.max_length to keep more"
-        if asked and asked > max_length:
+        if not asked or asked > max_length:
             remedy = "The model takes no more, so shorten the rows to keep them whole"
         yield (
             f"{key}: of {among}, max_length {max_length:,} cuts {summary.truncated_rows:,} "
@@ -103,7 +120,22 @@ def _losses(
             f"whose whole answer lies beyond it. {remedy}."
         )
     if refused := summary.skipped_rows - dropped:
-        yield f"{key}: of {among}, {refused:,} are skipped for the chat template or tokenizer."
+        yield f"{key}: of {among}, {refused:,} are skipped for the chat template or their length."
+
+
+def _changed(key: str, sample: Sample, measured: object) -> Iterator[str]:
+    """What the readers changed or left out. Only the drawn rows show what tokenizing does."""
+    read = f"of the rows {'read' if sample.whole else 'sampled'}"
+    notes = {read: sample.summary.notes}
+    if isinstance(measured, Measured):
+        among = read if sample.all_drawn else f"of {len(sample.drawn):,} rows tokenized"
+        own = {n: rows for n, rows in measured.summary.notes.items() if n not in notes[read]}
+        # A sample leaves many a class with one row.
+        notes[among] = notes.get(among, {}) | {n: x for n, x in own.items() if ALONE not in n}
+    for among, counts in notes.items():
+        shown = [f"{x:,} {n}" for n, x in counts.items() if sample.whole or ALONE not in n]
+        if shown:
+            yield f"{key}: {among}, {'; '.join(shown)}."
 
 
 def _skipped(key: str, summary: DataSummary) -> Iterator[str]:
@@ -123,13 +155,14 @@ def _label_faults(recipe: Recipe, key: str, facts: DataFacts) -> Iterator[Fault]
     known = answer.known_labels if isinstance(answer, Answer) and answer.max_length else None
     if key == TRAIN:
         try:
-            ordered_labels(set(train.labels), known or [])
+            ordered_labels({*map(class_key, train.labels)}, [*map(class_key, known or [])])
         except BadInput as error:
-            yield from error.faults
+            yield from (replace(x, problem=told(x.problem, quoting=False)) for x in error.faults)
     elif known is not None and not recipe.data.skip_bad_rows:
-        strange = [label for label in own.labels if label not in {*train.labels, *known}]
+        classes = {*map(class_key, [*train.labels, *known])}
+        strange = [label for label in own.labels if class_key(label) not in classes]
         for label in strange[:_MOST_SHOWN]:
-            problem = f"the label {quoted(label)} is not in data.train"
+            problem = "its label is not in data.train"
             yield Fault(own.labels[label], None, problem, "correct its spelling")
 
 

@@ -56,6 +56,8 @@ def warnings(subject: Subject, facts: Surroundings | None) -> Iterator[str]:
     for name, run in subject.plan.runs.items():
         if not isinstance(progress := subject.progress[name], Progress):
             continue
+        if name in subject.stale:
+            yield f"{run.id} has finished. {subject.stale[name]}"
         lacks = f"{run.id} has finished, but {progress.shortfall}"
         if progress.is_gone:
             yield f"{run.id}: {output_is_gone(run.output, run.last_file)}"

@@ -13,7 +13,7 @@ from tuneup.preflight.findings import Finding, Reporter, is_waived
 from tuneup.preflight.sizing import Sizing
 from tuneup.preflight.subject import Subject
 from tuneup_trainer.spec import Fault
-from tuneup_trainer.spec.memory import GIB
+from tuneup_trainer.spec.memory import ASSUMED_LENGTH, GIB
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -81,7 +81,14 @@ def _figures(sizing: Sizing) -> str:
         gpu = f"{sizing.placement.gpu}{' (sharded)' * sizing.layout.sharded}"
         shares = {gpu: (sizing.peak.total, sizing.gpu_offers), **shares}
     parts = [f"{name} {need / GIB:.1f} of {_gib(has)}" for name, (need, has) in shares.items()]
-    return f"Estimated at {sizing.job.longest:,} tokens: {', '.join(parts)}."
+    figures = f"Estimated at {sizing.job.longest:,} tokens: {', '.join(parts)}."
+    is_bounded = sizing.recipe.train.max_length or sizing.job.longest == sizing.model.positions
+    if is_bounded or sizing.has_seen_every_row:
+        return figures
+    return (
+        f"{figures} Not every row was measured, so that is at least {ASSUMED_LENGTH:,} tokens. "
+        "A longer row that cannot fit is refused before step 1."
+    )
 
 
 def _chosen(run: RunPlan, progress: Progress | Unknown) -> Finding:

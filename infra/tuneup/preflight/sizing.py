@@ -10,6 +10,7 @@ from tuneup.backends.pod import TRAINER
 from tuneup.catalog import GPUS
 from tuneup.config.run import Run
 from tuneup.observe import Unknown
+from tuneup.observe.data import DataSize
 from tuneup.observe.storage import Progress
 from tuneup.plan.cost import hourly
 from tuneup.plan.placement import Placement
@@ -20,7 +21,7 @@ from tuneup.preflight.subject import Subject
 from tuneup_trainer.spec import Device, Precision, auto_precision
 from tuneup_trainer.spec.architecture import Architecture, has_fast_path
 from tuneup_trainer.spec.layout import choose_layout
-from tuneup_trainer.spec.memory import DEFAULT_MAX_LENGTH, GIB, Job, Layout, Peak, longest_example
+from tuneup_trainer.spec.memory import ASSUMED_LENGTH, GIB, Job, Layout, Peak, longest_example
 from tuneup_trainer.spec.outputs import EffectiveSettings
 
 _MIB = 2**20
@@ -162,12 +163,20 @@ class Sizing:
         return max(self.placement.gpus, 1)
 
     @property
-    def _longest(self) -> int:
-        """A sample can miss the one long row that would end the run."""
-        longest = min(self.recipe.train.max_length or DEFAULT_MAX_LENGTH, self.model.positions)
-        if isinstance(self.progress, Progress) and self.progress.record:
-            return longest_example(self.progress.record.data, longest)
+    def has_seen_every_row(self) -> bool:
+        return bool(self._record or (self._size and self._size.whole))
+
+    @property
+    def _size(self) -> DataSize | None:
         facts = self.subject.data.get(self.run.name)
-        if facts and not isinstance(facts.size, Unknown) and facts.size.whole:
-            return min(longest, max(facts.size.longest_tokens, 1))
-        return longest
+        return facts.size if facts and isinstance(facts.size, DataSize) else None
+
+    @property
+    def _longest(self) -> int:
+        asked = self.recipe.train.max_length
+        limit = min(asked or self.model.positions, self.model.positions)
+        if isinstance(self.progress, Progress) and (record := self.progress.record):
+            return longest_example(record.data, record.settings.max_length or limit)
+        seen = self._size.longest_tokens if self._size else 0
+        # A sample can miss the one long row that would end the run.
+        return min(limit, max(seen, 1 if self.has_seen_every_row else asked or ASSUMED_LENGTH))

@@ -20,6 +20,8 @@ class Subject:
     """By run, for each recipe that has not finished."""
     data: Mapping[str, DataFacts] = field(default_factory=dict)
     offline: bool = False
+    stale: Mapping[str, str] = field(default_factory=dict)
+    """What to say of each finished run whose data has changed since."""
 
     @property
     def finished(self) -> set[str]:

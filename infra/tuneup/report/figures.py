@@ -30,6 +30,8 @@ class RunFigures(Stored):
     steps_only: bool = False
     """Whether the cost is only that of `seconds`, and not of every start from end to end."""
     held_out_rows: int = 0
+    on_training_rows: bool = False
+    """Whether those rows were trained on too."""
     held_out_set: int | None = None
     """Runs with the same number were scored on the same tokens."""
     base: Scores | None = None

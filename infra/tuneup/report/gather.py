@@ -101,6 +101,7 @@ def _figures(run: StoredRun, known: RunFigures) -> tuple[RunFigures, Hashable]:
         "planned_steps": record.settings.steps if record else None,
         "tokens": sum(step.tokens for step in steps),
         "seconds": sum(step.seconds for step in steps),
+        "on_training_rows": bool(record and record.data.is_scored_on_training_rows),
         "base": record.base_scores if record else None,
         "settings": settings_of(record, run.planned),
         "curve": _curve(steps),

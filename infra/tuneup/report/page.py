@@ -136,6 +136,8 @@ def _measures(runs: Sequence[RunFigures], comparable: bool) -> Iterator[Measure]
             best = {name for name, value in tuned.items() if value == top}
             full_bar = max([*base, *tuned.values()]) if key == "loss" else 1
             has_winner = comparable and len(best) < len(tuned)
+            if any(run.on_training_rows for run in runs):
+                title = title.removeprefix("Held-out ").capitalize() if key == "loss" else title
             yield Measure(key, title, full_bar or 1, best if has_winner else set())
 
 

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from tuneup.config.sources import RawStack
+from tuneup.observe.data_changes import stale_runs
+from tuneup.observe.hub import local_token
+from tuneup.plan.stack import plan_stack
 from tuneup.status.cost import Cost, held_seconds, priced
 from tuneup.status.deployed import Deployed, Deployment, read_deployment
 from tuneup.status.progress import Progress
@@ -30,6 +33,8 @@ class RunStatus:
     restarts: int | None = None
     cost: Cost = field(default_factory=Cost)
     result: RunResult | None = None
+    is_stale: bool = False
+    """Whether its data has changed since it finished."""
 
 
 def look_at(deployment: Deployment, stuck_after: timedelta) -> list[RunStatus]:
@@ -41,7 +46,23 @@ def look_at(deployment: Deployment, stuck_after: timedelta) -> list[RunStatus]:
         return summarise(deployment, run, signs, stuck_after, datetime.now(UTC))
 
     with ThreadPoolExecutor(max_workers=8) as pool:
-        return list(pool.map(look, deployment.runs))
+        return _with_staleness(deployment, list(pool.map(look, deployment.runs)))
+
+
+def _with_staleness(deployment: Deployment, found: list[RunStatus]) -> list[RunStatus]:
+    planned = {x.run.name: x.run.planned for x in found if x.result and x.run.planned}
+    if not planned:
+        return found
+    trained = {x.run.name: x.result.data for x in found if x.result and x.run.name in planned}
+    bare = deployment.stack.config.model_copy(update={"runs": {}, "benchmarks": {}})
+    plan = replace(plan_stack(replace(deployment.stack, config=bare), {}), runs=planned)
+    stale = stale_runs(plan, trained, local_token())
+    return [
+        replace(x, reason=joined(x.reason, stale[x.run.name]), is_stale=True)
+        if x.run.name in stale
+        else x
+        for x in found
+    ]
 
 
 def gone_outputs(stack: str, raw: RawStack, outputs: Collection[str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import Any
 from tuneup.spelling import dollars, length_of_time
 from tuneup.status.progress import Progress
 from tuneup.status.runs import RunStatus
+from tuneup.status.verdict import joined
 from tuneup_trainer.spec import printable
 
 _HEADINGS = ["RUN", "STATE", "STEP", "LOSS", "TOKENS/S", "LEFT", "RESTARTS", "COST"]
@@ -22,6 +23,7 @@ def as_json(stack: str, found: Sequence[RunStatus]) -> dict[str, Any]:
             "id": each.run.id,
             "state": each.state,
             "reason": each.reason or None,
+            "stale": each.is_stale,
             "progress": each.progress and asdict(each.progress),
             "restarts": each.restarts,
             "cost": asdict(each.cost),
@@ -43,7 +45,9 @@ def as_text(stack: str, found: Sequence[RunStatus]) -> str:
     # The runs of a sweep tend to wait for the same thing.
     names: dict[str, list[str]] = {}
     for each in found:
-        names.setdefault(each.reason or _scores(each), []).append(each.run.name)
+        names.setdefault(
+            joined(_scores(each) * (each.is_stale or not each.reason), each.reason), []
+        ).append(each.run.name)
     for words in filter(None, names):
         lines += ["", ", ".join(names[words]), *barred(words)]
     return printable("\n".join([*lines, *_about_cost(found)]))
@@ -72,11 +76,11 @@ def _row(status: RunStatus) -> list[str]:
 
 def _scores(status: RunStatus) -> str:
     scores = status.result and status.result.eval
-    if not (scores and scores.base and scores.tuned):
+    if not (status.result and scores and scores.base and scores.tuned):
         return ""
     before, after = scores.base.model_dump(), scores.tuned.model_dump()
     return "\n".join(
-        f"Held-out {name}: {before[name]:.4f} before, {after[name]:.4f} after."
+        status.result.data.score_line(name, before[name], after[name])
         for name in before
         if None not in (before[name], after[name])
     )

@@ -25,7 +25,10 @@ from tuneup.config.sources import from_file
 from tuneup.observe import Unknown, tokenizing
 from tuneup.observe.data import DataSize
 from tuneup.preflight import Refused, plan_and_check
-from tuneup_trainer.spec import RunRecord
+from tuneup.status import runs as statuses
+from tuneup.status import text
+from tuneup.status.deployed import Deployed, Deployment
+from tuneup_trainer.spec import RunRecord, RunResult
 from tuneup_trainer.storage import open_store, sha256_of
 
 pytestmark = needs_sandbox
@@ -127,8 +130,9 @@ def on(train, **more):
 def test_what_needs_the_tokenizer_is_judged_by_the_trainers_own_code(world, tmp_path):
     rows = [pair(2, 2)] * 15 + [pair(2, 20)] * 3 + [pair(30, 1)] * 2
     (tmp_path / "mixed.jsonl").write_bytes(jsonl(rows))
+    (tmp_path / "other.jsonl").write_bytes(jsonl([pair(1, 1)]))
     (tmp_path / "pets.csv").write_text("text,label\na,cat\na,dog\n")
-    (tmp_path / "held.csv").write_text("text,label\na,cat\na,dgo\n")
+    (tmp_path / "held.csv").write_text("text,label\na a,Cat\na,dgo\n")
     (tmp_path / "chat.jsonl").write_bytes(jsonl([{"messages": [{"role": "user", "content": "a"}]}]))
     ran = tmp_path / "ran"
     own_code = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}
@@ -139,7 +143,7 @@ def test_what_needs_the_tokenizer_is_judged_by_the_trainers_own_code(world, tmp_
         {
             "cut": on("mixed.jsonl") | {"train": {"max_length": 10}},
             "roomy": on("mixed.jsonl") | {"model": "gs://acme-reviews/llama"},
-            "long-eval": on("rows.jsonl", eval="mixed.jsonl"),
+            "long-eval": on("other.jsonl", eval="mixed.jsonl"),
             "nothing": {"train": {"max_length": 2}},
             "encoder": {"model": "acme/bert"},
             "labels": on("pets.csv", eval="held.csv") | {"task": "classification"},
@@ -152,7 +156,7 @@ def test_what_needs_the_tokenizer_is_judged_by_the_trainers_own_code(world, tmp_
     assert "of 20 rows, max_length 10 cuts 3 (15%) and drops 2 (10%)" in lost
     assert "tuneup:runs.cut.train.max_length" in lost
     assert checked.subject.data["cut"].size == DataSize(17, (15 * 5 + 3 * 10) / 18, 10, whole=True)
-    assert "the longest 32, so max_length 64 cuts none" in said(checked, "roomy", "data", "passed")
+    assert "and the longest 32." in said(checked, "roomy", "data", "passed")
     assert checked.subject.data["long-eval"].size.longest_tokens == 32
     assert said(checked, "cut", "model", "passed") == f"acme/llama exists at {COMMIT[:12]}."
     assert said(checked, "nothing", "data", "failed") == (
@@ -160,7 +164,7 @@ def test_what_needs_the_tokenizer_is_judged_by_the_trainers_own_code(world, tmp_
         "data.train. The longest row needs 5."
     )
     assert '"acme/bert": is not a causal' in said(checked, "encoder", "model", "failed")
-    assert 'held.csv:3: the label "dgo" is not in' in said(checked, "labels", "data", "failed")
+    assert "held.csv:3: its label is not in" in said(checked, "labels", "data", "failed")
     assert "chat.jsonl:1: the conversation has no assistant" in said(
         checked, "chat", "data", "failed"
     )
@@ -364,3 +368,72 @@ def test_remote_data_that_changed_since_the_run_began_is_reported(world, tmp_pat
     for words in ["a.jsonl has changed", "b.jsonl is new", "train.jsonl is gone", "runs.a.version"]:
         assert words in warning
     assert not said(checked, "a", "data", "failed")  # The run has its own copy.
+
+
+def test_a_preview_counts_what_the_readers_change_and_quotes_no_row(world, tmp_path):
+    (tmp_path / "set").mkdir()
+    rows = [pair(n, 2) | {"id": n} for n in range(1, 11)]
+    odd = [pair(1, 1) | {"label": False}, {"prompt": "a ", "completion": "a<|im_end|>"}]
+    (tmp_path / "set/train.jsonl").write_bytes(jsonl([*rows[:7], *odd]))
+    (tmp_path / "set/test.jsonl").write_bytes(jsonl(rows[7:]))
+    (tmp_path / "notes.jsonl").write_bytes(jsonl([pair(1, 1), {"text": ["Ann has gout"]}]))
+    (tmp_path / "many.jsonl").write_bytes(jsonl([pair(1, 1)] * 9000 + [pair(40, 1)]))
+    (tmp_path / "long.jsonl").write_bytes(jsonl([pair(1, 1)] * 9000 + [pair(70, 1)]))
+    checked = world.check(
+        {
+            "inside": on("set/", eval="set/test.jsonl"),
+            "same": on("set/", eval="set/"),
+            "nothing": on("set/test.jsonl", eval="set/"),
+            "refused": on("notes.jsonl"),
+            "skipped": on("notes.jsonl", skip_bad_rows=True),
+            "many": on("many.jsonl"),
+            "long": on("long.jsonl"),
+        }
+    )
+    counts = said(checked, "inside", "data", "warning")
+    for words in [
+        '10 had the unused column "id"',
+        '1 were left out, as their "label" says not to learn them',
+        "1 ended in other stop tokens",
+        "of 11 rows read, 3 are in data.eval too, and are not trained on",
+    ]:
+        assert words in counts
+    assert checked.subject.data["inside"].size.rows == 8
+    assert "so scores are on training rows" in said(checked, "same", "data", "warning")
+    assert "holds every row of data.train" in said(checked, "nothing", "data", "failed")
+    assert 'notes.jsonl:2: "text" is [withheld]' in said(checked, "refused", "data", "failed")
+    assert "gout" not in repr(checked.findings)
+    assert checked.subject.data["many"].size.longest_tokens == 42
+    assert "long.jsonl:9001: the row has 72 tokens" in said(checked, "long", "data", "failed")
+
+
+def test_preview_and_status_say_that_a_finished_run_is_stale(world, tmp_path):
+    rows = tmp_path / "rows.jsonl"
+    world.bucket.write("daily/a.jsonl", rows.read_bytes())
+    runs = {"a": on(["gs://acme-reviews/daily/", "rows.jsonl"])}
+    plan = world.check(runs, offline=True).plan
+    run, was = plan.runs["a"], {"sha256": sha256_of(rows)}
+    names = ["gs://acme-reviews/daily/a.jsonl", *run.uploads[0].addresses(plan.names.uploads)]
+    result = RunResult(
+        artifacts=["adapter"], data={"train": {"files": [was | {"location": n} for n in names]}}
+    )
+    output = open_store(run.output, emulator=world.storage)
+    for name in ["adapter_config.json", "adapter_model.safetensors"]:
+        output.write(f"adapter/{name}", b"{}")
+    output.write("result.json", result.to_bytes())
+
+    def status():
+        deployment = Deployment(plan.stack, [Deployed("a", run.id, run.output, None, planned=run)])
+        return text.as_json("dev", statuses.look_at(deployment, statuses.STUCK_AFTER))["runs"]["a"]
+
+    assert "stale" not in repr(world.check(runs).warnings)
+    assert (status()["state"], status()["stale"]) == ("finished", False)
+    world.bucket.write("daily/a.jsonl", jsonl([pair(3, 3)]))
+    checked = world.check(runs)
+    assert checked.finished == {"a"}
+    for words in (repr(checked.warnings), status()["reason"]):
+        assert "stale: since it was trained, gs://acme-reviews/daily/a.jsonl has changed" in words
+        assert "change tuneup:runs.a.version" in words
+    rows.write_bytes(jsonl([pair(4, 4)]))
+    assert (status()["state"], status()["stale"]) == ("finished", True)
+    assert "its local data has changed. `pulumi up` trains on that" in status()["reason"]

@@ -1,17 +1,16 @@
 """Loss masks under every chat template that trl ships."""
 
-import importlib.util
 import re
-from functools import cache
-from pathlib import Path
 
 import pytest
 
 from tests.trainer_support.reading import chat, prepare
-from tests.trainer_support.tiny import tiny_tokenizer
-from tuneup_trainer.spec import BadInput
+from tests.trainer_support.templates import FOLDER, tokenizer_for
+from tuneup_trainer.data.thoughts import REASONING_KEYS
+from tuneup_trainer.data.tokens import Encoder
+from tuneup_trainer.model.stopping import find_stopping
+from tuneup_trainer.spec import BadInput, Recipe
 
-FOLDER = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.jinja"))
 FOR_IMAGES = re.compile(r"(idefics2|idefics3|llava_next|smolvlm)(_training)?$")
 TEXT_NAMES = [name for name in NAMES if not FOR_IMAGES.match(name)]
@@ -24,7 +23,7 @@ TERMINATORS = {
     "diffusion_gemma|gemma4": ["<turn|>"],
     "gemma": ["<end_of_turn>"],
     "glm": ["<|user|>"],
-    "gptoss": ["<|end|>", "<|return|>"],
+    "gptoss": ["", "<|return|>"],  # Its <|end|> also ends a thought, so it cannot stop an answer.
     "inkling": ["<|end_message|><|content_model_end_sampling|>"],
     "laguna_v[34]": ["</assistant>"],
     "laguna": ["\n</assistant>"],
@@ -37,6 +36,9 @@ TERMINATORS = {
     "smolvlm": ["<end_of_utterance>"],
     "lfm2|nemotron|phi4|qwen|smollm": ["<|im_end|>"],
 }
+LEAD_IN = re.compile(
+    r"\A(\s|</?think>|<\|channel\|>final|to=user|<\|(message|content_text)\|>|<\|turn>model)*"
+)
 CALL = {
     "role": "assistant",
     "content": None,
@@ -46,11 +48,9 @@ CALL = {
 }
 
 
-@cache
-def tokenizer_for(name, *, knows_tags=True, **options):
-    template = (FOLDER / f"{name}.jinja").read_text()
-    tags = re.findall(r"</?[^\s<>'\"{}%]+>|\[/?[A-Z_]+\]", template) if knows_tags else []
-    return tiny_tokenizer(template, sorted(set(tags)), **options)
+def words_in(span):
+    """Without what some models write before any answer: a channel's name, or an empty thought."""
+    return LEAD_IN.sub("", span, count=1)
 
 
 def terminators_of(name):
@@ -66,7 +66,10 @@ def test_loss_falls_on_answers_and_their_terminators_only(tmp_path, name):
     prepared = prepare(tmp_path, rows, tokenizer=tokenizer_for(name))
 
     earlier, last = terminators_of(name)
-    assert prepared.trained == [["4" + earlier, "Goodbye." + last], ["4" + last]]
+    assert [list(map(words_in, spans)) for spans in prepared.trained] == [
+        ["4" + earlier, "Goodbye." + last],
+        ["4" + last],
+    ]
     assert "Be brief." in prepared.texts[0]
     start = prepared.examples[0].trained[1][0]
     before = tokenizer_for(name).decode(prepared.examples[0].tokens[:start])
@@ -89,7 +92,7 @@ def test_a_tool_call_is_trained_and_its_result_is_not(tmp_path, name):
         assert "RAINING" in prepared.texts[0]
         assert "RAINING" not in call
         assert "Weather" not in call
-        assert answer == "Wet." + terminators_of(name)[1]
+        assert words_in(answer) == "Wet." + terminators_of(name)[1]
         return
     assert "cannot show tool calls" in refused
     assert not re.match(r"qwen2_5(_v2)?$|qwen3|llama3_2|gptoss|gemma4|glm|deepseekv(3$|4)", name)
@@ -166,3 +169,82 @@ def test_a_template_without_a_terminator_is_refused(tmp_path):
     template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
     with pytest.raises(BadInput, match="could not stop"):
         prepare(tmp_path, [chat("user: Hi", "assistant: Hello")], chat_template=template)
+
+
+THINKS = {
+    "inline": {"content": "<think>Add them.</think>Four."},
+    "unopened": {"content": "Add them.\n</think>\n\nFour."},
+    **{key: {"content": "Four.", key: "Add them."} for key in REASONING_KEYS},
+    "parts": {"content": [{"type": "thinking", "thinking": "Add them."}, {"text": "Four."}]},
+    "gemini": {"parts": [{"text": "Add them.", "thought": True}, {"text": "Four."}]},
+}
+ASKED = [{"role": "user", "content": "2+2?"}]
+
+
+def served_prompt(tokenizer, messages, thinking):
+    mode = {"enable_thinking": thinking, "thinking": thinking}
+    text = tokenizer.apply_chat_template(
+        messages, add_generation_prompt=True, tokenize=False, **mode
+    )
+    return tokenizer.encode(text, add_special_tokens=False)
+
+
+def stopping_for(tokenizer, record):
+    encoder = Encoder(tokenizer, Recipe(model="tiny", data={"train": "unused"}), 4096)
+    return find_stopping(encoder, None, record)
+
+
+@pytest.mark.parametrize("name", TEXT_NAMES)
+def test_loss_starts_where_a_servers_prompt_ends_and_reasoning_is_trained(tmp_path, name):
+    earlier = chat("user: Hi", "assistant: Hello")["messages"]
+    rows = [chat(*ASKED, {"role": "assistant", **turn}) for turn in THINKS.values()]
+    rows += [
+        {"prompt": "2+2?", "completion": "Four.", "reasoning": "Add them."},
+        chat(*ASKED, "assistant: Four.", thinking="Add them."),
+        chat(*ASKED, "assistant: Four."),
+        chat(*earlier, *ASKED, "assistant: Four."),
+    ]
+    tokenizer = tokenizer_for(name)
+    prepared = prepare(tmp_path, rows, tokenizer=tokenizer, eval=False)
+    assert prepared.record.thinking is True
+    asked = [(ASKED, True)] * (len(rows) - 2) + [(ASKED, False), ([*earlier, *ASKED], False)]
+    for example, (messages, thinking) in zip(prepared.examples, asked, strict=True):
+        start, end = example.trained[-1]
+        assert example.tokens[:start] == served_prompt(tokenizer, messages, thinking)
+        stopping = stopping_for(
+            tokenizer, prepared.record.model_copy(update={"thinking": thinking})
+        )
+        said = stopping.reasoning_and_answer(stopping.words(example.tokens[start:end], tokenizer))
+        assert [part.strip() for part in said] == ["Add them." * thinking, "Four."]
+
+
+@pytest.mark.parametrize(
+    ("name", "plain", "reasoned"),
+    [
+        ("deepseek_r1_distill", "\n</think>\n\nFour.", "Add them.\n</think>\n\nFour."),
+        ("gemma4_v10", "Four.", "<|channel>thought\nAdd them.\n<channel|>Four."),
+        (
+            "gptoss",
+            "<|channel|>final<|message|>Four.",
+            "<|channel|>analysis<|message|>Add them.<|end|>"
+            "<|start|>assistant<|channel|>final<|message|>Four.",
+        ),
+        ("llama3", "Four.", "<think>Add them.</think>Four."),
+    ],
+)
+def test_an_answer_takes_the_form_that_its_model_writes(tmp_path, name, plain, reasoned):
+    rows = [
+        chat(*ASKED, "assistant: Four."),
+        chat(*ASKED, {"role": "assistant"} | THINKS["inline"]),
+    ]
+    end = terminators_of(name)[1]
+    trained = prepare(tmp_path, rows, tokenizer=tokenizer_for(name)).trained
+    assert trained == [[plain + end], [reasoned + end]]
+
+
+def test_the_token_that_ends_a_thought_stops_nothing(tmp_path):
+    tokenizer = tokenizer_for("gptoss")
+    record = prepare(tmp_path, [chat(*ASKED, "assistant: Four.")], tokenizer=tokenizer).record
+    assert record.thinking is False
+    stops = tokenizer.convert_ids_to_tokens(stopping_for(tokenizer, record).ids)
+    assert stops == ["<|return|>", "<|call|>", "</s>"]

@@ -16,6 +16,7 @@ HI = chat("system: Be brief.", "user: Hi", "assistant: Hello")
 TOOLS_TEMPLATE = (
     "{{ tools | tojson }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}"
     "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}<|done|>{% endfor %}"
+    "{{ '<|turn|>assistant\n' if add_generation_prompt }}"
 )
 
 
@@ -115,9 +116,22 @@ def test_text_gets_one_bos_and_one_trained_eos(tmp_path, text):
     assert (prepared.texts, prepared.trained) == (["<s>Hello.</s>"], [["Hello.</s>"]])
 
 
-def test_another_models_stop_token_is_pointed_out(tmp_path):
-    notes = prepare(tmp_path, [{"text": "Hello.<|endoftext|>"}]).record.train.notes
-    assert notes == {"end in <|endoftext|>, which is ordinary text to this model": 1}
+@pytest.mark.parametrize("known", [[], ["<|endoftext|>", "<|im_end|>"]], ids=["foreign", "known"])
+@pytest.mark.parametrize("ending", ["<|endoftext|>", "<|im_end|>\n<|endoftext|>", "<|done|></s> "])
+def test_an_answer_ends_in_one_stop_token_whichever_its_author_added(tmp_path, known, ending):
+    rows = [{"prompt": "Hi", "completion": f"Hello{ending}"}]
+    prepared = prepare(
+        tmp_path, rows, tokenizer=tiny_tokenizer(special=["<|turn|>", "<|done|>", *known])
+    )
+    assert prepared.trained == [["Hello<|done|>"]]
+    assert list(prepared.record.train.notes.values()) == [1]
+
+
+def test_struck_through_html_keeps_its_closing_tag(tmp_path):
+    tokenizer = tiny_tokenizer()
+    tokenizer.eos_token = "<|done|>"
+    rows = [{"prompt": "Strike it", "completion": "<s>old</s>"}]
+    assert prepare(tmp_path, rows, tokenizer=tokenizer).trained == [["<s>old</s><|done|>"]]
 
 
 def test_without_a_template_a_pair_is_joined_and_no_token_spans_the_join(tmp_path):
@@ -189,16 +203,16 @@ def test_labels_that_read_the_same_are_one_class_and_doubtful_ones_are_counted(t
     labels = [1, "1", 1.0, "café", " cafe\u0301 ", "Café", "Café", "stray"]
     rows = [{"text": "a", "label": label} for label in labels]
     record = prepare(tmp_path, rows, task="classification").record
-    assert record.labels == ["1", "Café", "café", "stray"]
+    assert record.labels == ["1", "café", "stray"]
     assert record.train.notes == {
-        'have the class "café", not "Café"': 2,
+        "spelled their label another way, and joined its class": 2,
         'are alone in the class "stray"': 1,
     }
 
 
 def test_an_evaluation_label_that_training_lacks_is_a_bad_row(tmp_path):
-    (tmp_path / "eval.csv").write_text("text,label\ncat,pet\ncat,Pet\n")
-    with pytest.raises(BadInput, match=r'eval\.csv:3: the label "Pet" is not in data\.train'):
+    (tmp_path / "eval.csv").write_text("text,label\ncat,Pet\ncat,pets\n")
+    with pytest.raises(BadInput, match=r'eval\.csv:3: the label "pets" is not in data\.train'):
         prepare(tmp_path, labelled(), task="classification", eval="eval.csv")
 
 

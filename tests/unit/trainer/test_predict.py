@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.trainer_support.runs import make_run
+from tests.trainer_support.templates import tokenizer_for
 from tests.trainer_support.tiny import (
     TEMPLATE,
     labelled,
@@ -23,6 +24,7 @@ THINKING = TEMPLATE.replace(
     "{% if m.role == 'assistant' %}<think>{{ m.reasoning_content }}</think>{% endif %}"
     "{{ m.content }}",
 )
+SWITCHED = THINKING.replace("{{ bos_token }}", "{{ 'Do not think. ' if enable_thinking is false }}")
 
 
 def chats(**answer):
@@ -69,15 +71,15 @@ def plain(tmp_path_factory):
         (ROWS, {"train": {"quantize": "nf4", "precision": "bf16"}}),
         (chats(), {"template": THINKING}),
         (chats(reasoning_content="hm"), {"template": THINKING}),
+        (chats(), {"template": SWITCHED}),
     ],
-    ids=["chat", "joined", "own template", "full", "4-bit", "no thought", "thought"],
+    ids=["chat", "joined", "own template", "full", "4-bit", "no thought", "thought", "mode"],
 )
 def test_the_prompt_and_both_answers_are_those_of_the_runs_own_sample(
     tmp_path, predict, rows, changes
 ):
     run = trained(tmp_path, rows, **changes)
-    system = ["--system", "Be brief"] if "messages" in rows[0] else []
-    said, (sample,) = predict(run, ROWS[0]["prompt"], *system), run.result["eval"]["samples"]
+    said, (sample,) = predict(run, ROWS[0]["prompt"]), run.result["eval"]["samples"]
     assert sample["base"] != sample["tuned"]
     assert said["prompt"] == sample["prompt"]
     assert (said["base"]["text"], said["tuned"]["text"]) == (sample["base"], sample["tuned"])
@@ -151,3 +153,34 @@ def test_a_result_cannot_ask_for_code_to_be_run(tmp_path, capsys):
     run = trained(tmp_path, ROWS, trust_remote_code=True)
     assert main(["predict", str(run.folder), "up"]) == 2
     assert "--trust-remote-code" in capsys.readouterr().err
+
+
+def test_the_rows_system_text_is_used_unless_another_is_given(tmp_path, predict):
+    run = trained(tmp_path, chats())
+    assert "system\nBe brief" in predict(run, "Hi")["prompt"]
+    assert "system\nRhyme<" in predict(run, "Hi", "--system=Rhyme")["prompt"]
+    assert "system" not in predict(run, "Hi", "--system=")["prompt"]
+    assert all(b"Be brief" not in content for content in run.exported.values())
+    mixed = trained(tmp_path, [*chats(), *ROWS], name="mixed")
+    assert "system" not in predict(mixed, "Hi")["prompt"]
+
+
+def test_a_model_that_reasons_reaches_its_answer_and_only_that_is_scored(tmp_path, predict):
+    def rows(thought):
+        answer = {"role": "assistant", "content": "red", "thinking": thought}
+        return [{"messages": [{"role": "user", "content": "Say"}, answer]}] * 4
+
+    tokenizer = tokenizer_for("gptoss")
+    model = save_tiny_model(
+        tmp_path / "model", vocab_size=len(tokenizer), max_position_embeddings=999
+    )
+    tokenizer.save_pretrained(model)
+    write_jsonl(tmp_path / "eval.jsonl", rows(" dog dog dog")[:1])
+    options = {"model": model, "lora": False, "data": {"eval": "eval.jsonl"}}
+    options |= {"train": {"max_steps": 40, "batch_size": 1}, "evaluate": {"exact_match": True}}
+    run = make_run(tmp_path, rows(" cat"), **options).finish()
+    assert run.result["eval"]["tuned"]["exact_match"] == 1
+    stops = run.json("model/generation_config.json")["eos_token_id"]
+    assert tokenizer.convert_tokens_to_ids("<|end|>") not in stops
+    said = predict(run, "Say", "--max-new-tokens=60")["tuned"]
+    assert said == {"text": "red", "reasoning": "cat", "cut_off": False}

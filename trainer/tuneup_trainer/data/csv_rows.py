@@ -7,7 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
-from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, plain_name, too_large
+from tuneup_trainer.data.excerpts import column
+from tuneup_trainer.data.rows import (
+    MAX_ROW_CHARS,
+    BadRow,
+    Notes,
+    Row,
+    foreign_line,
+    plain_name,
+    too_large,
+)
 from tuneup_trainer.data.textfile import bounded_lines
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.faults import quoted
@@ -44,7 +53,8 @@ class _Lines:
         self.start_row()
 
     def start_row(self) -> None:
-        self.first, self.last, self._size = self.number + 1, "", 0
+        self.first, self._size = self.number + 1, 0
+        self.read: list[str] = []
 
     def __iter__(self) -> "_Lines":
         return self
@@ -55,7 +65,7 @@ class _Lines:
         self._size += len(line or "")
         if line is None or self._size > MAX_ROW_CHARS + 1:
             raise _RowTooLarge
-        self.last = line
+        self.read.append(line.rstrip("\n"))
         return line
 
 
@@ -87,7 +97,11 @@ def _is_a_total(row: Row) -> bool:
 def _rows(text: TextIO, name: str, header: _Header, notes: Notes) -> Iterator[Row]:
     lines = _Lines(text)
     for title in itertools.islice(lines, header.line - 1):
-        notes.add("stood above the header" if title.strip(_DELIMITERS + " \n") else "were blank")
+        if foreign := foreign_line(title):
+            yield Row(lines.number, foreign)
+        else:
+            blank = not title.strip(_DELIMITERS + " \n")
+            notes.add("were blank" if blank else "stood above the header")
     next(lines)
     reader = csv.reader(
         lines, delimiter=header.delimiter, strict=True, skipinitialspace=header.spaced
@@ -109,13 +123,38 @@ def _rows(text: TextIO, name: str, header: _Header, notes: Notes) -> Iterator[Ro
                 stray = BadRow("a quotation mark is out of place", _QUOTING)
                 yield Row(lines.first, stray if isinstance(error, csv.Error) else too_large())
                 continue
-            cells = lines.last.rstrip("\n").split("\t")  # Most TSV files have no quoting.
-        if not any(cell.strip() for cell in cells):
-            notes.add("were blank")
-        elif _names(cells) == _names(header.names):
-            notes.add("repeated the header")
+            cells = lines.read[-1].split("\t")  # Most TSV files have no quoting.
+        if foreign := foreign_line(lines.read[0]):
+            yield Row(lines.first, foreign)
+        elif not _are_whole_rows(lines.read, header):
+            yield from _row(lines.first, cells, header, notes)
+        elif header.delimiter == "\t":
+            for number, line in enumerate(lines.read, lines.first):
+                yield from _row(number, line.split("\t"), header, notes)
         else:
-            yield Row(lines.first, _fields(header, cells))
+            problem = f"a quotation mark makes one cell of the rows up to line {lines.number}"
+            yield Row(lines.first, BadRow(problem, _QUOTING))
+
+
+def _are_whole_rows(lines: list[str], header: _Header) -> bool:
+    """Whether lines that two quotation marks have joined are each a row in their own right."""
+    delimiter, filled = header.delimiter, [line for line in lines if line.strip()]
+    if len(filled) < 2 or len(header.names) < 2:
+        return False
+    # In prose, a space follows a comma, unless it stands inside a number.
+    prose = re.compile(rf"{re.escape(delimiter)}(?: |(?<=\d.)\d)")
+    if delimiter != "\t" and not header.spaced and any(map(prose.search, filled)):
+        return False
+    return all(line.count(delimiter) == len(header.names) - 1 for line in filled)
+
+
+def _row(line: int, cells: list[str], header: _Header, notes: Notes) -> Iterator[Row]:
+    if not any(cell.strip() for cell in cells):
+        notes.add("were blank")
+    elif _names(cells) == _names(header.names):
+        notes.add("repeated the header")
+    else:
+        yield Row(line, _fields(header, cells))
 
 
 def _names(cells: Sequence[str]) -> list[str]:
@@ -149,7 +188,9 @@ def _find_header(text: TextIO, name: str, check: CheckHeader) -> _Header | None:
         try:
             check(names)
         except BadRow as why:
-            if nearest is None or (nearest[0] < 2 <= len(names)):
+            if nearest is None and (foreign := foreign_line(line)):
+                nearest = (2, number, foreign)
+            elif nearest is None or (nearest[0] < 2 <= len(names)):
                 nearest = (len(names), number, why)
             continue
         _refuse_repeated_names(names, f"{name}:{number}", check)
@@ -170,5 +211,5 @@ def _refuse_repeated_names(names: list[str], where: str, check: CheckHeader) -> 
             try:
                 check([other for other in names if plain_name(other) != plain_name(name)])
             except BadRow:
-                problem = f"two columns are called {quoted(name)}"
+                problem = f"two columns are called {column(name)}"
                 raise BadInput.of(where, None, problem, "rename one") from None

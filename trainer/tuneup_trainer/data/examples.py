@@ -6,7 +6,7 @@ import struct
 import tempfile
 import weakref
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,6 +64,9 @@ class ExampleFile:
 
     def __len__(self) -> int:
         return int(self._count)
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> Example:
         if not 0 <= index < self._count:

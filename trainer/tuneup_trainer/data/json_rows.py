@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, Self, TextIO
 
-from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, too_large
+from tuneup_trainer.data.excerpts import column, excerpt
+from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, foreign_line, too_large
 from tuneup_trainer.data.textfile import bounded_lines
 from tuneup_trainer.spec import BadInput
-from tuneup_trainer.spec.faults import quoted
 
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 # An array, or an object whose first line is plainly continued by the next.
@@ -47,9 +47,9 @@ class _Decoder(json.JSONDecoder):
         """The row for the value that was just decoded."""
         repeated, self.repeated = self.repeated, None
         if repeated is not None:
-            return BadRow(f"the key {quoted(repeated)} has two values", "keep one")
+            return BadRow(f"the key {column(repeated)} has two values", "keep one")
         if not isinstance(value, dict):
-            return BadRow(f"{quoted(value)} is not an object", 'write it like {"text": "..."}')
+            return BadRow(f"{excerpt(value)} is not an object", 'write it like {"text": "..."}')
         return value
 
 
@@ -71,13 +71,14 @@ def _lines(text: TextIO, notes: Notes) -> Iterator[Row]:
             try:
                 fields = decoder.fields(decoder.decode(line.rstrip().removesuffix(",")))
             except (ValueError, RecursionError) as error:
-                fields = BadRow(_invalid(error), "write one whole JSON object on each line")
+                remedy = "write one whole JSON object on each line"
+                fields = foreign_line(line) or BadRow(_invalid(error), remedy)
             yield Row(number, fields)
 
 
 def _invalid(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
-        return f"not valid JSON ({error.msg.removesuffix(' at')} at {quoted(_near(error))})"
+        return f"not valid JSON ({error.msg.removesuffix(' at')} at {excerpt(_near(error))})"
     return "not valid JSON (nested too deeply, or a number is too long)"
 
 
@@ -123,6 +124,8 @@ class _Stream:
             if unended or stopped - self._at >= MAX_ROW_CHARS - 10:
                 raise self.fault(too_large().problem, "split it, or save JSON Lines") from None
             self._advance(stopped)
+            if foreign := foreign_line(self._window[stopped : stopped + 100].partition("\n")[0]):
+                raise self.fault(foreign.problem, foreign.remedy) from None
             raise self.fault(_invalid(error), "correct the file there") from None
         size, fields = end - self._at, self._decoder.fields(value)
         self._advance(end)

@@ -5,12 +5,19 @@ conversation is rendered again with one turn replaced by a marker: what differs 
 """
 
 import json
-import re
 from dataclasses import dataclass
+from typing import Any
 
-from tuneup_trainer.data.messages import REASONING_KEYS, Conversation, Message
+from tuneup_trainer.data.messages import Conversation, Message, is_trained
 from tuneup_trainer.data.rows import BadRow, Notes
 from tuneup_trainer.data.template import ChatTemplate, marker, shared_length
+from tuneup_trainer.data.thoughts import (
+    CLOSES,
+    OPENS,
+    REASONING_KEYS,
+    thought_and_words,
+    written_after,
+)
 from tuneup_trainer.data.values import check_unicode
 
 Span = tuple[int, int]
@@ -27,60 +34,109 @@ class MaskedText:
 
 
 def mask_conversation(
-    conversation: Conversation, template: ChatTemplate, eos: str, notes: Notes
+    conversation: Conversation, template: ChatTemplate, notes: Notes
 ) -> MaskedText:
-    messages = _fitted(conversation, template, eos, notes)
-    text = template.render(messages, conversation.tools)
-    check_unicode(text, "the conversation")
-    _check_context_is_shown(messages, text)
-    closing = ""
-    if template.left_open:
-        calls = "tool_calls" in messages[-1]
-        closing = template.call_terminators[0] if calls else template.terminator
-    text += closing
-
+    """The prompt that a server would send for the last answer, and then that answer."""
+    *context, last = _fitted(conversation, template, notes)
+    tools = conversation.tools
+    prompt = template.render(context, tools, prompt=True)
+    _check_context_is_shown(context, prompt)
     spans: list[Span] = []
-    for index, message in enumerate(messages):
-        if not _is_trained(message):
-            continue
-        after = index + 1
-        if "tool_calls" in message:  # Its results make no sense without it, so they go too.
-            while after < len(messages) and messages[after]["role"] in ("tool", "assistant"):
-                after += 1
-        replaced = [*messages[:index], {"role": "assistant", "content": _MARKER}, *messages[after:]]
-        before, found, rest = template.render(replaced, conversation.tools).partition(_MARKER)
-        start = _start(text, before, template)
-        if "tool_calls" in message:
-            end = _end_of_call(text, start, message, template)
-        else:
-            end = _end_of_words(text, rest + closing, template)
-        if not found or start < 0 or end <= start or (spans and start < spans[-1][1]):
-            raise BadRow(
-                f"turn {index + 1} cannot be told from the rest under this chat template",
-                "simplify the row, or give another template as data.chat_template",
+    for index in (index for index, message in enumerate(context) if is_trained(message)):
+        start, end = _span(context, index, prompt, template, tools, prompt=True)
+        if spans and start < spans[-1][1]:
+            raise _indistinct(index)
+        if not _shows_all(context[index], prompt[start:end]):
+            notes.add(
+                "had assistant text, such as earlier reasoning, left out by the chat template"
             )
-        _check_answer_is_shown(message, text[start:end], notes)
-        spans.append((start, end))
-    return MaskedText(text, spans)
+        # A model that learnt to end an answer with any other token would not be stopped.
+        others = (ending for ending in template.terminators if ending not in template.stops)
+        spans.append(
+            (start, end - len(next((e for e in others if prompt.endswith(e, 0, end)), "")))
+        )
+    text = prompt + _last_answer(context, last, prompt, template, tools)
+    check_unicode(text, "the conversation")
+    return MaskedText(text, [*spans, (len(prompt), len(text))])
 
 
-def _is_trained(message: Message) -> bool:
-    return message["role"] == "assistant" and message.get("weight") != 0
+def _last_answer(
+    context: list[Message], last: Message, prompt: str, template: ChatTemplate, tools: list[Any]
+) -> str:
+    """What the model must write after `prompt`, up to and with its terminator."""
+    thought, words = thought_and_words(last)
+    messages = [*context, last | {"content": words}]
+    text = template.render(messages, tools) + _closing(last, template)
+    start, end = _span(messages, len(context), text, template, tools, prompt=False)
+    if text.startswith(prompt):
+        written, fits = text[len(prompt) : end], True
+    else:
+        written, fits = (
+            text[start:end].removeprefix(template.cue),
+            text.startswith(template.cue, start),
+        )
+    # A template may have no place for reasoning. Or it opens a thought only in a server's prompt.
+    if not fits or not _shows(written, thought) or (words != last["content"]):
+        inline = last["content"][: len(last["content"]) - len(words)]
+        as_typed = _shows(inline, thought) and not prompt.rstrip().endswith((OPENS, CLOSES))
+        lead = inline if as_typed else written_after(prompt, thought)
+        written = lead + written.removeprefix(template.opening)
+    if not _shows_all(last, written):
+        raise BadRow(
+            "the model's chat template leaves out part of the last answer", _OTHER_TEMPLATE
+        )
+    return written
+
+
+def _closing(last: Message, template: ChatTemplate) -> str:
+    if not template.left_open:
+        return ""
+    return template.call_terminators[0] if "tool_calls" in last else template.terminator
+
+
+def _span(
+    messages: list[Message],
+    index: int,
+    text: str,
+    template: ChatTemplate,
+    tools: list[Any],
+    *,
+    prompt: bool,
+) -> Span:
+    """Where an assistant turn lies in `text`, which is `messages` as rendered."""
+    message, after = messages[index], index + 1
+    if "tool_calls" in message:  # Its results make no sense without it, so they go too.
+        while after < len(messages) and messages[after]["role"] in ("tool", "assistant"):
+            after += 1
+    replaced = [*messages[:index], {"role": "assistant", "content": _MARKER}, *messages[after:]]
+    before, found, rest = template.render(replaced, tools, prompt=prompt).partition(_MARKER)
+    start = _start(text, before, template)
+    if "tool_calls" in message:
+        end = _end_of_call(text, start, message, template)
+    else:
+        end = _end_of_words(text, rest + ("" if prompt else _closing(message, template)), template)
+    if not found or start < 0 or end <= start:
+        raise _indistinct(index)
+    called = [call["function"]["name"] for call in message.get("tool_calls", ())]
+    if any(text.count(name, start, end) < called.count(name) for name in called):
+        raise BadRow("the model's chat template leaves out a tool call", "make one call a turn")
+    return start, end
+
+
+def _indistinct(index: int) -> BadRow:
+    return BadRow(
+        f"turn {index + 1} cannot be told from the rest under this chat template",
+        "simplify the row, or give another template as data.chat_template",
+    )
 
 
 def _start(text: str, before: str, template: ChatTemplate) -> int:
     start = shared_length(text, before)
-    if start == len(before):
-        return start
     if len(before) - start > len(template.header):
         return -1
-    # A thought or a tool call has its own opening, which the model must learn to write.
     if before.endswith(template.opening):
         start = min(start, len(before) - len(template.opening))
-    for tag in template.tag.finditer(text, max(start - 100, 0), start + 100):
-        if tag.start() < start < tag.end():
-            return tag.start()
-    return start
+    return template.outside_tags(text, start)
 
 
 def _end_of_words(text: str, rest: str, template: ChatTemplate) -> int:
@@ -104,43 +160,39 @@ def _end_of_call(text: str, start: int, message: Message, template: ChatTemplate
     return min(ends, default=-1)
 
 
-def _fitted(
-    conversation: Conversation, template: ChatTemplate, eos: str, notes: Notes
-) -> list[Message]:
-    """The turns, in a form that this template shows in full."""
+def _fitted(conversation: Conversation, template: ChatTemplate, notes: Notes) -> list[Message]:
+    """The turns up to the last answer, in a form that this template shows in full."""
     messages = list(conversation.messages)
-    roles = [message["role"] for message in messages]
-    trained = [index for index, message in enumerate(messages) if _is_trained(message)]
-    if "user" not in roles:
-        raise BadRow("the conversation has no user turn", "add one or remove the row")
+    trained = [index for index, message in enumerate(messages) if is_trained(message)]
     if not trained:
         raise BadRow("the conversation has no assistant turn to learn", "add one or remove the row")
+    if trained[-1] < len(messages) - 1:
+        notes.add("lost the turns after their last answer")
+        del messages[trained[-1] + 1 :]
+    if all(message["role"] != "user" for message in messages):
+        raise BadRow("the conversation has no user turn", "add one or remove the row")
     if conversation.tools and not template.takes_tools:
         raise BadRow("the model's chat template cannot show tools", _OTHER_TEMPLATE)
     if not template.call_terminators and any("tool_calls" in message for message in messages):
         raise BadRow("the model's chat template cannot show tool calls", _OTHER_TEMPLATE)
-    if trained[-1] < len(messages) - 1:
-        notes.add("lost the turns after their last answer")
-        del messages[trained[-1] + 1 :]
-
-    for index in trained:
-        content = without_ending(messages[index]["content"], [*template.terminators, eos])
-        messages[index] = messages[index] | {"content": content}
-    if not template.takes_system and roles[0] == "system" and "user" in roles[: len(messages)]:
-        notes.add("had their system text moved into the first user turn")
-        first = roles.index("user")
-        opening = [m for m in messages[:first] if m["role"] == "system"] + [messages[first]]
-        messages[first] = messages[first] | {"content": "\n\n".join(m["content"] for m in opening)}
-        messages = [m for i, m in enumerate(messages) if i >= first or m["role"] != "system"]
-    return messages
+    for index, message in enumerate(messages):
+        if message["role"] == "assistant" and template.thought_end:
+            thought, words = thought_and_words(message)
+            keys = dict.fromkeys(REASONING_KEYS, thought) if thought else {}
+            messages[index] = message | keys | {"content": words}
+    return with_system_shown(messages, template, notes)
 
 
-def without_ending(text: str, endings: list[str]) -> str:
-    """Drop stop tokens that the row's author added, so that it ends in exactly one."""
-    # Matched backwards, so that a long run of them takes linear time.
-    backwards = "|".join(re.escape(ending[::-1]) for ending in endings)
-    found = re.match(rf"(?:\s*+(?:{backwards}))*+", text[::-1])
-    return text[: len(text) - (found.end() if found else 0)]
+def with_system_shown(
+    messages: list[Message], template: ChatTemplate, notes: Notes
+) -> list[Message]:
+    if template.takes_system or messages[0]["role"] != "system":
+        return messages
+    notes.add("had their system text moved into the first user turn")
+    first = [message["role"] for message in messages].index("user")
+    opening = [m for m in messages[:first] if m["role"] == "system"] + [messages[first]]
+    joined = messages[first] | {"content": "\n\n".join(m["content"] for m in opening)}
+    return [*(m for m in messages[:first] if m["role"] != "system"), joined, *messages[first + 1 :]]
 
 
 def _shows(text: str, words: str) -> bool:
@@ -155,11 +207,6 @@ def _check_context_is_shown(messages: list[Message], text: str) -> None:
             raise BadRow(problem, "remove it, or give another template as data.chat_template")
 
 
-def _check_answer_is_shown(message: Message, trained: str, notes: Notes) -> None:
-    called = [call["function"]["name"] for call in message.get("tool_calls", ())]
-    if any(trained.count(name) < called.count(name) for name in called):
-        raise BadRow("the model's chat template leaves out a tool call", "make one call a turn")
-    parts = [message["content"], *(message.get(key, "") for key in REASONING_KEYS)]
-    pieces = [piece for part in parts for piece in part.replace("<think>", "").split("</think>")]
-    if not all(_shows(trained, piece) for piece in pieces):
-        notes.add("had assistant text, such as earlier reasoning, left out by the chat template")
+def _shows_all(message: Message, trained: str) -> bool:
+    thought, words = thought_and_words(message)
+    return all(_shows(trained, piece) for piece in [*thought.split("\n\n"), words])

@@ -14,6 +14,8 @@ class Question:
     """Its model, and any earlier adapter, are folders without weights."""
     rows: dict[str, list[tuple[str, Row]]]
     """For `data.train` and `data.eval`, each row with its file's name."""
+    longest: dict[str, list[tuple[str, Row]]]
+    """Likewise. They count only towards the longest length."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Measured:
     summary: DataSummary
     dropped_rows: int
     """Those whose whole answer lies beyond `max_length`."""
+    longest_tokens: int
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from tuneup_trainer.data.excerpts import column, excerpt
+from tuneup_trainer.data.marks import mark_against
 from tuneup_trainer.data.rows import BadRow, plain_name
+from tuneup_trainer.data.thoughts import REASONING_KEYS, REASONING_NAMES, thought_and_words
 from tuneup_trainer.data.values import from_json, objects, optional_text, required_text
-from tuneup_trainer.spec.faults import quoted
 
 Message = dict[str, Any]
 
@@ -18,7 +20,6 @@ _ROLES = {
     "tool": ("tool", "function", "observation", "ipython", "functionresponse"),
 }
 _ROLE_OF = {spelling: role for role, spellings in _ROLES.items() for spelling in spellings}
-REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,20 @@ class Conversation:
     messages: list[Message]
     """An assistant turn with `weight: 0` is context, and carries no loss."""
     tools: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def is_thinking(self) -> bool:
+        """Whether the assistant reasons in the last exchange that is learnt."""
+        thinks = last = False
+        for message in self.messages:
+            thinks &= message["role"] != "user"
+            if is_trained(message):
+                last = thinks = thinks or bool(thought_and_words(message)[0])
+        return last
+
+
+def is_trained(message: Message) -> bool:
+    return message["role"] == "assistant" and message.get("weight") != 0
 
 
 def messages_of(value: object, what: str) -> list[Message]:
@@ -59,7 +74,7 @@ def _turn(turn: dict[str, Any], what: str) -> list[Message]:
     if not speaker and "parts" in fields:
         speaker = "user"  # Gemini's default.
     if speaker not in _ROLE_OF:
-        found = f"the role {quoted(speaker)}" if speaker else "no role"
+        found = f"the role {excerpt(speaker)}" if speaker else "no role"
         raise BadRow(f"{what} has {found}", "use system, user, assistant or tool")
     content = fields.get("content", fields.get("value", fields.get("parts")))
     calls = objects(fields.get("toolcalls"), f"tool_calls in {what}")
@@ -72,8 +87,9 @@ def _turn(turn: dict[str, Any], what: str) -> list[Message]:
     results: list[Message] = []
     if role == "tool" and isinstance(content, dict):
         content = json.dumps(content, ensure_ascii=False)
+    thoughts = [optional_text(fields.get(name), f"{name} in {what}") for name in REASONING_NAMES]
     if isinstance(content, list):
-        content, more_calls, results = _parts(content, what)
+        content, more_calls, results = _parts(content, role, thoughts, what)
         calls = calls + more_calls
     if results and not content:
         return results
@@ -85,30 +101,41 @@ def _turn(turn: dict[str, Any], what: str) -> list[Message]:
     message: Message = {"role": role, "content": text}
     if calls:
         message["tool_calls"] = [_call(call, what) for call in calls]
-    for key in ("name", "tool_call_id", *REASONING_KEYS):
+    for key in ("name", "tool_call_id"):
         if extra := optional_text(fields.get(plain_name(key)), f"{key} in {what}"):
             message[key] = extra
+    if thought := "\n\n".join(dict.fromkeys(filter(str.strip, thoughts))):
+        message |= dict.fromkeys(REASONING_KEYS, thought)
     if fields.get("weight", 1) not in (0, 1):
-        raise BadRow(f"{what} has the weight {quoted(fields['weight'])}", "use 0 or 1")
-    if fields.get("weight") == 0:
+        raise BadRow(f"{what} has the weight {excerpt(fields['weight'])}", "use 0 or 1")
+    if role == "assistant" and mark_against(turn, judges_an_answer=True):
         message["weight"] = 0
     return [*results, message]
 
 
-def _parts(parts: list[Any], what: str) -> tuple[str, list[Any], list[Message]]:
+def _parts(
+    parts: list[Any], role: str, thoughts: list[str], what: str
+) -> tuple[str, list[Any], list[Message]]:
+    """The text, the tool calls and their results. Reasoning is added to `thoughts`."""
     text, calls, results = "", [], []
     for part in parts:
         part = part if isinstance(part, dict) else {"text": part}
-        fields = {plain_name(key): value for key, value in part.items()}
-        if "text" in fields:
-            text += optional_text(fields["text"], what)
+        fields = {plain_name(key): value for key, value in part.items() if value is not None}
+        if role == "assistant" and (mark := mark_against(part, judges_an_answer=True)):
+            raise BadRow(f"{what} has a part that is marked by {column(mark)}", "mark whole turns")
+        kind = plain_name(str(fields.get("type", "text")))
+        holder = next((key for key in ("text", kind, "value", "content") if key in fields), None)
+        if holder and (kind in REASONING_NAMES or fields.get("thought") is True):
+            thoughts.append(optional_text(fields[holder], what))
+        elif holder and (holder == "text" or kind.endswith("text")):
+            text += optional_text(fields[holder], what)
         elif "functioncall" in fields:
             calls.append(fields["functioncall"])
         elif isinstance(result := fields.get("functionresponse"), dict):
             content = json.dumps(result.get("response"), ensure_ascii=False, default=str)
             results.append({"role": "tool", "name": result.get("name"), "content": content})
         else:
-            raise BadRow(f"{what} has a part that is not text: {quoted(part)}", "remove it")
+            raise BadRow(f"{what} has a part that is not text: {excerpt(part)}", "remove it")
     return text, calls, results
 
 

@@ -27,9 +27,13 @@ def read_rows(
         yield from _parquet_rows(path, name)
         return
     with open_text(path, name, encoding) as text:
+        holds = _what_text_holds(text.readline(MAX_ROW_CHARS), check)
+        text.seek(0)
         if kind == "text":
-            kind = _what_text_holds(text.readline(MAX_ROW_CHARS), check)
-            text.seek(0)
+            kind = holds
+        elif holds not in (kind, "text"):
+            what, ending = ("JSON", ".jsonl") if holds == "json" else ("a table", ".csv")
+            raise BadInput.of(name, None, f"holds {what}", f"end its name in {ending}")
         if kind == "json":
             yield from json_rows(text, name, notes)
         elif kind == "table":
@@ -46,14 +50,16 @@ def read_rows(
 
 def _what_text_holds(first_line: str, check: CheckHeader) -> str:
     """Excel saves tables as .txt, and Notepad adds .txt to anything."""
-    for delimiter in "\t,;":
-        cells = first_line.split(delimiter)
-        with suppress(BadRow):
-            if len(cells) > 1 and all(len(cell.split()) <= 2 for cell in cells) and check(cells):
-                return "table"
     with suppress(BadRow, ValueError, RecursionError):
-        if first_line.startswith("{") and check(list(json.loads(first_line))):
-            return "json"
+        if first_line.lstrip().startswith(("{", "[")):
+            return (
+                "json" if first_line[0] == "{" and check(list(json.loads(first_line))) else "text"
+            )
+        for delimiter in "\t,;":
+            cells = first_line.split(delimiter)
+            with suppress(BadRow):
+                if len(cells) > 1 and all(len(c.split()) <= 2 for c in cells) and check(cells):
+                    return "table"
     return "text"
 
 

@@ -7,6 +7,12 @@ from typing import Any
 
 MAX_ROW_CHARS = 1_000_000
 _MOST_NOTES = 50
+_FOREIGN_LINES = (
+    (r"(```|~~~) ?\w*$", "a Markdown code fence", "remove it, and the fence at the other end"),
+    (r"\|? ?:?-{3,}:? ?\|[-:| ]+$", "the rule of a Markdown table", "save the table as CSV"),
+    (r"<!doctype html[^>]*>$|<html\b[^>]*>$", "the start of a web page", "download the raw file"),
+    (r"(<{7}|>{7}) \S+$|={7}$", "left from a merge conflict", "resolve the conflict"),
+)
 
 
 class BadRow(Exception):
@@ -15,6 +21,18 @@ class BadRow(Exception):
     def __init__(self, problem: str, remedy: str) -> None:
         super().__init__(problem)
         self.problem, self.remedy = problem, remedy
+
+
+class NotWanted(Exception):
+    """The row says that it is not to be learnt. The message is a note that counts such rows."""
+
+
+def foreign_line(line: str) -> BadRow | None:
+    """Why a line is neither JSON nor part of a table, if it plainly belongs to something else."""
+    for pattern, problem, remedy in _FOREIGN_LINES:
+        if re.match(pattern, line.strip(), re.IGNORECASE):
+            return BadRow(f"the line is {problem}", remedy)
+    return None
 
 
 def too_large() -> BadRow:

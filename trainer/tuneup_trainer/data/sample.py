@@ -1,16 +1,18 @@
 """Read some of a recipe's data as training would, and judge from that how much there is."""
 
+import heapq
 import json
 import math
 import random
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from tuneup_trainer.data.locations import format_of
-from tuneup_trainer.data.prepare import Reading
+from tuneup_trainer.data.reading import Reading
 from tuneup_trainer.data.rows import Row
 from tuneup_trainer.data.textfile import Openable
 from tuneup_trainer.spec import Recipe
@@ -22,6 +24,7 @@ _WHOLE_LOCAL_BYTES = 8 << 20
 _WHOLE_REMOTE_BYTES = 1 << 20
 _MOST_FILES = 4
 _HEAD_BYTES = 1 << 19
+_LONGEST = 3
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,12 @@ class Sample:
     """Each class, with the file and line where it first appears."""
     drawn: list[tuple[str, Row]]
     """Few enough to tokenize quickly, each with its file's name, in order."""
+    longest: list[tuple[str, Row]]
+    """The rows with the most characters, unless all were drawn."""
+    identities: Counter[int]
+    """How often each row was read, by a hash of its content."""
+    files: dict[str, int]
+    """The size of each, by its name."""
 
     @property
     def all_drawn(self) -> bool:
@@ -80,7 +89,11 @@ def read_sample(key: str, recipe: Recipe, files: Sequence[Found]) -> Sample:
         rows += (len(usable) - before) * (1 if head.whole else _times_as_many(file, head))
     reading.finish([file.name for file in chosen])
     rows *= sum(file.size for file in files) / sum(file.size for file in chosen)
-    return Sample(reading.summary(), whole, round(rows), labels, _drawn(usable))
+    drawn, contents = _drawn(usable), [_content(row) for _, row in usable]
+    left = range(len(usable) if len(drawn) < len(usable) else 0)
+    longest = [usable[i] for i in heapq.nlargest(_LONGEST, left, key=lambda i: len(contents[i]))]
+    identities, sizes = Counter(map(hash, contents)), {file.name: file.size for file in files}
+    return Sample(reading.summary(), whole, round(rows), labels, drawn, longest, identities, sizes)
 
 
 def _choose(files: Sequence[Found]) -> tuple[Sequence[Found], _Limit]:
@@ -110,16 +123,16 @@ class _Head:
                     return
                 self.last = row
                 self.rows += 1
-                self.characters += _characters(row)
+                self.characters += len(_content(row))
                 yield row
             self.whole = True
 
 
-def _characters(row: Row) -> int:
+def _content(row: Row) -> str:
     try:
-        return len(json.dumps(row.fields, ensure_ascii=False, default=str, skipkeys=True))
+        return json.dumps(row.fields, ensure_ascii=False, default=str, skipkeys=True)
     except RecursionError:
-        return _SAMPLE.characters
+        return str(row.line).ljust(_SAMPLE.characters)
 
 
 def _times_as_many(file: Found, head: _Head) -> float:
@@ -155,5 +168,5 @@ def _drawn(usable: list[tuple[str, Row]]) -> list[tuple[str, Row]]:
         if characters >= _SAMPLE.characters:
             break
         kept.append(index)
-        characters += _characters(usable[index][1])
+        characters += len(_content(usable[index][1]))
     return [usable[index] for index in sorted(kept)]

@@ -1,12 +1,18 @@
 """Recognise a row's shape from its column names, and take out what is trained on."""
 
 import functools
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from tuneup_trainer.data.beside import whole_text
+from tuneup_trainer.data.excerpts import column, excerpt
+from tuneup_trainer.data.marks import mark_against
 from tuneup_trainer.data.messages import Conversation, Message, messages_of, system_text, tools_of
-from tuneup_trainer.data.rows import BadRow, Notes, plain_name
+from tuneup_trainer.data.rows import BadRow, Notes, NotWanted, plain_name
+from tuneup_trainer.data.thoughts import REASONING_NAMES, with_thought
 from tuneup_trainer.data.values import class_name, from_json, optional_text, required_text
 from tuneup_trainer.spec import Recipe
 from tuneup_trainer.spec.faults import quoted
@@ -21,6 +27,9 @@ class Document:
 class Pair:
     prompt: str
     completion: str
+
+    def as_conversation(self) -> Conversation:
+        return Conversation([_turn("user", self.prompt), _turn("assistant", self.completion)])
 
 
 @dataclass(frozen=True)
@@ -49,8 +58,10 @@ _CHAT_EXTRAS: Shape = {
     "system": ("system", "systemprompt", "systeminstruction"),
     "tools": ("tools", "functions"),
 }
-_PAIR_EXTRAS: Shape = {"input": ("input", "context"), "history": ("history",)}
+_PAIR_EXTRAS: Shape = {"history": ("history",)}
+_NAMES_SHOWN = 8
 _HALF_A_PAIR = {"instruction", "prompt", *_ANSWER}
+_INDEX = re.compile(r"(Unnamed: \d+|__index_level_\d+__)?")  # What pandas calls its row numbers.
 
 
 class Shapes:
@@ -59,46 +70,67 @@ class Shapes:
         self._classifies = recipe.task == "classification"
         self._detect = functools.lru_cache(maxsize=64)(self._detect_uncached)
 
-    def columns(self, names: Sequence[str]) -> dict[str, str]:
-        """The column that holds each field. Raises BadRow if the names fit no shape."""
-        return self._detect(tuple(names))
+    def header(self, names: Sequence[str]) -> dict[str, str]:
+        """Raises BadRow if a table's first line fits no shape. It may then be a row's own text."""
+        return self._detect(tuple(names), excerpt)
 
     def item(self, row: dict[str, Any], notes: Notes) -> Item:
-        columns = self.columns(list(row))
-        for name, value in row.items():
-            if value not in (None, "") and name not in columns.values():
-                notes.add(f"had the unused column {quoted(name.strip())}")
+        """Raises BadRow, or NotWanted."""
+        columns = self._detect(tuple(row), column)
+        unused = {name: value for name, value in row.items() if name not in columns.values()}
+        if mark := mark_against(unused, judges_an_answer="text" not in columns):
+            raise NotWanted(f"were left out, as their {column(mark)} says not to learn them")
+        item = self._item(columns, row, unused, notes)
+        for name, value in unused.items():
+            if value not in (None, "") and not _INDEX.fullmatch(name):
+                notes.add(f"had the unused column {column(name)}")
+        return item
+
+    def _item(
+        self, columns: dict[str, str], row: dict[str, Any], unused: dict[str, Any], notes: Notes
+    ) -> Item:
         fields = {field: row[name] for field, name in columns.items()}
 
         def text(field: str) -> str:
-            return required_text(fields[field], quoted(columns[field].strip()))
+            return required_text(fields[field], column(columns[field]))
+
+        def whole(field: str) -> str:
+            name = columns[field]
+            return whole_text(name, text(field), unused, notes, classifies=self._classifies)
 
         if "label" in fields:
-            return Labelled(text("text"), class_name(text("label")))
+            return Labelled(whole("text"), class_name(text("label")))
         if "text" in fields:
             return Document(text("text"))
+        # Naming the completion's column says that it is all of the answer.
+        names = () if "completion" in self._named else REASONING_NAMES
+        held = [name for name in unused if plain_name(name) in names]
+        thought = "\n\n".join(
+            optional_text(unused.pop(name), column(name)) for name in held
+        ).strip()
         if "messages" in fields:
-            return _conversation(messages_of(fields["messages"], columns["messages"]), fields)
-        if isinstance(fields.get("prompt"), list):
-            context = [m | {"weight": 0} for m in messages_of(fields["prompt"], "the prompt")]
-            answer = fields["completion"]
-            answer = answer if isinstance(answer, list) else [_turn("assistant", answer)]
-            return _conversation(context + messages_of(answer, "the completion"), fields)
+            return _conversation(
+                messages_of(fields["messages"], columns["messages"]), fields, thought
+            )
+        if asked := _turns_in(fields.get("prompt")):
+            context = [m | {"weight": 0} for m in messages_of(asked, "the prompt")]
+            answer = _turns_in(fields["completion"]) or [_turn("assistant", fields["completion"])]
+            return _conversation(context + messages_of(answer, "the completion"), fields, thought)
 
-        prompt = text("instruction" if "instruction" in fields else "prompt")
-        if (extra := optional_text(fields.get("input"), "the input")).strip():
-            prompt += f"\n\n{extra}"
+        prompt = whole("instruction" if "instruction" in fields else "prompt")
         if "prompt" in fields and not any(map(fields.get, ("system", "tools", "history"))):
-            return Pair(prompt, text("completion"))
+            return Pair(prompt, with_thought(text("completion"), thought))
         turns = [_turn("user", prompt), _turn("assistant", text("completion"))]
-        return _conversation(_history(fields.get("history")) + turns, fields)
+        return _conversation(_history(fields.get("history")) + turns, fields, thought)
 
     def _candidates(self) -> list[Shape]:
         named = {field: (plain_name(name),) for field, name in self._named.items()}
         shapes = (_CLASSIFICATION,) if self._classifies else _SFT_SHAPES
         return [shape | named for shape in shapes if named.keys() <= shape.keys()]
 
-    def _detect_uncached(self, names: tuple[str, ...]) -> dict[str, str]:
+    def _detect_uncached(
+        self, names: tuple[str, ...], show: Callable[[str], str]
+    ) -> dict[str, str]:
         for shape in self._candidates():
             found = self._match(shape, names)
             if len(found) < len(shape):
@@ -106,11 +138,11 @@ class Shapes:
             if list(shape) == ["text"] and not self._named:
                 _refuse_half_a_pair(names)
             if "text" not in shape:
-                pairs = "completion" in shape and not self._named
+                pairs = "completion" in shape
                 rest = [name for name in names if name not in found.values()]
                 found |= self._match(_CHAT_EXTRAS | (_PAIR_EXTRAS if pairs else {}), rest)
             return found
-        raise self._no_shape(names)
+        raise self._no_shape(names, show)
 
     def _match(self, shape: Shape, names: Sequence[str]) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -129,8 +161,9 @@ class Shapes:
                 found[field] = fitting[0]
         return found
 
-    def _no_shape(self, names: Sequence[str]) -> BadRow:
-        found = quoted([name.strip() for name in names])
+    def _no_shape(self, names: Sequence[str], show: Callable[[str], str]) -> BadRow:
+        shown = [show(name.strip()) for name in names[:_NAMES_SHOWN]]
+        found = f"[{', '.join(shown + ['...'] * (len(names) > _NAMES_SHOWN))}]"
         for field, name in self._named.items():
             if plain_name(name) not in map(plain_name, names):
                 problem = f"there is no column {quoted(name)} among {found}"
@@ -151,6 +184,14 @@ def _refuse_half_a_pair(names: Sequence[str]) -> None:
             )
 
 
+def _turns_in(value: object) -> list[object] | None:
+    """A prompt or a completion may be a list of turns, which a table holds as text."""
+    if isinstance(value, str) and re.match(r"""\s*\[\s*\{\s*["'](role|content)["']""", value):
+        with suppress(BadRow):
+            value = from_json(value, "")
+    return value if isinstance(value, list) else None
+
+
 def _turn(role: str, content: object) -> Message:
     return {"role": role, "content": content}
 
@@ -158,12 +199,14 @@ def _turn(role: str, content: object) -> Message:
 def _history(value: object) -> list[Message]:
     pairs = from_json(value, "the history") or []
     if not isinstance(pairs, list) or any(not isinstance(p, list) or len(p) != 2 for p in pairs):
-        raise BadRow(f"the history is {quoted(pairs)}", "make it a list of [question, answer]")
+        raise BadRow(f"the history is {excerpt(pairs)}", "make it a list of [question, answer]")
     turns = [t for asked, said in pairs for t in (_turn("user", asked), _turn("assistant", said))]
     return messages_of(turns, "the history")
 
 
-def _conversation(messages: list[Message], fields: dict[str, Any]) -> Conversation:
+def _conversation(messages: list[Message], fields: dict[str, Any], thought: str) -> Conversation:
+    for last in [message for message in messages if message["role"] == "assistant"][-1:]:
+        last["content"] = with_thought(last["content"], thought)
     system = _turn("system", system_text(fields.get("system")))
     if system["content"].strip() and messages[:1] != [system]:
         messages = [system, *messages]

@@ -36,6 +36,11 @@ def shuffled(position: int, size: int, key: int) -> int:
             return position
 
 
+def drawn_row(place: int, rows: int, seed: int) -> int:
+    """The first places are held out, and the rest are trained on."""
+    return shuffled(place, rows, derived_seed(seed, "split"))
+
+
 class Splits:
     def __init__(self, examples: ExampleFile, data: DataRecord, train: Train) -> None:
         self._examples, self._data, self._train = examples, data, train
@@ -63,5 +68,4 @@ class Splits:
         return [self._examples[first + shuffled(p, rows, key)] for p in range(min(limit, rows))]
 
     def _row(self, position: int) -> Example:
-        key = derived_seed(self._train.seed, "split")
-        return self._examples[shuffled(position, self._data.train.rows, key)]
+        return self._examples[drawn_row(position, self._data.train.rows, self._train.seed)]

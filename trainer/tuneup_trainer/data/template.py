@@ -6,8 +6,10 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from tuneup_trainer.data.excerpts import excerpt
 from tuneup_trainer.data.messages import Message
 from tuneup_trainer.data.rows import BadRow
+from tuneup_trainer.data.thoughts import REASONING_KEYS
 from tuneup_trainer.spec import BadInput
 
 if TYPE_CHECKING:
@@ -19,6 +21,9 @@ PLAIN_TEMPLATE = (
     "{% endfor %}{{ 'Assistant:\\n' if add_generation_prompt }}"
 )
 """For conversations on a model that has no template of its own."""
+
+
+_SWITCHES = ("enable_thinking", "thinking")  # Templates differ in which of them they read.
 
 
 def marker(name: str) -> str:
@@ -47,14 +52,17 @@ def _between(text: str, first: str, second: str | None = None) -> str:
 class ChatTemplate:
     """A tokenizer's template, with what closes a turn and which kinds of turn it can show."""
 
-    def __init__(self, tokenizer: "PreTrainedTokenizerBase") -> None:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", thinking: bool | None) -> None:
+        """`thinking` is the mode that a server is asked for. None is the template's default."""
         self._tokenizer = tokenizer
+        self._mode: dict[str, Any] = {} if thinking is None else dict.fromkeys(_SWITCHES, thinking)
         self._arguments_as_text = False
         added = sorted((t for t in tokenizer.get_added_vocab() if t.strip()), key=len, reverse=True)
         self.tag = re.compile("|".join([*map(re.escape, added), r"<[^<>\s]+>", r"\[/?[A-Z_]+\]"]))
         """A control token: one that the tokenizer knows, or one that looks the part."""
         self._study_turns()
         self._study_tools()
+        self._study_thoughts()
         system = {"role": "system", "content": marker("system")}
         shown = self._try([system, _user("u1"), _assistant("a1")])
         self.takes_system = marker("system") in shown
@@ -66,11 +74,22 @@ class ChatTemplate:
             messages = [_with_arguments_as_text(message) for message in messages]
         try:
             text = self._tokenizer.apply_chat_template(
-                list(messages), list(tools) or None, add_generation_prompt=prompt, tokenize=False
+                list(messages),
+                list(tools) or None,
+                add_generation_prompt=prompt,
+                tokenize=False,
+                **self._mode,
             )
         except Exception as error:  # A template is a program, and can raise anything.
-            raise BadRow(f"the chat template refuses it ({error})", "correct the row") from None
+            # Words that are not in the template came from the row.
+            why = str(error) if str(error) in str(self._tokenizer.chat_template) else excerpt(error)
+            raise BadRow(f"the chat template refuses it ({why})", "correct the row") from None
         return str(text)
+
+    def outside_tags(self, text: str, position: int) -> int:
+        """`position`, or the start of the control token that it falls inside."""
+        near = self.tag.finditer(text, max(position - 100, 0), position + 100)
+        return next((tag.start() for tag in near if tag.start() < position < tag.end()), position)
 
     def _try(self, messages: Sequence[Message], tools: Sequence[Any] = ()) -> str:
         try:
@@ -90,8 +109,13 @@ class ChatTemplate:
 
         self.header = _between(one, "u1", "a1")
         """What stands between the user's words and the assistant's."""
-        self.opening = self.header[shared_length(self.header, _between(prompt, "u1")) :]
-        """The end of the header that the model writes itself, such as an empty thought."""
+        asking = _between(prompt, "u1")
+        shared = self.outside_tags(self.header, shared_length(self.header, asking))
+        shared = self.outside_tags(asking, shared)
+        self.opening = self.header[shared:]
+        """The end of the header that a server leaves for the model to write."""
+        self.cue = asking[shared:]
+        """The end of a server's prompt that a finished turn does not show."""
         middle = self._leading_tags(_between(two, "a1", "u2"))
         last = self._leading_tags(_between(two, "a2"))
         if not middle:
@@ -140,6 +164,21 @@ class ChatTemplate:
         declared = {"name": "tuneup_tool", "description": "A tool.", "parameters": schema}
         tools = [{"type": "function", "function": declared}]
         self.takes_tools = "tuneup_tool" in self._try([_user("u1"), _assistant("a1")], tools)
+
+    def _study_thoughts(self) -> None:
+        thinks = _assistant("a1") | dict.fromkeys(REASONING_KEYS, marker("thought"))
+        shown = self._try([_user("u1"), thinks])
+        turn = self.header.removesuffix(self.opening) + self.cue
+        self.thought_start = _between(shown, "u1", "thought").removeprefix(turn)
+        self.thought_end = _between(shown, "thought", "a1")
+        """What stands between reasoning and the answer. Empty if reasoning is not shown."""
+        self.thought_tokens = self.tag.findall(_between(shown, "u1"))
+        self.stops = [
+            ending
+            for ending in dict.fromkeys([*self.terminators, *self.call_terminators])
+            if self.tag.findall(ending)[-1] not in self.thought_end
+        ] or self.terminators
+        """The terminators that generation may stop at: none that also ends a thought."""
 
     def _leading_tags(self, text: str) -> list[str]:
         tags, text = [], text.lstrip()

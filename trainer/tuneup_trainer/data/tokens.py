@@ -1,23 +1,21 @@
 """Turn a row's text into tokens, and its trained characters into trained tokens."""
 
 import bisect
-import functools
-import re
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import TYPE_CHECKING, Any
 
 from tuneup_trainer.data.examples import Example
-from tuneup_trainer.data.masking import MaskedText, Span, mask_conversation, without_ending
-from tuneup_trainer.data.messages import Conversation
+from tuneup_trainer.data.lengths import pieces_of
+from tuneup_trainer.data.masking import MaskedText, Span, mask_conversation
+from tuneup_trainer.data.messages import Conversation, is_trained
 from tuneup_trainer.data.rows import BadRow, Notes
 from tuneup_trainer.data.shapes import Document, Item, Labelled, Pair
+from tuneup_trainer.data.stop_tokens import without_stop_tokens
 from tuneup_trainer.data.template import PLAIN_TEMPLATE, ChatTemplate
 from tuneup_trainer.spec import BadInput, Recipe
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
-
-_LOOKS_LIKE_A_STOP = re.compile(r"(<\|\w+\|>|</s>|<eos>|<end_of_turn>)\s*\Z")
 
 
 class NothingToLearn(BadRow):
@@ -50,33 +48,44 @@ class Encoder:
         self._pairs_are_chat &= recipe.data.chat_template is not False
         opens_with = self._backend.encode("a").ids[0]
         self._bos = [opens_with] if opens_with == tokenizer.bos_token_id else []
+        self._may_cut = recipe.train.max_length is not None
+        self._templates: dict[bool | None, ChatTemplate] = {}
         self.used_template = False
 
-    @functools.cached_property
-    def template(self) -> ChatTemplate:
-        self.tokenizer.chat_template = self.tokenizer.chat_template or PLAIN_TEMPLATE
-        return ChatTemplate(self.tokenizer)
+    def template(self, thinking: bool | None = None) -> ChatTemplate:
+        if thinking not in self._templates:
+            self.tokenizer.chat_template = self.tokenizer.chat_template or PLAIN_TEMPLATE
+            self._templates[thinking] = ChatTemplate(self.tokenizer, thinking)
+        return self._templates[thinking]
 
-    def encode(self, item: Item, notes: Notes) -> tuple[Example, int]:
-        """The example, and its length before truncation."""
+    def encode(self, item: Item, notes: Notes) -> list[tuple[Example, int]]:
+        """The row's example, or its pieces, each with its length before truncation."""
         if isinstance(item, Labelled):
-            return self._classified(item)
-        if isinstance(item, Pair) and self._pairs_are_chat:
-            turns = {"user": item.prompt, "assistant": item.completion}
-            item = Conversation([{"role": role, "content": text} for role, text in turns.items()])
-        if isinstance(item, Conversation):
-            tokens, trained = self._tokenize(self._chat(item, notes))
-        else:
-            tokens, trained = self._tokenize(self._plain(item, notes))
-            if tokens[:1] != self._bos and self._bos:
-                tokens, trained = self._bos + tokens, [(a + 1, b + 1) for a, b in trained]
+            return [self._classified(item)]
+        whole = self.whole(item, notes)
+        length = len(whole.tokens)
+        if length > self.max_length and not self._may_cut:
+            if not whole.document:
+                problem = f"the row has {length:,} tokens, and the model takes {self.max_length:,}"
+                raise BadRow(problem, "shorten it, or set train.max_length to cut such rows")
+            notes.add("were split into pieces that the model takes")
+            return [(p, len(p.tokens)) for p in pieces_of(whole, self.max_length, self._bos)]
         # Nothing comes before the first token, so it cannot be predicted.
-        kept = [(max(start, 1), min(end, self.max_length)) for start, end in trained]
+        kept = [(max(start, 1), min(end, self.max_length)) for start, end in whole.trained]
         kept = [(start, end) for start, end in kept if start < end]
         if not kept:
-            raise NothingToLearn(len(tokens), self.max_length)
-        example = Example(tokens[: self.max_length], kept, document=isinstance(item, Document))
-        return example, len(tokens)
+            raise NothingToLearn(length, self.max_length)
+        return [(replace(whole, tokens=whole.tokens[: self.max_length], trained=kept), length)]
+
+    def whole(self, item: Document | Pair | Conversation, notes: Notes) -> Example:
+        if isinstance(item, Pair) and self._pairs_are_chat:
+            item = item.as_conversation()
+        if isinstance(item, Conversation):
+            return Example(*self._tokenize(self._chat(item, notes)))
+        tokens, trained = self._tokenize(self._plain(item, notes))
+        if tokens[:1] != self._bos and self._bos:
+            tokens, trained = self._bos + tokens, [(a + 1, b + 1) for a, b in trained]
+        return Example(tokens, trained, document=isinstance(item, Document))
 
     def _classified(self, item: Labelled) -> tuple[Example, int]:
         encoding = self._backend.encode(item.text, add_special_tokens=False)
@@ -88,26 +97,24 @@ class Encoder:
         return Example(self._backend.post_process(encoding).ids, label=item.label), length
 
     def _chat(self, conversation: Conversation, notes: Notes) -> MaskedText:
-        masked = mask_conversation(conversation, self.template, self._eos, notes)
+        template = self.template(conversation.is_thinking)
+        own = [*template.terminators, self._eos]
+        messages = [
+            turn | {"content": without_stop_tokens(turn["content"], own, notes)}
+            if is_trained(turn)
+            else turn
+            for turn in conversation.messages
+        ]
+        masked = mask_conversation(replace(conversation, messages=messages), template, notes)
         self.used_template = True
         if self.tokenizer.chat_template == PLAIN_TEMPLATE:
             notes.add("were written as User: and Assistant: turns, as the model has no template")
-        self._note_foreign_stop(conversation.messages[-1]["content"], notes)
         return masked
 
     def _plain(self, item: Document | Pair, notes: Notes) -> MaskedText:
         prompt, words = ("", item.text) if isinstance(item, Document) else astuple(item)
-        words = without_ending(words, [self._eos])
-        if not words.strip():
-            raise BadRow("it holds nothing but a stop token", "fill it in or remove the row")
-        self._note_foreign_stop(words, notes)
-        text = prompt + words + self._eos
+        text = prompt + without_stop_tokens(words, [self._eos], notes) + self._eos
         return MaskedText(text, [(len(prompt), len(text))])
-
-    def _note_foreign_stop(self, words: str, notes: Notes) -> None:
-        found = _LOOKS_LIKE_A_STOP.search(words[-100:])
-        if found and self._backend.token_to_id(found[1]) is None:
-            notes.add(f"end in {found[1]}, which is ordinary text to this model")
 
     def _tokenize(self, masked: MaskedText) -> tuple[list[int], list[Span]]:
         encoding = self._backend.encode(masked.text, add_special_tokens=False)
@@ -116,7 +123,7 @@ class Encoder:
         trained = []
         for start, end in masked.trained:
             first = bisect.bisect_right(ends, start)
-            if first < len(starts) and masked.text[starts[first] : start].strip():
+            if first < len(starts) and masked.text[starts[first] : start].strip(" "):
                 return self._tokenize_apart(masked, start)
             last = max(bisect.bisect_left(starts, end), first + 1)
             trained.append((first, min(last, len(starts))))

@@ -1,13 +1,16 @@
 """A cell's value as the text or list that a shape needs."""
 
+import ast
 import json
 import math
 import re
 import unicodedata
+import warnings
+from contextlib import suppress
 from typing import Any
 
+from tuneup_trainer.data.excerpts import excerpt
 from tuneup_trainer.data.rows import BadRow
-from tuneup_trainer.spec.faults import quoted
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
@@ -18,7 +21,7 @@ def optional_text(value: object, what: str) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, dict | list):
-        raise BadRow(f"{what} is {quoted(value)}, not text", "make it a string")
+        raise BadRow(f"{what} is {excerpt(value)}, not text", "make it a string")
     text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
     check_unicode(text, what)
     return text
@@ -48,13 +51,17 @@ def check_unicode(text: str, what: str) -> None:
 
 
 def from_json(value: Any, what: str) -> Any:
-    """Tables and some APIs hold nested values as JSON in a string."""
+    """Tables and some APIs hold nested values in a string: as JSON, or as pandas writes them."""
     if not isinstance(value, str):
         return value
-    try:
+    with suppress(ValueError, RecursionError):
         return json.loads(value) if value.strip() else None
-    except (ValueError, RecursionError):
-        raise BadRow(f"{what} is {quoted(value)}, not JSON", "write it as JSON") from None
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        # NumPy puts a line break between two objects, where Python puts a comma.
+        with warnings.catch_warnings(action="ignore"):
+            literal = ast.literal_eval(value.strip().replace("}\n {", "}, {"))
+        return json.loads(json.dumps(literal))
+    raise BadRow(f"{what} is {excerpt(value)}, not JSON", "write it as JSON")
 
 
 def objects(value: object, what: str) -> list[dict[str, Any]]:
@@ -62,5 +69,5 @@ def objects(value: object, what: str) -> list[dict[str, Any]]:
     if value is None:
         return []
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise BadRow(f"{what} is {quoted(value)}, not a list of objects", "make it one")
+        raise BadRow(f"{what} is {excerpt(value)}, not a list of objects", "make it one")
     return value

@@ -6,7 +6,8 @@ import re
 import yaml
 
 from tuneup_trainer.model.loading import quantization_options
-from tuneup_trainer.spec import Recipe, RunResult, printable
+from tuneup_trainer.spec import RESULT, Recipe, RunResult, printable
+from tuneup_trainer.spec.outputs import ON_TRAINING_ROWS
 
 _USE = {
     ("adapter", "sft"): """\
@@ -46,6 +47,14 @@ def model_card(recipe: Recipe, result: RunResult, artifact: str, on_hub: bool) -
         f"```python\n{_USE[kind, recipe.task]}\n"
         "tokenizer = AutoTokenizer.from_pretrained(FOLDER)\n```",
     ]
+    if result.data.chat and result.data.thinking is not None:
+        sections += [
+            "Render its prompts as training did:",
+            "```python\ntokenizer.apply_chat_template(\n    messages, add_generation_prompt=True, "
+            f"enable_thinking={result.data.thinking}, thinking={result.data.thinking}\n)\n```",
+        ]
+    if result.data.system:
+        sections += [f"Every row had the same system text: `data.system` in the run's {RESULT}."]
     if recipe.train.quantize and kind == "adapter":
         options = ", ".join(f"{k}={v!r}" for k, v in quantization_options(recipe).items())
         sections += [
@@ -61,8 +70,13 @@ def _scores(result: RunResult) -> str:
     if not (result.eval.base and result.eval.tuned):
         return "No data was held out."
     base, tuned = result.eval.base.model_dump(exclude_none=True), result.eval.tuned.model_dump()
-    rows = [f"| {name} | {before:.4f} | {tuned[name]:.4f} |" for name, before in base.items()]
-    head = f"| On {result.eval.rows:,} held-out rows | Before | After |\n|---|---|---|"
+    kind, suffix = "held-out", ""
+    if result.data.is_scored_on_training_rows:
+        kind, suffix = "training", f" {ON_TRAINING_ROWS}"
+    rows = [
+        f"| {name}{suffix} | {before:.4f} | {tuned[name]:.4f} |" for name, before in base.items()
+    ]
+    head = f"| On {result.eval.rows:,} {kind} rows | Before | After |\n|---|---|---|"
     return "\n".join([head, *rows])
 
 

@@ -12,6 +12,8 @@ from tuneup_trainer.predict.models import Model
 @dataclass(frozen=True)
 class Words:
     text: str
+    reasoning: str
+    """What the model wrote before `text`."""
     cut_off: bool
     """Whether the limit on tokens ended it, and not the model."""
 
@@ -38,4 +40,5 @@ def answer(
         greedy = model.stopping.greedy(min(max_new_tokens, encoder.max_length - len(prompt)))
         new = model.module.generate(**inputs, generation_config=greedy)[0, len(prompt) :].tolist()
     words = model.stopping.words(new, encoder.tokenizer)
-    return Words(words, cut_off=words == encoder.tokenizer.decode(new))
+    reasoning, text = model.stopping.reasoning_and_answer(words)
+    return Words(text, reasoning, cut_off=words == encoder.tokenizer.decode(new))

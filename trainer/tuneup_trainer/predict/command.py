@@ -60,7 +60,8 @@ def _standard_input() -> str:
 def _cell(given: Words | Label) -> Text:
     if isinstance(given, Words):
         note = "\n(cut off; see --max-new-tokens)" * given.cut_off
-        return Text.assemble(printable(given.text), (note, "dim"))
+        reasoning = printable(given.reasoning) + "\n\n" * bool(given.reasoning)
+        return Text.assemble((reasoning, "dim"), printable(given.text), (note, "dim"))
     best = list(given.probabilities.items())[:_LABELS_SHOWN]
     lines = "\n".join(f"{share:6.1%}  {printable(label)}" for label, share in best)
     return Text.assemble(

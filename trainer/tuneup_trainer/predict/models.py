@@ -22,8 +22,6 @@ from tuneup_trainer.storage import open_store
 
 log = logging.getLogger(__name__)
 
-_UNLIMITED = 1 << 20  # For a model that has no positions to run out of.
-
 
 @dataclass(frozen=True)
 class Model:
@@ -69,17 +67,15 @@ class FinishedRun:
         if not self._recipe.lora:
             tuned = self._recipe.model_copy(update={"model": weights, "model_revision": None})
             self._tuned = describe_model(tuned, Inputs(Path.cwd(), scratch / "tuned", 60))
-        limit = getattr(self._tuned.config.get_text_config(), "max_position_embeddings", 0) or 0
-        self.encoder = encoder_of(
-            self._tuned.tokenizer, self._recipe, result, limit if limit > 0 else _UNLIMITED
-        )
+        limit = self._tuned.encoder.max_length
+        self.encoder = encoder_of(self._tuned.tokenizer, self._recipe, result, limit)
 
     def base_then_tuned(self) -> Iterator[Model]:
         """One at a time: let go of the first before asking for the second."""
         recipe, data, settings = self._recipe, self.result.data, self._settings
         device, dtype = torch.device(settings.device), DTYPES[settings.precision]
         loaded = load_model(recipe, self._described, settings, data, device)
-        stopping = find_stopping(self.encoder, loaded.model, data.chat)
+        stopping = find_stopping(self.encoder, loaded.model, data)
         yield Model(loaded.model.eval(), stopping, dtype, bool(loaded.new_modules))
         if recipe.lora:
             tuned = make_tunable(recipe, self._described, loaded, stopping).model

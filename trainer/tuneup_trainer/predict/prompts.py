@@ -4,10 +4,11 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from tuneup_trainer.data.messages import REASONING_KEYS, Conversation, Message
+from tuneup_trainer.data.excerpts import told
+from tuneup_trainer.data.masking import with_system_shown
 from tuneup_trainer.data.rows import BadRow, Notes
-from tuneup_trainer.data.shapes import Item, Labelled, Pair
-from tuneup_trainer.data.tokens import Encoder, NothingToLearn
+from tuneup_trainer.data.shapes import Labelled, Pair
+from tuneup_trainer.data.tokens import Encoder
 from tuneup_trainer.data.values import required_text
 from tuneup_trainer.spec import BadInput, Recipe, RunResult
 
@@ -19,22 +20,25 @@ _ANSWER = "a"  # Any will do: the row is encoded as for training, and cut where 
 def prompt_tokens(
     text: str, system: str | None, encoder: Encoder, result: RunResult
 ) -> Sequence[int]:
-    """`encoder` must come from `encoder_of`."""
+    """`encoder` must come from `encoder_of`. With no `system`, that of the rows is used."""
     if system and not result.data.chat:
         raise BadInput.of("--system", None, "is for a run that was trained on chats", "remove it")
     try:
-        item = _row(required_text(text, "the text"), system, encoder, result)
-        example, length = encoder.encode(item, Notes())
-    except NothingToLearn:
-        problem = f"is over the {encoder.max_length:,} tokens that the model takes"
-        raise BadInput.of("the text", text, problem, "shorten it") from None
+        text = required_text(text, "the text")
+        if result.data.labels:
+            return _classified(Labelled(text, result.data.labels[0]), encoder)
+        if result.data.chat:
+            tokens = _chat(text, result.data.system if system is None else system, encoder, result)
+        else:
+            example = encoder.whole(Pair(text, _ANSWER), Notes())
+            tokens = example.tokens[: example.trained[-1][0]]
     except BadRow as why:
-        raise BadInput.of("the text", text, f"cannot be used: {why.problem}", "") from None
-    if example.label:
-        if length > len(example.tokens):
-            log.warning("As in training, only the first %d tokens count.", len(example.tokens))
-        return example.tokens
-    return example.tokens[: example.trained[-1][0]]
+        problem = f"cannot be used: {told(why.problem, quoting=True)}"
+        raise BadInput.of("the text", text, problem, "") from None
+    if len(tokens) >= encoder.max_length:
+        problem = f"is over the {encoder.max_length:,} tokens that the model takes"
+        raise BadInput.of("the text", text, problem, "shorten it")
+    return tokens
 
 
 def encoder_of(tokenizer: Any, recipe: Recipe, result: RunResult, limit: int) -> Encoder:
@@ -47,15 +51,20 @@ def encoder_of(tokenizer: Any, recipe: Recipe, result: RunResult, limit: int) ->
     return Encoder(tokenizer, recipe.model_copy(update={"data": as_trained}), limit)
 
 
-def _row(text: str, system: str | None, encoder: Encoder, result: RunResult) -> Item:
-    if result.data.labels:
-        return Labelled(text, result.data.labels[0])
-    if not result.data.chat:
-        return Pair(text, _ANSWER)
-    answer: Message = {"role": "assistant", "content": _ANSWER}
-    # Where rows had no reasoning, the template's empty thought was part of the prompt.
-    opening = encoder.template.opening
-    if any(not sample.prompt.endswith(opening) for sample in result.eval.samples):
-        answer |= dict.fromkeys(REASONING_KEYS, _ANSWER)
-    context = [{"role": "system", "content": system}] if system else []
-    return Conversation([*context, {"role": "user", "content": text}, answer])
+def _classified(row: Labelled, encoder: Encoder) -> Sequence[int]:
+    ((example, length),) = encoder.encode(row, Notes())
+    if length > len(example.tokens):
+        log.warning("As in training, only the first %d tokens count.", len(example.tokens))
+    return example.tokens
+
+
+def _chat(text: str, system: str, encoder: Encoder, result: RunResult) -> Sequence[int]:
+    template = encoder.template(result.data.thinking)
+    turns = [{"role": "system", "content": system}] if system else []
+    turns = with_system_shown([*turns, {"role": "user", "content": text}], template, Notes())
+    prompt = template.render(turns, result.data.tools, prompt=True)
+    # Release 0.1.0 trained an answer without reasoning to follow the header of a finished turn.
+    samples = [sample.prompt for sample in result.eval.samples]
+    if result.data.thinking is None and all(each.endswith(template.header) for each in samples):
+        prompt = prompt.removesuffix(template.cue) + template.opening
+    return list(encoder.tokenizer.encode(prompt, add_special_tokens=False))

@@ -56,6 +56,15 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
+def usable_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """In bytes: the machine's, or a container's limit."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int((cgroup / file).read_text()))
+    return min(limits)
+
+
 def threads_per_process(processes: int | None = None) -> int:
     processes = processes or number_from_environment("LOCAL_WORLD_SIZE", 1)
     return number_from_environment("OMP_NUM_THREADS", max(usable_cores() // processes, 1))

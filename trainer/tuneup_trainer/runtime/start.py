@@ -1,6 +1,7 @@
 """One start of a run: what it was asked, what earlier starts left, and how it ends."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.runtime.kept_log import KeptLog
-from tuneup_trainer.runtime.machine import usual_patience
+from tuneup_trainer.runtime.machine import is_unattended, usual_patience
 from tuneup_trainer.runtime.occupancy import refuse_others_files
+from tuneup_trainer.runtime.staleness import refuse_changed_data
 from tuneup_trainer.spec import (
     EXIT_INTERRUPTED,
     FAILURE,
@@ -26,7 +28,7 @@ from tuneup_trainer.spec import (
     recipe_hash,
 )
 from tuneup_trainer.spec.outputs import EXAMPLES, DataRecord
-from tuneup_trainer.spec.run import local_path
+from tuneup_trainer.spec.run import FINISHING, local_path
 from tuneup_trainer.storage import open_store, sha256_of
 from tuneup_trainer.storage.exports import BEYOND_REPAIR, Shortfall, shortfall_of
 from tuneup_trainer.storage.folder import FolderStore
@@ -91,15 +93,17 @@ class Start:
         return self.result() is not None
 
     def shortfall(self, result: RunResult) -> Shortfall:
-        """What the finished run lacks. Raises BadInput if that cannot be exported again."""
+        """What the finished run lacks. Raises BadInput if it is stale, or beyond repair."""
         shortfall = shortfall_of(self.output.store, result, self.run.artifacts)
         if shortfall.is_beyond_repair:
             raise weights_are_lost(self._address, shortfall)
         if shortfall:
             log.info("The run has finished, but %s. Exporting, with no training.", shortfall)
         else:
+            # A pod that restarts after its last write has succeeded, whatever the data is now.
+            if not (is_unattended() or os.environ.get(FINISHING)):
+                refuse_changed_data(self.run, result.data, self.inputs)
             log.info("Already finished: %s. To train again, choose another output.", self._address)
-            self._warn_of_changed_files(result.data)
         return shortfall
 
     def remove_examples(self, result: RunResult) -> None:
@@ -161,7 +165,7 @@ class Start:
             self.tracker.close("KILLED" if interrupted else "FAILED", patience=3)
 
     def _warn_of_changed_files(self, data: DataRecord) -> None:
-        for file in [*data.train.files, *(data.eval.files if data.eval else ())]:
+        for file in data.files:
             path = local_path(file.location, self.inputs.base)
             with suppress(OSError):  # It is remote, or it is gone.
                 if sha256_of(path) != file.sha256:

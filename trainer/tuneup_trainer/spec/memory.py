@@ -11,7 +11,8 @@ from tuneup_trainer.spec.precision import Device, Precision
 from tuneup_trainer.spec.run import RunOptions
 
 GIB = 2**30
-DEFAULT_MAX_LENGTH = 2048
+ASSUMED_LENGTH = 2048
+"""Without `max_length`, a preview that has not seen every row sizes for at least this."""
 MICRO_BATCH_TOKENS = {"cuda": 2048, "cpu": 1280}
 ANSWERED_TOKENS = 2048
 """The most that are generated for at once, prompts included."""

@@ -17,6 +17,9 @@ SHRUNK = "shrunk.json"
 EXAMPLES = "examples.bin"
 """The run's own copy of its tokenized data, kept until it finishes."""
 
+ON_TRAINING_ROWS = "on training rows"
+"""Follows each score of a run that is scored on what it learnt from."""
+
 EXIT_BAD_INPUT = 2
 EXIT_FINAL = 3
 """A failure that another try would only repeat."""
@@ -99,7 +102,9 @@ class DataSummary(Stored):
 
     files: list[DataFile] = []
     rows: int = 0
-    """Rows that became examples."""
+    """Rows that became examples. Each piece of a text that was split counts as one."""
+    also_held_out: int = 0
+    """Rows of `data.train` that were left out, as `data.eval` has them too."""
     skipped_rows: int = 0
     skipped: list[SkippedRow] = []
     """The first of the skipped rows."""
@@ -108,8 +113,14 @@ class DataSummary(Stored):
     trained_tokens: int = 0
     lengths: dict[str, int] = {}
     """Tokens in a row before truncation: min, median, p95 and max."""
+    longest_row: str = ""
+    """Its file and line."""
     notes: dict[str, int] = {}
     """Everything else that was changed or left out, with the number of rows."""
+
+    @property
+    def checksums(self) -> set[str]:
+        return {file.sha256 for file in self.files}
 
 
 class DataRecord(Stored):
@@ -120,8 +131,31 @@ class DataRecord(Stored):
     labels: list[str] = []
     chat: bool = False
     """Whether any row went through the chat template."""
+    thinking: bool | None = None
+    """Whether most rows reason before they answer. Release 0.1.0 did not record it."""
+    system: str = ""
+    """The system text, if every row has the same."""
+    tools: list[dict[str, Any]] = []
+    """The tools, if every row has the same."""
     largest_token: int = 0
     examples_sha256: str = ""
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [*self.train.files, *(self.eval.files if self.eval else ())]
+
+    @property
+    def is_scored_on_training_rows(self) -> bool:
+        shared = self.eval is not None and self.eval.checksums & self.train.checksums
+        return bool(shared) and not self.train.also_held_out
+
+    def score_name(self, measure: str) -> str:
+        if self.is_scored_on_training_rows:
+            return f"{measure} {ON_TRAINING_ROWS}"
+        return f"held-out {measure}"
+
+    def score_line(self, measure: str, before: float, after: float) -> str:
+        return f"{self.score_name(measure).capitalize()}: {before:.4f} before, {after:.4f} after."
 
 
 class Scores(Stored):

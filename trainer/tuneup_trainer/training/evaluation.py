@@ -10,7 +10,7 @@ from tuneup_trainer.data.examples import Example
 from tuneup_trainer.model.stopping import Stopping
 from tuneup_trainer.runtime.endings import RunFailed
 from tuneup_trainer.spec.memory import ANSWERED_TOKENS
-from tuneup_trainer.spec.outputs import Sample, Scores
+from tuneup_trainer.spec.outputs import DataRecord, Sample, Scores
 from tuneup_trainer.spec.run import Evaluate
 from tuneup_trainer.training.parallel import ParallelModel
 
@@ -120,7 +120,8 @@ class Evaluator:
         return [self._words(row[width:]) for row in generated.tolist()]
 
     def _words(self, tokens: Sequence[int]) -> str:
-        return self._stopping.words(tokens, self._tokenizer)
+        """The answer alone: the reasoning before it is not scored."""
+        return self._stopping.reasoning_and_answer(self._stopping.words(tokens, self._tokenizer))[1]
 
     def _prompt(self, example: Example) -> str:
         if self._labels:
@@ -144,13 +145,15 @@ def macro_f1(pairs: Sequence[tuple[str, str]]) -> float:
     return sum(2 * hits[label] / count for label, count in mentions.items()) / len(mentions)
 
 
-def check_gate(gate: str | None, base: Scores | None, tuned: Scores | None) -> None:
+def check_gate(
+    gate: str | None, base: Scores | None, tuned: Scores | None, data: DataRecord
+) -> None:
     if gate is None:
         return
     before, after = getattr(base, gate), getattr(tuned, gate)
     if not (after < before if gate == "loss" else after > before):
         raise RunFailed(
             "gate",
-            f"The held-out {gate} did not improve: {before:.4f} before, {after:.4f} after. "
+            f"The {data.score_name(gate)} did not improve: {before:.4f} before, {after:.4f} after. "
             "Change the recipe, or remove evaluate.gate and start again to keep this result.",
         )

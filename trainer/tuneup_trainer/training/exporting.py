@@ -89,7 +89,7 @@ def _save_again(
         raise weights_are_lost(start.output.store.address, replace(shortfall, checkpoint=None))
     device = device_for_exporting(record.settings)
     loaded = load_model(run, description, record.settings, record.data, device)
-    stopping = find_stopping(description.encoder, loaded.model, record.data.chat)
+    stopping = find_stopping(description.encoder, loaded.model, record.data)
     if shortfall.damaged_in(folder.name):
         tunable = make_tunable(run, description, loaded, stopping)
         parameters = trained_parameters(tunable.model)

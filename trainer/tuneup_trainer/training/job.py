@@ -79,8 +79,8 @@ def _train_and_save(start: Start, ranks: Ranks, folder: Path) -> _Trained:
     base = ready.record.base_scores
     if base and tuned:
         for name, before in base.model_dump(exclude_none=True).items():
-            log.info("Held-out %s: %.4f before, %.4f after.", name, before, getattr(tuned, name))
-    check_gate(start.run.evaluate.gate, base, tuned)
+            log.info("%s", ready.record.data.score_line(name, before, getattr(tuned, name)))
+    check_gate(start.run.evaluate.gate, base, tuned, ready.record.data)
 
     samples = ready.evaluator.samples(ready.record.base_answers, answers)
     evaluation = Evaluation(

@@ -4,12 +4,13 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from tuneup_trainer.data.examples import ExampleFile
+from tuneup_trainer.data.excerpts import excerpt, told
 from tuneup_trainer.data.prepare import log_data, prepare_data
 from tuneup_trainer.model.description import Description
+from tuneup_trainer.runtime.machine import is_unattended
 from tuneup_trainer.runtime.start import Start
 from tuneup_trainer.runtime.threads import in_background
 from tuneup_trainer.spec import BadInput
-from tuneup_trainer.spec.faults import quoted
 from tuneup_trainer.spec.outputs import EXAMPLES, DataRecord
 from tuneup_trainer.storage import StorageError
 from tuneup_trainer.storage.verified import fetch_verified
@@ -47,14 +48,15 @@ class Preparing:
 
 
 def _prepare(start: Start, description: Description, path: Path) -> DataRecord:
-    run, known = start.run, description.known_labels
-    data = prepare_data(run, description.encoder, start.inputs, path, known)
+    run, known, quoting = start.run, description.known_labels, not is_unattended()
+    data = prepare_data(run, description.encoder, start.inputs, path, known, quoting=quoting)
     if start.record and data.examples_sha256 != start.record.data.examples_sha256:
         problem = f"has changed since the run began, and the run's copy ({EXAMPLES}) is lost"
         remedy = "put the earlier data back, or change version to start a new run"
         raise BadInput.of("data", None, problem, remedy)
     if description.earlier_adapter and data.labels and data.labels != known:
-        problem = f"was trained without the labels {quoted(sorted({*data.labels} - {*known}))}"
+        new = told(excerpt(sorted({*data.labels} - {*known})), quoting=quoting)
+        problem = f"was trained without the labels {new}"
         remedy = "remove those rows, or train a new adapter"
         raise BadInput.of("lora.start_from", description.earlier_adapter.name, problem, remedy)
     start.output.publish(EXAMPLES, path)

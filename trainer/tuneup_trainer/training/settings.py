@@ -9,11 +9,18 @@ from transformers import AutoModel
 
 from tuneup_trainer.model.description import Description
 from tuneup_trainer.model.loading import DTYPES, gpu_has_bf16
-from tuneup_trainer.runtime.machine import image_variant
+from tuneup_trainer.runtime.machine import image_variant, usable_memory
 from tuneup_trainer.spec import BadInput, Device, Precision, RunFile, auto_precision
 from tuneup_trainer.spec.architecture import has_fast_path
 from tuneup_trainer.spec.layout import choose_layout
-from tuneup_trainer.spec.memory import GIB, MICRO_BATCH_TOKENS, Job, Layout, longest_example
+from tuneup_trainer.spec.memory import (
+    ASSUMED_LENGTH,
+    GIB,
+    MICRO_BATCH_TOKENS,
+    Job,
+    Layout,
+    longest_example,
+)
 from tuneup_trainer.spec.outputs import DataRecord, EffectiveSettings
 from tuneup_trainer.spec.precision import overflows_in_fp16
 from tuneup_trainer.training.ranks import Ranks
@@ -60,13 +67,32 @@ def fitted(
     """With the kernels, and with a step that fits in memory."""
     fast = has_fast_path(description.config.to_dict(), run.trust_remote_code)
     kernels = {"kernels": (run.kernels or first.kernels) if fast else "plain"}
-    if first.device == "cuda" and (model := description.architecture):
+    on_gpu, job = first.device == "cuda", None
+    if model := description.architecture:
         longest, run = longest_example(data, first.max_length), run.model_copy(update=kernels)
-        job = Job(model, run, "cuda", first.precision, longest, first.processes, gpu_has_bf16())
+        has_bf16 = on_gpu and gpu_has_bf16()
+        job = Job(model, run, first.device, first.precision, longest, first.processes, has_bf16)
+    if job and on_gpu:
         layout = _layout_on_gpu(job, recorded)
     else:
         layout = _usual_layout(run, description.config, first, first.processes)
+    # A preview has sized the run for any shorter row, and for any `max_length`.
+    if job and not (recorded or run.train.max_length) and job.longest > ASSUMED_LENGTH:
+        _refuse_a_row_that_cannot_fit(job, layout, data)
     return first.model_copy(update=kernels | asdict(layout))
+
+
+def _refuse_a_row_that_cannot_fit(job: Job, layout: Layout, data: DataRecord) -> None:
+    capacity = torch.cuda.mem_get_info()[1] if job.device == "cuda" else usable_memory()
+    if (needed := job.peak(layout).total) > capacity:
+        parts = filter(None, [data.train, data.eval])
+        row = max(parts, key=lambda part: part.lengths["max"]).longest_row
+        problem = (
+            f"the row has {job.longest:,} tokens, which need about {needed / GIB:.1f} GiB of "
+            f"memory, and there are {capacity / GIB:.1f}"
+        )
+        remedy = "shorten it, use a larger machine, or set train.max_length to cut such rows"
+        raise BadInput.of(row, None, problem, remedy)
 
 
 def _layout_on_gpu(job: Job, recorded: EffectiveSettings | None) -> Layout:

@@ -3,7 +3,7 @@
 import logging
 import math
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -77,7 +77,7 @@ def get_ready(start: Start, ranks: Ranks) -> Ready:
     device = torch.device("cpu") if settings.sharded else ranks.device
     loaded = loaded or load_model(run, description, settings, data, device)
     check_embeddings(run, description, loaded.model, data)
-    stopping = find_stopping(description.encoder, loaded.model, data.chat)
+    stopping = find_stopping(description.encoder, loaded.model, data)
     tunable = make_tunable(run, description, loaded, stopping)
     pad = description.tokenizer.pad_token_id if data.labels else stopping.ids[0]
     rows = None
@@ -101,7 +101,9 @@ def get_ready(start: Start, ranks: Ranks) -> Ready:
     options = Evaluate.model_validate(record.evaluate) if record else run.evaluate
     held_out = splits.held_out(options.max_rows)
     _check_evaluation(run.evaluate, options, len(held_out), run.data.eval is False)
-    evaluator = Evaluator(model, held_out, options, description.tokenizer, stopping, data.labels)
+    # Release 0.1.0 scored an answer with its reasoning.
+    scoring = replace(stopping, lead_ins=[]) if data.thinking is None else stopping
+    evaluator = Evaluator(model, held_out, options, description.tokenizer, scoring, data.labels)
     if record is None:
         scores, answers = evaluator.measure()
         if scores and not math.isfinite(scores.loss):

@@ -1,0 +1,248 @@
+"""Each row is trained as its author meant it, or refused for its true cause."""
+
+import csv
+import json
+
+import pytest
+
+from tests.trainer_support.reading import chat, prepare
+from tests.trainer_support.runs import make_run
+from tests.trainer_support.tiny import pairs, save_tiny_model, tiny_tokenizer
+from tuneup_trainer.data.reading import Reading
+from tuneup_trainer.data.sources import Inputs
+from tuneup_trainer.data.tokens import Encoder
+from tuneup_trainer.spec import BadInput, Recipe
+
+GOOD = {"prompt": "Help?", "completion": "Gladly."}
+BAD = {"prompt": "Help?", "completion": "Go away."}
+
+
+def saved(folder, name, text):
+    (folder / name).write_text(text)
+    return name
+
+
+def test_without_max_length_rows_are_whole_up_to_what_the_model_takes(tmp_path):
+    model = save_tiny_model(tmp_path / "long", max_position_embeddings=32768)
+    rows = [{"prompt": " red" * n, "completion": " red" * (2500 - n)} for n in (100, 1500, 2400)]
+    run = make_run(tmp_path, rows, model=model, train={"max_steps": 1, "batch_size": 1}).finish()
+    summary = run.result["data"]["train"]
+    assert (summary["rows"], summary["truncated_rows"], summary["skipped_rows"]) == (3, 0, 0)
+    assert summary["trained_tokens"] == 2400 + 1000 + 100 + 3
+
+
+def test_a_row_that_cannot_fit_in_memory_is_refused_before_step_1(tmp_path, monkeypatch):
+    monkeypatch.setattr("tuneup_trainer.training.settings.usable_memory", lambda: 1 << 20)
+    model = save_tiny_model(tmp_path / "long", max_position_embeddings=32768)
+    run = make_run(tmp_path, [*pairs(4), {"text": " red" * 3000}], model=model)
+    assert "rows.jsonl:5: the row has 3,002 tokens, which need about" in run.fail(2)["message"]
+    assert run.metrics == []
+    run.change(train={"max_length": 64}).finish()
+
+
+def test_a_conversation_past_the_models_limit_is_a_bad_row(tmp_path):
+    rows = [GOOD, {"prompt": "Say", "completion": " red" * 80}]
+    with pytest.raises(BadInput, match=r"jsonl:2: the row has \d+ tokens, and the model takes 64"):
+        prepare(tmp_path, rows, limit=64)
+    assert prepare(tmp_path, rows, max_length=64).record.train.truncated_rows == 1
+
+
+@pytest.mark.parametrize("wrap", ["<s> $A", "$A"])
+def test_long_text_is_split_into_pieces_that_train_each_token_once(tmp_path, wrap):
+    rows, tokenizer = [{"text": " red" + " green blue" * 35}], tiny_tokenizer(wrap=wrap)
+    (whole,) = prepare(tmp_path, rows, tokenizer=tokenizer).trained
+    split = prepare(tmp_path, rows, tokenizer=tokenizer, limit=16)
+    assert "".join(span for (span,) in split.trained) == whole[0]
+    assert [len(each.tokens) <= 16 for each in split.examples] == [True] * 5
+    assert split.record.train.notes == {"were split into pieces that the model takes": 1}
+
+
+def test_a_classifiers_long_text_is_cut_and_counted(tmp_path):
+    rows = [{"text": " red" * 30, "label": "a"}, {"text": "red", "label": "b"}]
+    prepared = prepare(tmp_path, rows, task="classification", limit=16)
+    assert (len(prepared.examples[0].tokens), prepared.record.train.truncated_rows) == (16, 1)
+
+
+@pytest.mark.parametrize(
+    ("row", "named", "prompt"),
+    [
+        ({"task": "Add", "input": "1 1"}, {"prompt": "task"}, "Add\n\n1 1"),
+        ({"prompt": "Add", "input": "1 1"}, {"completion": "output"}, "Add\n\n1 1"),
+        (
+            {"instruction": "Add", "question": "1 1", "context": "Base 2"},
+            {},
+            "Add\n\n1 1\n\nBase 2",
+        ),
+        ({"question": "Which?", "choices": ["one", "two"]}, {}, "Which?\n\none\ntwo"),
+        ({"question": "Who?", "text": "Ann ran."}, {}, "Who?\n\nAnn ran."),
+        ({"instruction": "Add", "text": "### Task: Add ### Answer: 2"}, {}, "Add"),
+    ],
+)
+def test_what_stands_beside_a_prompt_is_part_of_it(tmp_path, row, named, prompt):
+    (text,) = prepare(tmp_path, [row | {"output": "2"}], columns=named).texts
+    assert f"user\n{prompt}<|done|>" in text
+
+
+@pytest.mark.parametrize(
+    ("row", "named"),
+    [
+        ({"sentence": "Ann ran.", "question": "Who?"}, {}),
+        ({"sentence": "Ann ran.", "question": "Who?"}, {"text": "question"}),
+        ({"hypothesis": "Ann ran.", "premise": "Who?"}, {"text": "hypothesis"}),
+        ({"content": "Ann ran.", "title": "Who?"}, {}),
+    ],
+)
+def test_a_classifier_reads_both_halves_of_a_pair(tmp_path, row, named):
+    rows = [row | {"label": label} for label in "ab"]
+    prepared = prepare(tmp_path, rows, task="classification", columns=named)
+    assert prepared.texts[0] == "<s>Who?\n\nAnn ran."
+    assert [rows for note, rows in prepared.record.train.notes.items() if "joined" in note] == [2]
+
+
+STRAY = 'text\tlabel\n"Best kettle\tgood\nLeaks\tbad\nOnly 5"\tbad\nFine\tgood\n'
+
+
+def test_stray_quotation_marks_swallow_no_rows(tmp_path):
+    texts = prepare(tmp_path, saved(tmp_path, "a.tsv", STRAY), task="classification").texts
+    assert texts == ['<s>"Best kettle', "<s>Leaks", '<s>Only 5"', "<s>Fine"]
+    with pytest.raises(BadInput, match=r"a\.csv:2: a quotation mark makes one cell of the rows"):
+        prepare(tmp_path, saved(tmp_path, "a.csv", STRAY.replace("\t", ",")), task="classification")
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize("cell", ["Good, but\nloud", "Costs 1,000\nin all", "One\n\nTwo"])
+def test_a_cell_of_several_lines_stays_one_cell(tmp_path, delimiter, cell):
+    with (tmp_path / "a.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(
+            [("text", "label"), (cell, "a"), ("x", "b")]
+        )
+    assert prepare(tmp_path, "a.csv", task="classification").texts == [f"<s>{cell}", "<s>x"]
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [{"label": False}, {"label": "False"}, {"train": "no"}, {"weight": 0}, {"kto_tag": False}]
+    + [{"Skip": True}, {"rejected": 1}, {"feedback": "thumbs_down"}],
+    ids=str,
+)
+def test_a_row_that_is_marked_as_not_this_is_left_out_and_counted(tmp_path, mark):
+    turns = chat("user: Help?", "assistant: Go away.")
+    prepared = prepare(tmp_path, [GOOD | {"label": True}, BAD | mark, turns | mark])
+    assert prepared.trained == [["Gladly.<|done|>"]]
+    assert [rows for note, rows in prepared.record.train.notes.items() if "left out" in note] == [2]
+
+
+@pytest.mark.parametrize("mark", [{"train": False}, {"label": False}, {"mask": True}], ids=str)
+def test_a_turn_that_is_marked_is_context_only(tmp_path, mark):
+    rude = {"role": "assistant", "content": "Go away."} | mark
+    prepared = prepare(tmp_path, [chat("user: Help?", rude, "user: Please", "assistant: Gladly.")])
+    assert prepared.trained == [["Gladly.<|done|>"]]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        BAD | {"label": 0},
+        chat("user: Hi", {"role": "assistant", "content": "No", "train": False}),
+        chat("user: Hi", {"role": "assistant", "content": "No", "train_detail": [{"end": 1}]}),
+        chat("user: Hi", {"role": "assistant", "content": [{"text": "No", "train": False}]}),
+    ],
+)
+def test_a_mark_that_cannot_be_obeyed_is_refused(tmp_path, row):
+    with pytest.raises(BadInput, match=r"rows\.jsonl:2: "):
+        prepare(tmp_path, [GOOD, row])
+
+
+TURNS = [{"role": "user", "content": 'It\'s "2+2"?'}, {"role": "assistant", "content": "Four."}]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"messages": repr(TURNS)},
+        {"messages": repr(TURNS).replace("}, {", "}\n {")},
+        {"prompt": repr(TURNS[:1]), "completion": repr(TURNS[1:])},
+        {
+            "messages": json.dumps(
+                [TURNS[0], TURNS[1] | {"content": [{"type": "text", "value": "Four."}]}]
+            )
+        },
+    ],
+    ids=["list", "array", "pair", "parts"],
+)
+@pytest.mark.parametrize("index", ["", "Unnamed: 0"])
+def test_a_table_that_pandas_saved_is_read(tmp_path, cells, index):
+    with (tmp_path / "a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([[index, *cells], [0, *cells.values()]])
+    prepared = prepare(tmp_path, "a.csv")
+    assert prepared.record.train.notes == {}
+    assert prepared.examples == prepare(tmp_path, [{"messages": TURNS}]).examples
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        (
+            "a.csv",
+            "```csv\nprompt,completion\nHi,Hello\n```\n",
+            r"a\.csv:1: .* Markdown code fence",
+        ),
+        ("a.csv", "```\ntext\nHello\n```\n", "Markdown code fence"),
+        ("a.jsonl", '```json\n{"text": "Hello"}\n```\n', r"a\.jsonl:1: .* Markdown code fence"),
+        ("a.csv", "| prompt | completion |\n|---|---|\n| Hi | Hello |\n", "a Markdown table"),
+        ("a.csv", "<!DOCTYPE html>\n<title>Sign in</title>\n", "a web page"),
+        ("a.csv", "text\n<<<<<<< HEAD\nHi\n=======\nHo\n>>>>>>> main\n", "a merge conflict"),
+        ("a.json", '[\n{"text": "Hi"},\n<<<<<<< HEAD\n{"text": "Ho"}\n]', "a merge conflict"),
+        ("a.csv", '{"prompt": "Hi", "completion": "Hello"}\n', "holds JSON"),
+        ("a.jsonl", "prompt,completion\nHi,Hello\n", "holds a table"),
+    ],
+)
+def test_a_refused_file_gets_its_true_cause(tmp_path, name, text, cause):
+    with pytest.raises(BadInput, match=cause) as refused:
+        prepare(tmp_path, saved(tmp_path, name, text))
+    assert "cells" not in str(refused.value)
+
+
+PRIVATE = "Ann has gout"
+RAISES = "{% for m in messages %}{{ raise_exception(m.content) if 'gout' in m.content }}"
+RAISES += "{{ m.content }}<|done|>{% endfor %}"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options"),
+    [
+        ("a.jsonl", f'{{"text": "{PRIVATE}" x}}', {}),
+        ("a.json", f'[{{"text": "{PRIVATE}" x}}]', {}),
+        ("a.jsonl", f'"{PRIVATE}"', {}),
+        ("a.jsonl", json.dumps({"text": {"note": PRIVATE}}), {}),
+        ("a.jsonl", json.dumps({PRIVATE: 1}), {}),
+        ("a.jsonl", json.dumps({"messages": PRIVATE}), {}),
+        ("a.jsonl", json.dumps({"messages": [PRIVATE]}), {}),
+        ("a.jsonl", json.dumps(chat({"role": PRIVATE, "content": "x"})), {}),
+        ("a.jsonl", json.dumps(chat({"role": "user", "content": [{"image": PRIVATE}]})), {}),
+        ("a.jsonl", json.dumps(GOOD | {"history": [PRIVATE]}), {}),
+        ("a.jsonl", json.dumps(GOOD | {"prompt": PRIVATE}), {"chat_template": RAISES}),
+        ("a.csv", "Ann,gout\nBob,flu\n", {}),
+    ],
+)
+@pytest.mark.parametrize("skip", [False, True])
+def test_a_rows_text_is_quoted_only_to_its_owner(tmp_path, name, text, options, skip):
+    data = {"train": saved(tmp_path, name, text), "skip_bad_rows": skip} | options
+    recipe = Recipe(model="tiny", data=data)
+    for quoting in (False, True):
+        reading = Reading(
+            "data.train", recipe, Encoder(tiny_tokenizer(), recipe, 99), quoting=quoting
+        )
+        with pytest.raises(BadInput, match=rf"{name}:1") as refused:
+            list(reading.examples(name, Inputs(tmp_path, tmp_path)))
+        told = f"{refused.value} {reading.summary()}"
+        assert ("gout" in told) == quoting
+        assert told.isascii()
+
+
+def test_a_pod_quotes_no_row(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "stand-in")
+    run = make_run(tmp_path, [*pairs(), {"text": [PRIVATE]}])
+    failure = run.fail(2)
+    assert 'rows.jsonl:25: "text" is [withheld], not text' in failure["message"]
+    assert PRIVATE not in f"{failure}{run.kept_log}"

@@ -1,0 +1,136 @@
+"""A score is of rows that the model has not seen, of the classes that were meant, on today's data."""
+
+import json
+import random
+
+import pytest
+import transformers
+
+from tests.trainer_support.reading import prepare
+from tests.trainer_support.runs import make_run
+from tests.trainer_support.tiny import labelled, pairs, tiny_model, write_jsonl
+from tuneup_trainer.data.examples import ExampleFile
+from tuneup_trainer.data.labels import ordered_labels
+from tuneup_trainer.data.splits import Splits
+from tuneup_trainer.spec import BadInput
+from tuneup_trainer.spec.recipe import Train
+from tuneup_trainer.spec.run import FINISHING
+
+
+def sides(folder, record):
+    splits = Splits(ExampleFile(folder / ".examples"), record, Train())
+    trained = [each for step in range(1, splits.steps + 1) for each in splits.batch(step)]
+    return [[(*e.tokens, e.label) for e in side] for side in (trained, splits.held_out(1000))]
+
+
+@pytest.mark.parametrize("task", ["sft", "classification"])
+@pytest.mark.parametrize(
+    ("distinct", "copies"), [(120, [4]), (40, [1, 2, 9]), (12, [1] * 11 + [500])]
+)
+def test_identical_examples_stay_on_one_side_of_the_split(tmp_path, task, distinct, copies):
+    draw, keys = random.Random(0), ("prompt", "completion") if task == "sft" else ("text", "label")
+    rows = [dict(zip(keys, (f"row {n}", draw.choice("ab")), strict=True)) for n in range(distinct)]
+    # Another column does not make another example.
+    rows = [row | {"id": i} for n, row in enumerate(rows) for i in range(copies[n % len(copies)])]
+    draw.shuffle(rows)
+    trained, held_out = sides(tmp_path, prepare(tmp_path, rows, task=task).record)
+    assert 0 < len(held_out) <= len(rows) // 4
+    assert not {*trained} & {*held_out}
+    assert (len(trained) + len(held_out), len({*trained, *held_out})) == (len(rows), distinct)
+
+
+def test_one_example_many_times_over_has_nothing_to_hold_out(tmp_path):
+    assert prepare(tmp_path, [{"text": "Hello."}] * 40).record.held_out_rows == 0
+
+
+@pytest.mark.parametrize("held_out", ["set/test.jsonl", "copy.csv"])
+def test_training_leaves_out_what_is_held_out_and_counts_it(tmp_path, held_out):
+    (tmp_path / "set").mkdir()
+    rows = [{"text": f"row {n}"} for n in range(10)]
+    write_jsonl(tmp_path / "set/train.jsonl", rows[:8])
+    write_jsonl(tmp_path / "set/test.jsonl", rows[7:])
+    (tmp_path / "copy.csv").write_text("text\nrow 7\nrow 8\nrow 9\n")
+    record = prepare(tmp_path, "set/", eval=held_out).record
+    trained, scored = sides(tmp_path, record)
+    assert (len(trained), len(scored), record.train.also_held_out) == (7, 3, 4)
+    assert not {*trained} & {*scored}
+    assert record.train.tokens == sum(len(each) - 1 for each in trained)
+    assert record.score_name("loss") == "held-out loss"
+
+
+def test_data_that_is_all_held_out_is_refused(tmp_path):
+    write_jsonl(tmp_path / "more.jsonl", [*pairs(), {"text": "One more."}])
+    with pytest.raises(BadInput, match=r"holds every row of data\.train"):
+        prepare(tmp_path, pairs(), eval="more.jsonl")
+
+
+def test_each_score_says_so_when_the_same_files_are_named_for_both(tmp_path):
+    run = make_run(tmp_path, data={"eval": "rows.jsonl"}).finish()
+    assert run.result["data"]["train"]["rows"] == run.result["eval"]["rows"] == 24
+    assert run.json("scores.json")["on_training_rows"] is True
+    card, log = run.store.read("adapter/README.md").decode(), "".join(run.kept_log.values())
+    assert "| loss on training rows |" in card
+    assert "Loss on training rows: " in log
+    assert "held-out" not in f"{card}{log}".lower()
+
+
+def test_labels_that_differ_only_in_their_spelling_are_one_class(tmp_path):
+    labels = ["positive", "Positive", "NEGATIVE", "negative", "Not sure", "not_sure", "-1", "1"]
+    rows = [{"text": str(n), "label": label} for n, label in enumerate(labels)]
+    prepared = prepare(tmp_path, rows, task="classification")
+    assert prepared.record.labels == ["-1", "1", "negative", "not_sure", "positive"]
+    assert [each.label for each in prepared.examples[:4]] == ["positive"] * 2 + ["negative"] * 2
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ({"b", "a"}, ["b", "c", "a"]),
+        ({"a", "b", "new"}, ["b", "new", "a"]),
+        ({"10", "9", "8"}, ["8", "9", "10"]),
+        ({"a", "b", "c", "d"}, ["a", "b", "c", "d"]),
+    ],
+)
+def test_each_class_of_a_trained_head_keeps_its_place(labels, expected):
+    assert ordered_labels(labels, ["b", "c", "a"]) == expected
+
+
+def test_a_trained_head_scores_the_same_however_the_data_spells_its_classes(tmp_path):
+    names = ["PET", "Number?", "COLOUR"]
+    transformers.AutoModelForSequenceClassification.from_pretrained(
+        tiny_model("bert"), id2label=dict(enumerate(names))
+    ).save_pretrained(tmp_path / "head")
+    transformers.AutoTokenizer.from_pretrained(tiny_model("bert")).save_pretrained(
+        tmp_path / "head"
+    )
+    options = {"model": tmp_path / "head", "task": "classification", "data": {"eval": "rows.jsonl"}}
+    as_the_head = [
+        row | {"label": row["label"].upper().replace("NUMBER", "Number")} for row in labelled()
+    ]
+    first = make_run(tmp_path, as_the_head, name="a", **options).finish().result
+    second = make_run(tmp_path, labelled(), name="b", **options).finish().result
+    assert first["data"]["labels"] == second["data"]["labels"] == names
+    assert first["eval"]["base"] == second["eval"]["base"]
+
+
+def test_a_finished_run_whose_data_has_changed_is_stale(tmp_path, capsys, monkeypatch):
+    (tmp_path / "set").mkdir()
+    first = write_jsonl(tmp_path / "set/a.jsonl", pairs())
+    run = make_run(tmp_path, data={"train": "set/"}).finish()
+    before, content = json.dumps(run.result), first.read_bytes()
+    for change in (first, tmp_path / "set/b.jsonl"):
+        first.write_bytes(content)
+        assert run.train() == 0
+        write_jsonl(change, pairs(5))
+        capsys.readouterr()
+        assert run.train() == 2
+        assert "its result is stale. To train on it as it is now" in capsys.readouterr().err
+    assert (json.dumps(run.result), run.json("failure.json")) == (before, None)
+
+    with monkeypatch.context() as finishing:
+        finishing.setenv(FINISHING, "1")
+        assert run.train() == 0
+    assert run.change(export={"merged": True}).train() == 0
+    assert "merged" in run.result["artifacts"]
+    (tmp_path / "set").rename(tmp_path / "archived")
+    assert run.train() == 0

@@ -1,0 +1,69 @@
+"""Keep what is scored apart from what is trained on, or a model is scored on its memory.
+
+Examples are the same if their tokens and their label are. Each function here rewrites the file
+of examples only if it must.
+"""
+
+import hashlib
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from tuneup_trainer.data.examples import Example, ExampleFile, write_examples
+from tuneup_trainer.data.splits import drawn_row, held_out_count
+from tuneup_trainer.spec.outputs import DataSummary
+
+
+def rewrite(path: Path, examples: Iterable[Example]) -> None:
+    """`examples` may be read from the very file."""
+    write_examples(fresh := path.with_name(f"{path.name}.new"), examples)
+    fresh.replace(path)
+
+
+def without_held_out(path: Path, train: DataSummary) -> DataSummary:
+    """Leave out the training examples that are also among those of `data.eval`, which follow."""
+    examples = ExampleFile(path)
+    held_out = {_identity(examples[index]) for index in range(train.rows, len(examples))}
+    rows = tokens = targets = 0
+    for example in (examples[index] for index in range(train.rows)):
+        if _identity(example) not in held_out:
+            rows, tokens, targets = (
+                rows + 1,
+                tokens + len(example.tokens),
+                targets + example.targets,
+            )
+    if rows < train.rows:
+        numbered = enumerate(examples)
+        rewrite(path, (x for n, x in numbered if n >= train.rows or _identity(x) not in held_out))
+    left = {"rows": rows, "tokens": tokens, "trained_tokens": targets}
+    return train.model_copy(update=left | {"also_held_out": train.rows - rows})
+
+
+def hold_out(path: Path, seed: int) -> int:
+    """Move every copy of a held-out example to where `Splits` draws them, and return how many."""
+    examples = ExampleFile(path)
+    rows, wanted = len(examples), held_out_count(len(examples))
+    # More than are wanted, since one with very many copies is better left to training.
+    drawn = (examples[drawn_row(place, rows, seed)] for place in range(min(4 * wanted, rows)))
+    candidates = dict.fromkeys(map(_identity, drawn))
+    if not candidates:
+        return 0
+    copies = Counter(each for each in map(_identity, examples) if each in candidates)
+    chosen, count = set(), 0
+    for identity in candidates:
+        if count < wanted and count + copies[identity] <= max(2 * wanted, min(rows // 4, 100)):
+            chosen.add(identity)
+            count += copies[identity]
+    places = {drawn_row(place, rows, seed) for place in range(count)}
+    members = {index for index, each in enumerate(map(_identity, examples)) if each in chosen}
+    swaps = dict(zip(sorted(places - members), sorted(members - places), strict=True))
+    if swaps:
+        swaps |= {other: one for one, other in swaps.items()}
+        rewrite(path, (examples[swaps.get(index, index)] for index in range(rows)))
+    return count
+
+
+def _identity(example: Example) -> bytes:
+    content = array("I", [len(example.tokens), *example.tokens]).tobytes() + example.label.encode()
+    return hashlib.blake2b(content, digest_size=16).digest()

@@ -1,0 +1,204 @@
+"""Read the rows of `data.train` or `data.eval` into examples, and account for every one."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from tuneup_trainer.data.customs import Customs
+from tuneup_trainer.data.examples import Example
+from tuneup_trainer.data.excerpts import excerpt, told
+from tuneup_trainer.data.labels import ALONE, class_key, spellings
+from tuneup_trainer.data.readers import read_rows
+from tuneup_trainer.data.rows import BadRow, Notes, NotWanted, Row, too_large
+from tuneup_trainer.data.shapes import Item, Labelled, Shapes
+from tuneup_trainer.data.sources import Inputs, fetch_files
+from tuneup_trainer.data.textfile import Openable
+from tuneup_trainer.data.tokens import Encoder, NothingToLearn
+from tuneup_trainer.spec import BadInput, Fault, Recipe
+from tuneup_trainer.spec.outputs import DataFile, DataSummary, SkippedRow
+
+_FAULTS_SHOWN = 10
+_SKIPS_LISTED = 100
+_MOST_LABELS = 10_000
+
+
+class BadRows(BadInput):
+    """Rows that stop the run, because skipping was not allowed."""
+
+    def __init__(self, faults: list[Fault], summary: DataSummary) -> None:
+        super().__init__(faults)
+        self.summary = summary
+
+
+class Reading:
+    """One pass over the rows. With no encoder, they are only checked."""
+
+    def __init__(
+        self, key: str, recipe: Recipe, encoder: Encoder | None, *, quoting: bool = False
+    ) -> None:
+        """`quoting` allows messages to quote the rows."""
+        self._key, self._data, self._encoder, self._quoting = key, recipe.data, encoder, quoting
+        self._max_length = encoder.max_length if encoder else 0
+        self._shapes = Shapes(recipe)
+        self._files: list[DataFile] = []
+        self._notes = Notes()
+        self._lengths: Counter[int] = Counter()
+        self._longest = (0, "")
+        self._faults: list[Fault] = []
+        self._skipped: list[SkippedRow] = []
+        self._skipped_rows = self._tokens = self._targets = self._length_needed = 0
+        self._allowed_classes: set[str] | None = None
+        self.rows = self.largest_token = self.dropped_rows = 0
+        self.labels: Counter[str] = Counter()
+        self.customs = Customs()
+
+    def allow_only(self, labels: Iterable[str]) -> None:
+        self._allowed_classes = set(map(class_key, labels))
+
+    @contextmanager
+    def telling(self) -> Iterator[None]:
+        """Quote or withhold the rows' text in any fault that is raised."""
+        try:
+            yield
+        except BadRows:
+            raise
+        except BadInput as error:
+            faults = [replace(fault, problem=self._told(fault.problem)) for fault in error.faults]
+            raise BadInput(faults) from None
+
+    def examples(self, locations: str | list[str], inputs: Inputs) -> Iterator[Example]:
+        for location in [locations] if isinstance(locations, str) else locations:
+            for path, file in fetch_files(self._key, location, inputs):
+                self._files.append(file)
+                yield from self.take(file.location, self.rows_of(path, file.location))
+        self.finish(locations)
+
+    def finish(self, locations: str | list[str]) -> None:
+        self.stop_on_faults()
+        if not self.rows:
+            raise self._nothing_left(locations)
+        self._note_doubtful_labels()
+
+    def rows_of(self, path: Openable, name: str) -> Iterator[Row]:
+        return read_rows(path, name, self._data.encoding, self._shapes.header, self._notes)
+
+    def take(self, name: str, rows: Iterable[Row]) -> Iterator[Example]:
+        with self.telling():
+            for row in rows:
+                try:
+                    encoded = self._read(row)
+                except NotWanted as note:
+                    self._notes.add(str(note))
+                except BadRow as why:
+                    self._skip(name, row.line, why)
+                else:
+                    for example, length in encoded:
+                        self._count(example, length, f"{name}:{row.line}")
+                        yield example
+
+    def _read(self, row: Row) -> list[tuple[Example, int]]:
+        if isinstance(row.fields, BadRow):
+            raise row.fields
+        notes = Notes()
+        item = self._shapes.item(row.fields, notes)
+        encoded = self._encode(item, notes)
+        self._count_label(encoded[0][0].label)
+        self.customs.see(item)
+        for note in notes:
+            self._notes.add(note)
+        return encoded
+
+    def _encode(self, item: Item, notes: Notes) -> list[tuple[Example, int]]:
+        if self._encoder:
+            return self._encoder.encode(item, notes)
+        return [(Example([0], label=item.label if isinstance(item, Labelled) else ""), 0)]
+
+    def _count(self, example: Example, length: int, place: str) -> None:
+        self.rows += 1
+        self.largest_token = max(self.largest_token, *example.tokens)
+        self._lengths[length] += 1
+        self._tokens += len(example.tokens)
+        self._targets += example.targets
+        if length > self._longest[0]:
+            self._longest = length, place
+
+    def _count_label(self, label: str) -> None:
+        if not label:
+            return
+        if self._allowed_classes is not None and class_key(label) not in self._allowed_classes:
+            raise BadRow(f"the label {excerpt(label)} is not in data.train", "correct its spelling")
+        self.labels[label] += 1
+        if len(self.labels) > _MOST_LABELS:
+            problem = f"has over {_MOST_LABELS:,} different labels"
+            raise BadInput.of(self._key, None, problem, "check data.columns.label")
+
+    def _note_doubtful_labels(self) -> None:
+        classes: Counter[str] = Counter()
+        for label, name in spellings(self.labels, []).items():
+            classes[name] += self.labels[label]
+            if label != name:
+                self._notes.add(
+                    "spelled their label another way, and joined its class", self.labels[label]
+                )
+        for name, rows in sorted(classes.items()):
+            if rows == 1 and self._allowed_classes is None:
+                named = f"the class {excerpt(name)}" if self._quoting else "their class"
+                self._notes.add(f"{ALONE} {named}")
+
+    def _told(self, message: str) -> str:
+        return told(message, quoting=self._quoting)
+
+    def _skip(self, name: str, line: int, why: BadRow) -> None:
+        self._skipped_rows += 1
+        problem = self._told(why.problem)
+        if len(self._skipped) < _SKIPS_LISTED:
+            reason = f"{problem}; {why.remedy}"
+            reason = reason.encode(errors="backslashreplace").decode()
+            self._skipped.append(SkippedRow(file=name, line=line, reason=reason))
+        if isinstance(why, NothingToLearn):
+            self.dropped_rows += 1
+            self._length_needed = max(self._length_needed, why.needed)
+        elif not self._data.skip_bad_rows:
+            self._faults.append(Fault(f"{name}:{line}", None, problem, why.remedy))
+            if len(self._faults) == _FAULTS_SHOWN or why.problem == too_large().problem:
+                self.stop_on_faults()
+
+    def stop_on_faults(self) -> None:
+        if self._faults:
+            remedy = "correct them, or set data.skip_bad_rows: true to train without them"
+            last = Fault(self._key, None, "has bad rows", remedy)
+            raise BadRows([*self._faults, last], self.summary())
+
+    def _nothing_left(self, locations: str | list[str]) -> BadInput:
+        if self._length_needed:
+            problem = f"cuts off the whole answer of every row of {self._key}"
+            remedy = f"the longest row needs {self._length_needed}"
+            return BadInput.of("train.max_length", self._max_length, problem, remedy)
+        remedy = "check that it is the right file"
+        for row in self._skipped[:1]:
+            remedy = f"the first, {row.file}:{row.line}, was skipped: {row.reason}"
+        return BadInput.of(self._key, locations, "has no usable rows", remedy)
+
+    def summary(self) -> DataSummary:
+        lengths, seen = {}, 0
+        for length, count in sorted(self._lengths.items()):
+            seen += count
+            for name, share in (("min", 0), ("median", 0.5), ("p95", 0.95), ("max", 1)):
+                if name not in lengths and seen >= share * self.rows:
+                    lengths[name] = length
+        limit, notes = self._max_length, Notes()
+        for note, rows in self._notes.items():
+            notes[self._told(note)] += rows
+        return DataSummary(
+            files=self._files,
+            rows=self.rows,
+            skipped_rows=self._skipped_rows,
+            skipped=self._skipped,
+            truncated_rows=sum(n for length, n in self._lengths.items() if length > limit),
+            tokens=self._tokens,
+            trained_tokens=self._targets,
+            lengths=lengths,
+            longest_row=self._longest[1],
+            notes=dict(notes),
+        )
