@@ -15,6 +15,7 @@ from tuneup.cli.options import AsJson
 from tuneup.config.sources import from_file
 from tuneup.preflight import plan_and_check
 from tuneup.scaffold.answers import ON_GOOGLE, Answers
+from tuneup.scaffold.ignoring import PRIVATE, ignore_in_this_clone, is_in_git, pattern_for
 from tuneup.scaffold.pin import Pin, choose_pin
 from tuneup_trainer.spec import BadInput, printable
 
@@ -46,11 +47,14 @@ def init(
     source: Annotated[
         str | None, typer.Option(help="A wheel or git+URL@COMMIT to pin. By default this install.")
     ] = None,
+    commit_data: Annotated[
+        bool, typer.Option("--commit-data", help="Let git keep your data. By default it does not.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing; take defaults.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write a Pulumi project with its stacks and workflows. It changes no file that exists."""
-    from tuneup.scaffold.contents import project_files
+    """Write a Pulumi project with its stacks and workflows. It changes no file of yours."""
+    from tuneup.scaffold.contents import own_rows, project_files
     from tuneup.scaffold.writing import write_project
 
     flags = zip(_QUESTIONS, [data, task, project, region, cluster, gpu, model], strict=True)
@@ -61,12 +65,16 @@ def init(
             pin = choose_pin(source, Path(scratch))
             answers = answers if yes else _ask(given)
             answers.check_together()
-            written = write_project(place, project_files(place, answers, pin))
+            private = None if commit_data else own_rows(place, answers)
+            written = write_project(place, project_files(place, answers, pin, private))
+        if any(name.endswith(".gitignore") for name in written.kept):
+            ignore_in_this_clone(place, [*PRIVATE, *filter(None, [private])])
 
     stack = "dev" if answers.project else "local"
     kept = (f"{name} is yours, and was left as it is." for name in written.kept)
-    copied = bool(answers.data) and any(name.startswith("data/") for name in written.new)
-    warnings = [*kept, *_cautions(place, pin, copied and not answers.data_is_in_a_bucket)]
+    warnings = [*kept, *_cautions(place, pin)]
+    if rows := own_rows(place, answers):
+        warnings += _about_git(place, rows, commit_data=commit_data)
     warnings += _faults(place, stack)
     if as_json:
         about = {"folder": str(place), "stack": stack, "requirement": pin.requirement}
@@ -108,9 +116,25 @@ def _read(question: str, default: str | None) -> str:
     return str(typed).strip().strip("'\"")  # a terminal quotes a file that is dropped on it
 
 
-def _cautions(folder: Path, pin: Pin, data_was_copied: bool) -> Iterator[str]:
-    if data_was_copied:
-        yield "Your data was copied to data/. If it must stay out of git, name it by gs:// instead."
+def _about_git(folder: Path, rows: str, *, commit_data: bool) -> Iterator[str]:
+    if is_in_git(folder, rows):
+        if not commit_data:
+            yield (
+                f"Git tracks {rows}, or would add it. Put {pattern_for(rows)} in .gitignore, and "
+                f"run `git rm -r --cached {shlex.quote(rows)}`. Earlier commits keep it."
+            )
+    elif commit_data:
+        yield f"Git ignores {rows}. To commit it, run `git add --force {shlex.quote(rows)}`."
+    else:
+        yield (
+            f"Git ignores {rows}, so workflows and other clones will not have it. To give it to "
+            "them, copy it to a bucket before the first `up`, name it by gs:// in the stack file, "
+            "and list the bucket under tuneup:bootstrap.data_buckets. Or, if all who can read the "
+            f"repository may read it, run `git add --force {shlex.quote(rows)}`."
+        )
+
+
+def _cautions(folder: Path, pin: Pin) -> Iterator[str]:
     if pin.is_on_this_machine_only:
         yield (
             "requirements.txt names a repository on this machine, which workflows and other "

@@ -13,6 +13,7 @@ import yaml
 from tuneup.config.schema import schema_text
 from tuneup.config.values import LONGEST_RUN_NAME
 from tuneup.scaffold.answers import SMALL_MODEL, Answers
+from tuneup.scaffold.ignoring import PRIVATE, pattern_for
 from tuneup.scaffold.pin import VENDOR, Pin
 from tuneup_trainer.data import local_files
 from tuneup_trainer.spec import BadInput
@@ -21,6 +22,7 @@ _HERE = Path(__file__).parent
 # A wheel holds these files of the repository; pyproject.toml lists them.
 _REPOSITORY = _HERE / "repository" if (_HERE / "repository").is_dir() else _HERE.parents[2]
 _EXAMPLE = "examples/tickets.jsonl"
+_IGNORE_DATA = "# Your rows stay out of git.\n*\n!.gitignore\n"
 _FROM_GITHUB = [
     "actions/set-up/action.yml",
     "preview-rbac.yaml",
@@ -37,8 +39,16 @@ class File:
     """Whether another file of this name would make it a different project."""
 
 
-def project_files(folder: Path, answers: Answers, pin: Pin) -> list[File]:
+def own_rows(folder: Path, answers: Answers) -> str | None:
+    """Where in the project the user's data is or will be, unless it is remote or the example."""
+    return _data(folder, answers.data)[0] if answers.data and "://" not in answers.data else None
+
+
+def project_files(folder: Path, answers: Answers, pin: Pin, private: str | None) -> list[File]:
+    """`private` is the data that git is to ignore."""
     data, data_files = _data(folder, answers.data)
+    if private and data_files:  # A project's own .gitignore may be the user's.
+        data_files.insert(0, File("data/.gitignore", _IGNORE_DATA))
     own_run = {"name": _run_name(answers.data), "task": answers.task, "data": data}
     local_run = own_run
     if answers.data_is_in_a_bucket:  # which the local stack's emulator does not have
@@ -57,6 +67,7 @@ def project_files(folder: Path, answers: Answers, pin: Pin) -> list[File]:
         bucket = data.split("/")[2] if answers.data_is_in_a_bucket else None
         stacks |= {"bootstrap": rendered("bootstrap", data_bucket=bucket)}
     name = _slug(folder.name) or "fine-tuning"
+    ignored = [*PRIVATE, *filter(None, [private])]
     return [
         File("Pulumi.yaml", rendered("project", name=name), is_essential=True),
         File("__main__.py", "from tuneup.program import run\n\nrun()\n", is_essential=True),
@@ -64,11 +75,11 @@ def project_files(folder: Path, answers: Answers, pin: Pin) -> list[File]:
         *([File(f"{VENDOR}/{pin.wheel.name}", pin.wheel, is_essential=True)] if pin.wheel else []),
         *(File(f"stacks/Pulumi.{each}.yaml", text) for each, text in stacks.items()),
         File("stack.schema.json", schema_text()),
+        File(".gitignore", rendered("gitignore", patterns=map(pattern_for, ignored))),
         *data_files,
         *(File(f".github/{each}", _REPOSITORY / ".github" / each) for each in _FROM_GITHUB),
-        File(".gitignore", rendered("gitignore")),
         File(".gitattributes", rendered("gitattributes")),
-        File("README.md", rendered("readme", name=name, stack=stack)),
+        File("README.md", rendered("readme", name=name, stack=stack, private=private)),
     ]
 
 

@@ -128,6 +128,50 @@ def test_a_folder_of_data_is_copied_and_data_in_a_bucket_stays_there(tmp_path):
     assert runs == [["rows"], ["triage"]]
 
 
+def committed(folder):
+    """What `git add` takes, in a repository that is made if there is none."""
+    if subprocess.run(["git", "rev-parse"], cwd=folder, capture_output=True).returncode:
+        git(folder, "init")
+    git(folder, "add", "--all")
+    return git(folder, "ls-files", "-z").split("\0")
+
+
+def git(folder, *arguments):
+    return subprocess.check_output(["git", *arguments], cwd=folder, text=True)
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "#1 [a]*.csv", "set/more/a.csv"])
+@pytest.mark.parametrize("inside", [False, True], ids=["copied", "in place"])
+@pytest.mark.parametrize("theirs", [[], [".gitignore"], [".gitignore", "data/.gitignore"]])
+def test_the_users_rows_stay_out_of_git(tmp_path, name, inside, theirs):
+    project = tmp_path / "repository/project"
+    source = project if inside else tmp_path / "elsewhere"
+    files = {source / name: ROWS, project / "outputs/run/result.json": "{}"}
+    for path, text in (files | {project / each: "*.log" for each in theirs}).items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    if theirs:
+        git(project.parent, "init")
+    report = json.loads(init(str(project), "--data", str(source / name.split("/")[0])).stdout)
+    assert "name it by gs:// in the stack file" in "".join(report["warnings"])
+    assert "Pulumi.yaml" in (found := committed(project))
+    assert [each for each in found if each.endswith((".csv", "result.json"))] == []
+    assert {(project / each).read_text() for each in theirs} <= {"*.log"}
+
+
+def test_rows_are_committed_if_asked_and_so_is_the_example(tmp_path):
+    assert json.loads(init("a", "--data", "rows.csv", "--commit-data").stdout)["warnings"] == []
+    assert "data/rows.csv" in committed(tmp_path / "a")
+    assert "Git tracks data/rows.csv" in init("a", "--data", "rows.csv").stdout
+    init("b")
+    assert "data/tickets.jsonl" in committed(tmp_path / "b")
+
+
+def test_it_says_so_where_it_cannot_keep_rows_out_of_git(tmp_path):
+    (tmp_path / ".gitignore").write_text("*.log")
+    assert "Put /rows.csv in .gitignore" in init(".", "--data", "rows.csv").stdout
+
+
 def test_a_project_inside_its_data_folder_does_not_copy_its_own_copies(tmp_path):
     assert init("new", "--data", str(tmp_path)).exit_code == 0
     first = contents(tmp_path)
