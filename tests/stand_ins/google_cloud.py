@@ -33,7 +33,7 @@ POOL_PROVIDER = "gcp:iam/workloadIdentityPoolProvider:WorkloadIdentityPoolProvid
 REPLACED_BY = {
     BUCKET: {"name", "location", "project"},
     REPOSITORY: {"repositoryId", "location"},
-    CLUSTER: {"name", "location", "enableAutopilot", "network"},
+    CLUSTER: {"name", "location", "enableAutopilot", "network", "datapathProvider"},
     "gcp:container/nodePool:NodePool": {"name", "nodeConfig"},
     POOL_PROVIDER: {"workloadIdentityPoolId"},
 }
@@ -90,6 +90,7 @@ def look_up(function, arguments):
             return made and cluster("") | {
                 "effectiveLabels": made["resourceLabels"],
                 "enableAutopilot": made.get("enableAutopilot", False),
+                "datapathProvider": made.get("datapathProvider", "LEGACY_DATAPATH"),
             }
         case "getSQuotaInfo":
             return quota(arguments["quotaId"])

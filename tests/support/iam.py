@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from functools import cache
 from urllib.parse import parse_qs
 
@@ -19,12 +20,15 @@ ROLES = {
     "roles/storage.legacyBucketReader": {LIST, GET_BUCKET},
 }
 _CHECKED_ON_THE_BUCKET = {LIST, GET_BUCKET}
+_WORDS = {"resource", "name", "startsWith", "endsWith", "extract"}
 _ROUTE = re.compile(r"(/upload|/download)?/storage/v1/b/([^/]+)(/o)?(?:/(.+))?", re.DOTALL)
 _ON_AN_OBJECT = {"GET": GET, "DELETE": DELETE, "PATCH": UPDATE}
 
 
 def allows(grants, permission, bucket, object=None):
     """A listing is checked on the bucket, whatever prefix it asks for."""
+    conditions = Counter((each.bucket, each.role) for each in set(grants) if each.condition)
+    assert max(conditions.values(), default=0) <= 20, "IAM's limit for one member and role"
     name = f"projects/_/buckets/{bucket}"
     if permission not in _CHECKED_ON_THE_BUCKET:
         name += f"/objects/{object}"
@@ -80,8 +84,19 @@ def enforcing(grants, exists):
 
 @cache
 def _program(condition):
+    """IAM takes only a part of CEL, and at most 12 logical operators."""
+    code = re.sub(r"""("|')(\\.|(?!\1)[^\\])*\1""", "", condition)
+    assert len(re.findall(r"&&|\|\||!(?!=)", code)) <= 12, condition
+    assert set(re.findall(r"\w+", code)) <= _WORDS, condition
     environment = celpy.Environment()
-    return environment.program(environment.compile(condition))
+    return environment.program(environment.compile(condition), functions={"extract": extract})
+
+
+def extract(value, template):
+    """The text between the first prefix and the next suffix, or "" if either is missing."""
+    prefix, suffix = re.fullmatch(r"([^{}]*)\{\w+\}([^{}]*)", template).groups()
+    found = re.search(f"{re.escape(prefix)}(.*?){re.escape(suffix) or '$'}", value, re.DOTALL)
+    return celpy.celtypes.StringType(found[1] if found else "")
 
 
 def _holds(condition, name):

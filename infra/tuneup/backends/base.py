@@ -13,7 +13,7 @@ from tuneup.config.run import Benchmark, Command
 from tuneup.config.stack import Stack
 from tuneup.plan.names import short_hash
 from tuneup.plan.stack import RunPlan
-from tuneup.plan.workload import Workload
+from tuneup.plan.workload import Role, Workload
 from tuneup_trainer.spec import Fault
 
 Manifest = dict[str, Any]
@@ -180,14 +180,19 @@ def refuse_benchmark(run: RunPlan) -> Iterator[Fault]:
         yield Fault(key, run.workload.backend, problem, "use job or jobset")
 
 
+def uses_torchrun(role: Role) -> bool:
+    return bool(re.search(r"\btorchrun\b|torch\.distributed\.run", _words(role)))
+
+
+def _words(role: Role) -> str:
+    return " ".join([*role.command, *role.args, *role.environment])
+
+
 def refuse_bare_torchrun(run: RunPlan) -> Iterator[Fault]:
     """Only a JobSet tells torchrun of the other nodes."""
     for role in run.workload.roles:
-        words = " ".join([*role.command, *role.args, *role.environment])
-        alone = re.search(r"\btorchrun\b|torch\.distributed\.run", words) and not re.search(
-            r"--nnodes|--standalone|PET_NNODES", words
-        )
-        if alone and role.replicas > 1:
+        is_told = re.search(r"--nnodes|--standalone|PET_NNODES", _words(role))
+        if uses_torchrun(role) and not is_told and role.replicas > 1:
             problem = "would leave torchrun on each node to train alone"
             remedy = "use jobset, or give torchrun --nnodes and where to meet"
             yield Fault(f"{run.key}.compute.backend", run.workload.backend, problem, remedy)

@@ -20,4 +20,5 @@ def pin_names(plan: Plan, run: RunPlan) -> dict[str, str]:
 def fingerprint(plan: Plan, run: RunPlan) -> str:
     """The pins' names stand for the images, so that it is known in a first preview."""
     backend = BACKENDS[run.workload.backend]
-    return backend.fingerprint(backend.manifest(run.workload, pin_names(plan, run)))
+    of_manifest = backend.fingerprint(backend.manifest(run.workload, pin_names(plan, run)))
+    return short_hash(of_manifest, run.revision, length=16) if run.revision else of_manifest

@@ -9,7 +9,7 @@ from tuneup.observe import Unknown
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.state import StackState
 from tuneup.observe.storage import OwnerMark
-from tuneup.plan.grants import to_read
+from tuneup.plan.grants import to_read_models
 from tuneup.plan.stack import Plan
 from tuneup.plan.workload import GOOGLE_STACK_LABEL
 from tuneup.preflight.ownership import Tenure, tenures
@@ -78,7 +78,7 @@ class Buckets(pulumi.ComponentResource):
         for reader in sorted(set(plan.stack.config.readers)):
             from tuneup.components.google import grant_access
 
-            grant_access(reader, reader, to_read([f"{plan.names.results}/"]), when_ready)
+            grant_access(reader, reader, to_read_models(plan.names.results), when_ready)
         self.register_outputs({})
 
 

@@ -42,7 +42,7 @@ def declare_cluster(
     if settings.create:
         from tuneup.components.gke import CreatedCluster
 
-        created = CreatedCluster("cluster", plan, settings, after=after)
+        created = CreatedCluster("cluster", plan, settings, exists=bool(facts.gke), after=after)
         # The look-up stays known in a preview that changes the cluster.
         found = facts.gke and facts.gke.access.kubeconfig
         cluster.site["kubeconfig"] = found or created.kubeconfig

@@ -11,7 +11,7 @@ from tuneup.catalog import GPUS
 from tuneup.components import google
 from tuneup.components.network import POD_RANGE, Network
 from tuneup.config.cluster import Cluster
-from tuneup.observe.gke import kubeconfig
+from tuneup.observe.gke import ENFORCING_DATAPATH, kubeconfig
 from tuneup.plan.grants import NODE_ROLES
 from tuneup.plan.names import account_address, workload_pool
 from tuneup.plan.nodes import POOL_TAINT, NodePool, region_of
@@ -24,7 +24,13 @@ _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 
 class CreatedCluster(pulumi.ComponentResource):
     def __init__(
-        self, name: str, plan: Plan, settings: Cluster, *, after: Sequence[pulumi.Resource]
+        self,
+        name: str,
+        plan: Plan,
+        settings: Cluster,
+        *,
+        exists: bool,
+        after: Sequence[pulumi.Resource],
     ) -> None:
         super().__init__("tuneup:index:Cluster", name)
         self._plan, self._project = plan, str(plan.stack.google.project)
@@ -38,7 +44,7 @@ class CreatedCluster(pulumi.ComponentResource):
             opts=ResourceOptions(parent=self),
         )
         self.node_identity = self._node_identity(after)
-        self._cluster = self._control_plane(settings, network, self.node_identity)
+        self._cluster = self._control_plane(settings, network, self.node_identity, exists=exists)
         # Only the client key beside it is a secret.
         authority = pulumi.Output.unsecret(self._cluster.master_auth.cluster_ca_certificate)
         self.kubeconfig = pulumi.Output.all(self._cluster.endpoint, authority).apply(
@@ -73,7 +79,7 @@ class CreatedCluster(pulumi.ComponentResource):
         ]
 
     def _control_plane(
-        self, settings: Cluster, network: Network, after: list[pulumi.Resource]
+        self, settings: Cluster, network: Network, after: list[pulumi.Resource], *, exists: bool
     ) -> gcp.container.Cluster:
         # Autopilot has all of the rest built in, and refuses to be told so.
         mode: dict[str, Any] = {
@@ -85,6 +91,7 @@ class CreatedCluster(pulumi.ComponentResource):
                 "remove_default_node_pool": True,
                 "initial_node_count": 1,
                 "node_config": self._as_nodes,
+                "datapath_provider": ENFORCING_DATAPATH,
                 "workload_identity_config": {"workload_pool": workload_pool(self._project)},
                 "addons_config": {"gcs_fuse_csi_driver_config": {"enabled": True}},
                 "node_pool_defaults": {"node_config_defaults": {"gcfs_config": {"enabled": True}}},
@@ -94,6 +101,10 @@ class CreatedCluster(pulumi.ComponentResource):
         if settings.authorized_networks:
             blocks = [{"cidr_block": block} for block in settings.authorized_networks]
             mode["master_authorized_networks_config"] = {"cidr_blocks": blocks}
+        # The provider reads some pool's settings back into it, then replaces the cluster.
+        ignored = ["nodeConfig"]
+        if exists:  # Changing the first would replace it. Its owner may turn the second on instead.
+            ignored += ["datapathProvider", "networkPolicy"]
         return gcp.container.Cluster(
             "cluster",
             name=settings.name,
@@ -112,8 +123,7 @@ class CreatedCluster(pulumi.ComponentResource):
                 depends_on=[network, *after],
                 # Or a destroy would take the pools and the NAT before Google refused it.
                 protect=settings.deletion_protection,
-                # The provider reads some pool's settings back into it, then replaces the cluster.
-                ignore_changes=["nodeConfig"],
+                ignore_changes=ignored,
             ),
         )
 

@@ -111,9 +111,15 @@ def grant_access(
     """
     kept = opts.merge(ResourceOptions(retain_on_delete=shared))
 
-    def title(grant: Grant) -> str:
+    def condition(grant: Grant) -> gcp.storage.BucketIAMMemberConditionArgs | None:
+        if grant.condition is None:
+            return None
         whose = "" if grant.is_on_the_bucket else f" {short_hash(name)}"
-        return f"tuneup {grant.purpose}{whose}"
+        return gcp.storage.BucketIAMMemberConditionArgs(
+            title=f"tuneup {grant.purpose}{whose}",
+            expression=grant.condition,
+            description=grant.description,
+        )
 
     return [
         gcp.storage.BucketIAMMember(
@@ -121,9 +127,7 @@ def grant_access(
             bucket=grant.bucket,
             role=grant.role,
             member=member,
-            condition={"title": title(grant), "expression": grant.condition}
-            if grant.condition
-            else None,
+            condition=condition(grant),
             opts=kept if grant.is_on_the_bucket else opts,
         )
         for grant in grants

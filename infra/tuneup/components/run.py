@@ -1,4 +1,4 @@
-"""One run: its identity, its grants, its image pins and its workload."""
+"""One run: its identity, its grants, its network policy, its image pins and its workload."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -8,7 +8,9 @@ import pulumi
 from pulumi import ResourceOptions
 
 from tuneup.backends.fingerprint import pin_names
+from tuneup.backends.network_policy import network_policy
 from tuneup.components.identity import Trust, declare_identity
+from tuneup.components.kubernetes import KubernetesObject
 from tuneup.components.workload import submit
 from tuneup.config.compute import AUTO, ChosenCompute
 from tuneup.observe import Unknown
@@ -43,14 +45,15 @@ class Run(pulumi.ComponentResource):
         self.run, self._emulator, self._finished = run, plan.emulator, finished
         child = ResourceOptions(parent=self)
         OutputFolder(run.id, run.output, child)
-        identity = declare_identity(
-            plan, run, trust, ResourceOptions(parent=self, depends_on=after)
-        )
+        when_ready = ResourceOptions(parent=self, depends_on=after)
+        access = declare_identity(plan, run, trust, when_ready)
+        if policy := network_policy(run.workload, plan.names):
+            access.append(KubernetesObject(run.name, policy, when_ready))
 
         self.workload: Handle | None = None
         if run.settings.submit:  # so a paused run keeps its GPU and its images
-            chosen = self._keep_gpu(ResourceOptions(parent=self, depends_on=after))
-            before = [*identity, *chosen, *workload_after]
+            chosen = self._keep_gpu(when_ready)
+            before = [*access, *chosen, *workload_after]
             pins = {
                 image: ImagePin(name, images.get(image, image), child)
                 for image, name in pin_names(plan, run).items()

@@ -32,20 +32,21 @@ def submit(
     old workload saves its checkpoint and gives up its GPUs before the next one asks for them."""
     workload, backend = run.workload, BACKENDS[run.workload.backend]
     fingerprint = fingerprint_of(plan, run)
+    left_alone = finished or run.is_left_alone
     marks = {image: f"\0{image}" for image in pins}  # no user's text can hold a zero byte
     marked = backend.manifest(workload, marks)
     manifest = _filled(marked, {marks[image]: pin.image for image, pin in pins.items()})
 
     if not isinstance(backend, KubernetesBackend):
         manifest["labels"][REQUEST_LABEL] = fingerprint
-        left_alone = ResourceOptions(ignore_changes=["request"] if finished else [])
-        job = VertexJob(run.name, VertexAccess(**site), manifest, opts.merge(left_alone))
+        as_it_is = ResourceOptions(ignore_changes=["request"] if left_alone else [])
+        job = VertexJob(run.name, VertexAccess(**site), manifest, opts.merge(as_it_is))
         return Handle(workload.backend, site, marked["displayName"], job.job_name)
 
     manifest["metadata"]["annotations"] = {"pulumi.com/skipAwait": "true", FINGERPRINT: fingerprint}
     staying = [each.uid for each in live if finished or each.fingerprint == fingerprint]
     ignored = []
-    if finished:
+    if left_alone:
         ignored = ["spec", "metadata.annotations", "metadata.labels"]
     elif staying:
         # The API server, webhooks and Kueue respell and extend a pod template. After a refresh,

@@ -18,6 +18,8 @@ from tuneup.plan.names import workload_pool
 from tuneup.plan.workload import GOOGLE_STACK_LABEL
 from tuneup_trainer.spec import BadInput
 
+ENFORCING_DATAPATH = "ADVANCED_DATAPATH"
+"""GKE Dataplane V2, which always enforces network policies."""
 _AUTH_PLUGIN = {
     "apiVersion": "client.authentication.k8s.io/v1beta1",
     "command": "gke-gcloud-auth-plugin",
@@ -41,6 +43,8 @@ class GkeCluster:
     provisioner: Provisioner | None
     has_default_class: bool
     """Whether a compute class, which tuneup does not read, may create nodes for any pod."""
+    enforces_policies: bool = False
+    """Whether a NetworkPolicy has any effect in it."""
 
     def node_addresses(self, project_number: str) -> list[str]:
         default = f"{project_number}-compute@developer.gserviceaccount.com"
@@ -76,6 +80,9 @@ def find_cluster(stack: Stack, settings: Cluster) -> GkeCluster | None:
         has_default_class=any(
             each.default_compute_class_enabled for each in cluster.cluster_autoscalings or []
         ),
+        enforces_policies=bool(cluster.enable_autopilot)
+        or cluster.datapath_provider == ENFORCING_DATAPATH
+        or any(calico.enabled for calico in cluster.network_policies or []),
     )
 
 

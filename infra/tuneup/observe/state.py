@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tuneup.backends.base import Submitted
+from tuneup.backends.kubernetes import FINGERPRINT
 from tuneup.config.compute import BackendName
 from tuneup.observe import Unknown
+from tuneup.vertex import REQUEST_LABEL
 
 Resource = dict[str, Any]
 
@@ -48,6 +50,8 @@ class StackState:
     """By output, the attempt at which an `up` last saw its run finished."""
     marked: set[str] = field(default_factory=set)
     """The outputs in which the success of a command's present workload was marked."""
+    fingerprints: set[str] = field(default_factory=set)
+    """Of the workloads, as they were submitted."""
 
     @classmethod
     def of(cls, resources: list[Resource]) -> "StackState":
@@ -66,6 +70,7 @@ class StackState:
             attempts={each["run_id"]: int(each["attempt"]) for each in guards},
             endings={x["finished"]: int(x["attempt"]) for x in runs if x.get("finished")},
             marked={each["output"] for each in outputs("FinishMark") if each.get("marked")},
+            fingerprints=set(filter(None, map(_fingerprint, resources))),
         )
 
     def finished_at(self, output: str, attempt: int, *, succeeded: bool = False) -> int | None:
@@ -79,6 +84,17 @@ class StackState:
         if succeeded or output in self.marked:
             known.append(attempt if submitted is None else submitted)
         return max(known, default=None)
+
+
+def _fingerprint(resource: Resource) -> str | None:
+    inputs = resource.get("inputs") or {}
+    if resource["type"].endswith("/tuneup:VertexJob"):
+        marks, key = inputs["request"].get("labels"), REQUEST_LABEL
+    elif resource["type"].startswith("kubernetes:"):
+        marks, key = inputs.get("metadata", {}).get("annotations"), FINGERPRINT
+    else:
+        return None
+    return str(marks[key]) if key in (marks or {}) else None
 
 
 def observe_state(stack: str, folder: Path) -> StackState | Unknown:

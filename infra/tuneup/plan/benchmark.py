@@ -1,5 +1,7 @@
 """A storage benchmark, as work."""
 
+import glob
+
 from tuneup.config.run import Benchmark
 from tuneup.config.stack import Stack
 from tuneup.plan import grants
@@ -49,7 +51,7 @@ def plan(name: str, benchmark: Benchmark, stack: Stack, names: Names) -> Work:
         environment={"TUNEUP_BENCHMARK": as_json(document)},
         grants=[
             *grants.to_write([output, *generated]),
-            *(grants.to_mount(mounts) or grants.to_read(folders)),
+            *(grants.to_mount(mounts) or grants.to_read([glob.escape(each) for each in folders])),
         ],
         mounts=mounts,
         one_per_node=benchmark.one_per_node,

@@ -12,6 +12,7 @@ from tuneup.plan import grants
 from tuneup.plan.names import Names, short_hash
 from tuneup.plan.work import WORKER, Work, as_json, backend_for, role_on
 from tuneup.plan.workload import Role
+from tuneup_trainer.data.locations import GLOB
 
 # Only this spelling is ours, so JSON, Jinja and a shell's variables stay as they were written.
 PLACEHOLDER = re.compile(r"\$\{tuneup\.([^}]*)\}")
@@ -29,7 +30,7 @@ def plan(name: str, run: Command, stack: Stack, names: Names) -> Work:
     known = placeholders(run_id, output, roles)
     written = [output, *run.writes]
     # TensorFlow asks for an object with a folder's name before it looks inside.
-    read = [*run.reads, *(place.rstrip("/") for place in run.reads)]
+    read = [*run.reads, *(place.rstrip("/") for place in run.reads if not GLOB.search(place))]
     return Work(
         id=run_id,
         output=output,

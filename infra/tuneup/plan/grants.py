@@ -1,11 +1,14 @@
 """The least access to buckets that a run, or a reader of results, needs."""
 
 import json
-import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from tuneup.plan import conditions
 from tuneup_trainer.data import names_one_file
+from tuneup_trainer.data.locations import GLOB
+from tuneup_trainer.spec.scores import SCORES
 
 READ = "roles/storage.objectViewer"
 WRITE = "roles/storage.objectUser"
@@ -18,7 +21,13 @@ NODE_ROLES = [
     "roles/serviceusage.serviceUsageConsumer",
 ]
 
-_TESTS_IN_A_CONDITION = 12
+READ_MATCHES = "read-matches"
+"""The purpose of a grant that stands for globs."""
+CONDITIONS_FOR_A_MEMBER = 20
+"""IAM's limit, for one role on one bucket."""
+
+_FOR_READERS = ["adapter/**", "merged/**", "model/**", SCORES]
+_LONGEST_DESCRIPTION = 256
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,8 @@ class Grant:
     role: str
     condition: str | None
     """In IAM's expression language; None for the whole bucket."""
+    description: str | None = field(default=None, compare=False)
+    """The globs that the condition stands for, as a JSON list."""
 
     @property
     def is_on_the_bucket(self) -> bool:
@@ -41,12 +52,15 @@ def split_address(address: str) -> tuple[str, str]:
 
 
 def _the_bucket_itself(bucket: str) -> str:
-    return f'resource.name == "projects/_/buckets/{bucket}"'
+    return conditions.is_named(f"projects/_/buckets/{bucket}")
+
+
+def _objects(bucket: str) -> str:
+    return f"projects/_/buckets/{bucket}/objects/"
 
 
 def _test(bucket: str, path: str, *, exact: bool) -> str:
-    name = json.dumps(f"projects/_/buckets/{bucket}/objects/{path}", ensure_ascii=False)
-    return f"resource.name == {name}" if exact else f"resource.name.startsWith({name})"
+    return (conditions.is_named if exact else conditions.starts_with)(_objects(bucket) + path)
 
 
 def to_write(folders: Iterable[str], *, and_their_names: bool = False) -> list[Grant]:
@@ -87,37 +101,65 @@ def to_mount(buckets: Iterable[str]) -> list[Grant]:
     return [Grant("mount", bucket, READ, None) for bucket in sorted(set(buckets))]
 
 
-def to_read(addresses: Iterable[str], *, known_files: Iterable[str] = ()) -> list[Grant]:
+def to_read(addresses: Sequence[str], *, known_files: Sequence[str] = ()) -> list[Grant]:
     """Grants for files, folders and globs. Folders in `known_files` are read without listing."""
-    tests: dict[str, set[str]] = {}
-    listed = []
-    for address in addresses:
-        bucket, path = split_address(address)
-        tests.setdefault(bucket, set()).update(_tests_for(bucket, path))
-        if not names_one_file(address):
-            listed.append(address)
-    for folder in known_files:
-        bucket, path = split_address(folder)
-        tests.setdefault(bucket, set()).add(_test(bucket, f"{path}/", exact=False))
-    return [*to_list(listed), *_conditional("read", READ, tests)]
+    # So many globs that IAM would refuse their conditions are each followed less closely.
+    for most_operators in [conditions.MOST_OPERATORS, 4, 1, 0]:
+        reads = _reads(addresses, known_files, most_operators)
+        most_in_a_bucket = max(Counter(grant.bucket for grant in reads).values(), default=0)
+        if most_in_a_bucket < CONDITIONS_FOR_A_MEMBER:  # `to_find_absent` may add one.
+            break
+    return [*to_list(each for each in addresses if not names_one_file(each)), *reads]
+
+
+def to_read_models(results: str) -> list[Grant]:
+    """For `readers`. It names no run, so it fits any number of them, and those that have left."""
+    return to_read([f"{results}/*/{name}" for name in _FOR_READERS])
+
+
+def _reads(addresses: Sequence[str], folders: Sequence[str], most_operators: int) -> list[Grant]:
+    plain: dict[str, set[str]] = {}
+    globs: dict[str, dict[str, str]] = {}
+    for bucket, path in map(split_address, addresses):
+        for test in _tests_for(bucket, path, most_operators):
+            if conditions.operators_in(test):
+                globs.setdefault(bucket, {})[test] = path
+            else:
+                plain.setdefault(bucket, set()).add(test)
+    for bucket, path in map(split_address, folders):
+        plain.setdefault(bucket, set()).add(_test(bucket, f"{path}/", exact=False))
+    matching = [
+        Grant(name, bucket, READ, " || ".join(group), _described(paths[test] for test in group))
+        for bucket, paths in sorted(globs.items())
+        for name, group in _numbered(READ_MATCHES, paths)
+    ]
+    return [*_conditional("read", READ, plain), *matching]
+
+
+def _described(globs: Iterable[str]) -> str | None:
+    description = json.dumps(sorted(set(globs)))
+    return description if len(description) <= _LONGEST_DESCRIPTION else None
 
 
 def _conditional(purpose: str, role: str, tests: dict[str, set[str]]) -> list[Grant]:
-    grants = []
-    for bucket, found in sorted(tests.items()):
-        ordered = sorted(found)
-        for part, start in enumerate(range(0, len(ordered), _TESTS_IN_A_CONDITION)):
-            condition = " || ".join(ordered[start : start + _TESTS_IN_A_CONDITION])
-            name = f"{purpose}-{part + 1}" if part else purpose
-            grants.append(Grant(name, bucket, role, condition))
-    return grants
+    return [
+        Grant(name, bucket, role, " || ".join(group))
+        for bucket, found in sorted(tests.items())
+        for name, group in _numbered(purpose, found)
+    ]
 
 
-def _tests_for(bucket: str, path: str) -> Iterator[str]:
-    fixed = re.split(r"[*?\[]", path)[0]
-    if fixed != path or not path or path.endswith("/"):
-        yield _test(bucket, fixed, exact=False)
-        return
-    yield _test(bucket, path, exact=True)
-    if not names_one_file(path):  # with no known suffix, it may be a file or a folder
-        yield _test(bucket, f"{path}/", exact=False)
+def _numbered(purpose: str, tests: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+    for number, group in enumerate(conditions.in_groups(tests), 1):
+        yield f"{purpose}-{number}" if number > 1 else purpose, group
+
+
+def _tests_for(bucket: str, path: str, most_operators: int) -> Iterator[str]:
+    if GLOB.search(path):
+        yield from conditions.for_glob(_objects(bucket), path, most_operators)
+    elif not path or path.endswith("/"):
+        yield _test(bucket, path, exact=False)
+    else:
+        yield _test(bucket, path, exact=True)
+        if not names_one_file(path):  # with no known suffix, it may be a file or a folder
+            yield _test(bucket, f"{path}/", exact=False)

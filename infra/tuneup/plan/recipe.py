@@ -1,5 +1,6 @@
 """A recipe, as work for the trainer."""
 
+import glob
 import math
 import re
 
@@ -84,7 +85,7 @@ def locations(run: Run) -> list[tuple[str, str]]:
 def _inputs(run: Run, models: list[str], data: list[str], cache: str | None) -> list[grants.Grant]:
     """`models` and `data` are the folders of the run's uploads."""
     remote = [
-        f"{location.rstrip('/')}/" if key in MODEL_KEYS else location
+        f"{glob.escape(location.rstrip('/'))}/" if key in MODEL_KEYS else location
         for key, location in locations(run)
         if location.startswith("gs://")
     ]

@@ -26,7 +26,7 @@ from tuneup.plan.workload import (
 from tuneup_trainer.spec import RESULT, Variant
 from tuneup_trainer.spec.run import FINISHING
 
-TOKEN_SECRET_KEY = "HF_TOKEN"
+TOKEN_VARIABLE = TOKEN_SECRET_KEY = "HF_TOKEN"
 MANAGED_TOKEN = "TUNEUP_HF_TOKEN_SECRET"
 FINISHED = "finished.json"
 """In the output of a command or a benchmark, which leave no result of the trainer's."""
@@ -45,6 +45,10 @@ class RunPlan:
     uploads: list[LocalInput]
     workload: Workload
     document: RunDocument | None = None
+    revision: str = ""
+    """Counts towards the fingerprint, to tell this from an earlier release's equal manifest."""
+    is_left_alone: bool = False
+    """Whether its workload, if the state has one, is to stay as it is there."""
 
     @property
     def section(self) -> str:
@@ -183,17 +187,9 @@ class Plan:
 
 
 def plan_stack(stack: Stack, local: LocalInputs) -> Plan:
-    names, runs = Names.of(stack), {}
-    for name, settings in sorted(stack.config.runnables.items()):
-        match settings:
-            case Run():
-                work = recipe.plan(name, settings, stack, names, local)
-            case Command():
-                work = command.plan(name, settings, stack, names)
-            case Benchmark():
-                work = benchmark.plan(name, settings, stack, names)
-        runs[name] = _plan_run(name, settings, work, stack, names)
-    return Plan(stack, names, runs)
+    runnables = sorted(stack.config.runnables.items())
+    runs = {name: plan_run(name, settings, stack, local) for name, settings in runnables}
+    return Plan(stack, Names.of(stack), runs)
 
 
 def with_finishing_starts(plan: Plan, marks: Mapping[str, str]) -> Plan:
@@ -206,8 +202,15 @@ def with_finishing_starts(plan: Plan, marks: Mapping[str, str]) -> Plan:
     return replace(plan, runs=runs)
 
 
-def _plan_run(name: str, settings: Runnable, work: Work, stack: Stack, names: Names) -> RunPlan:
-    config, cluster = stack.config, stack.config.cluster
+def plan_run(name: str, settings: Runnable, stack: Stack, local: LocalInputs) -> RunPlan:
+    config, cluster, names = stack.config, stack.config.cluster, Names.of(stack)
+    match settings:
+        case Run():
+            work, has_token = recipe.plan(name, settings, stack, names, local), True
+        case Command():
+            work, has_token = command.plan(name, settings, stack, names), settings.hf_token
+        case Benchmark():
+            work, has_token = benchmark.plan(name, settings, stack, names), False
     login = _login(stack, names) if in_cluster(work.backend) else None
     asks_for_one = config.workload_identity == "impersonation" or settings.accounts.google
     account_id = None
@@ -215,7 +218,7 @@ def _plan_run(name: str, settings: Runnable, work: Work, stack: Stack, names: Na
         account_id = settings.accounts.google or names.google_account(name)
 
     environment: dict[str, str | SecretValue] = dict(work.environment)
-    if not isinstance(settings, Benchmark):
+    if has_token:
         environment |= _token(work, stack, names)
     if emulator := config.storage.emulator:
         environment["STORAGE_EMULATOR_HOST"] = emulator.url_in_pods or emulator.url
@@ -237,6 +240,7 @@ def _plan_run(name: str, settings: Runnable, work: Work, stack: Stack, names: Na
         grants=needed if stack.on_google else [],
         uploads=work.uploads,
         document=work.document,
+        revision=f"token: {has_token}" if isinstance(settings, Command) else "",
         workload=Workload(
             backend=work.backend,
             name=names.in_namespace(work.id),
@@ -274,9 +278,9 @@ def _token(work: Work, stack: Stack, names: Names) -> dict[str, str | SecretValu
         version = f"projects/{stack.google.project}/secrets/{secret}/versions/latest"
         return {MANAGED_TOKEN: version} if secret else {}
     if existing := stack.config.hf_secret:
-        return {"HF_TOKEN": SecretValue(existing.name, existing.key, optional=False)}
+        return {TOKEN_VARIABLE: SecretValue(existing.name, existing.key, optional=False)}
     # Optional, so that adding a token later changes no workload.
-    return {"HF_TOKEN": SecretValue(names.token_secret, TOKEN_SECRET_KEY, optional=True)}
+    return {TOKEN_VARIABLE: SecretValue(names.token_secret, TOKEN_SECRET_KEY, optional=True)}
 
 
 def _login(stack: Stack, names: Names) -> KeyLogin | FederatedLogin | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tuneup.backends import BACKENDS
+from tuneup.backends.network_policy import has_ranks
 from tuneup.catalog.labels import GPU
 from tuneup.config.cluster import Cluster
 from tuneup.observe import Unknown
@@ -31,6 +32,7 @@ def check(subject: Subject, facts: Surroundings | None) -> Iterator[Finding]:
     unknown = {what: x for what, x in _looked_for(contents).items() if isinstance(x, Unknown)}
     for what, fact in unknown.items():
         yield Reporter("cluster").not_checked(f"{what}. {fact.reason}")
+    yield from _network_policies(plan, runs, facts)
     for run in runs:
         lacks = [
             *_secrets(plan, contents),
@@ -61,6 +63,24 @@ def faults(plan: Plan, facts: Surroundings) -> Iterator[Fault]:
     for run in plan.in_cluster:
         if _is_ours(plan, contents.accounts.get(run.workload.account) or {}):
             yield Fault(f"{run.key}.accounts.create", False, WOULD_DELETE, "remove this key")
+
+
+def _network_policies(plan: Plan, runs: list[RunPlan], facts: Surroundings) -> Iterator[Finding]:
+    for run in (run for run in runs if has_ranks(run.workload)):
+        report = Reporter("cluster", run)
+        risk = "any pod can reach the run's ranks, and run its own code in them"
+        if (run.workload.overlay.get("spec") or {}).get("hostNetwork"):
+            yield report.warning(f"No NetworkPolicy covers a pod with hostNetwork, so {risk}.")
+        elif not plan.stack.on_gke:
+            yield report.not_checked(
+                f"Whether its network plugin enforces the run's NetworkPolicy. If not, {risk}."
+            )
+        elif facts.gke and not facts.gke.enforces_policies:
+            yield report.warning(
+                f"The cluster enforces no NetworkPolicy, so {risk}. While nothing runs, use "
+                "`gcloud container clusters update` with --update-addons=NetworkPolicy=ENABLED, "
+                "and again with --enable-network-policy. That recreates its nodes."
+            )
 
 
 def _fuse(run: RunPlan, settings: Cluster, contents: Contents) -> Iterator[Fault]:

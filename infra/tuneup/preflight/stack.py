@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tuneup.config.cluster import Cluster
+from tuneup.config.run import Command
+from tuneup.plan.grants import CONDITIONS_FOR_A_MEMBER
 from tuneup.plan.names import federated_subject
 from tuneup.plan.nodes import is_zone, region_of
-from tuneup.plan.stack import Plan, RunPlan
+from tuneup.plan.stack import MANAGED_TOKEN, TOKEN_VARIABLE, Plan, RunPlan
 from tuneup.preflight import bootstrap
 from tuneup_trainer.spec import Fault
 
 _LONGEST_SUBJECT = 127
-_CONDITIONS_FOR_A_MEMBER = 20
-
 _ACCOUNTS_IN_A_PROJECT = 100
 
 
@@ -100,8 +100,8 @@ def _logins(plan: Plan, cluster: Cluster) -> Iterator[Fault]:
     if cluster.key_secret and cluster.key_secret.account:
         narrowed = {grant for run in plan.in_cluster for grant in run.grants if grant.condition}
         counts = Counter((grant.bucket, grant.role) for grant in narrowed)
-        if max(counts.values(), default=0) > _CONDITIONS_FOR_A_MEMBER:
-            problem = f"would need more than {_CONDITIONS_FOR_A_MEMBER} grants on one bucket"
+        if max(counts.values(), default=0) > CONDITIONS_FOR_A_MEMBER:
+            problem = f"would need more than {CONDITIONS_FOR_A_MEMBER} grants on one bucket"
             remedy = "remove finished runs, or use federation"
             yield Fault("tuneup:cluster.key_secret.account", None, problem, remedy)
 
@@ -134,6 +134,13 @@ def warnings(plan: Plan) -> Iterator[str]:
     config, cluster = plan.stack.config, plan.stack.config.cluster
     if config.bootstrap:
         yield from bootstrap.warnings(plan.stack, config.bootstrap)
+    for run in plan.runs.values() if config.hf_token or config.hf_secret else []:
+        has_token = run.workload.environment.keys() & {TOKEN_VARIABLE, MANAGED_TOKEN}
+        if has_token and isinstance(run.settings, Command) and not run.settings.hf_token:
+            yield (
+                f"{run.id} keeps the hub token that an earlier release gave it, until it is next "
+                f"submitted. If it needs the token, set {run.key}.hf_token to true."
+            )
     accounts = sum(
         bool(x.google_account and x.settings.accounts.create) for x in plan.runs.values()
     )

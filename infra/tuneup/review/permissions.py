@@ -66,14 +66,15 @@ def access_of(steps: Iterable[Step]) -> Access:
     )
 
 
-def on_bucket(member: str, role: str, bucket: str, condition: str | None) -> list[Permission]:
-    """One for each file or folder, so that a wider condition shows only what it adds."""
-    if (
-        role == grants.READ
-        and condition
-        and grants.Grant("", bucket, role, condition).is_on_the_bucket
-    ):
+def on_bucket(member: str, grant: grants.Grant) -> list[Permission]:
+    """One for each file, folder or glob, so that a wider condition shows only what it adds."""
+    role, bucket, condition = grant.role, grant.bucket, grant.condition
+    if role == grants.READ and condition and grant.is_on_the_bucket:
         return [Permission(member, grants.LIST, f"gs://{bucket}")]
+    if grant.description:
+        return [
+            Permission(member, role, f"gs://{bucket}/{x}") for x in json.loads(grant.description)
+        ]
     tests = list(_TEST.finditer(condition or ""))
     if not tests or "".join(test[0] for test in tests) != condition:
         return [Permission(member, role, _limited(f"gs://{bucket}", condition))]
@@ -91,10 +92,14 @@ def _granted(inputs: dict[str, Any]) -> Iterator[Permission]:
         for subject in inputs.get("subjects") or []:
             yield Permission(subject["name"], inputs["roleRef"]["name"], place)
         return
-    condition = (inputs.get("condition") or {}).get("expression")
+    given = inputs.get("condition") or {}
+    condition = given.get("expression")
+    globs = given.get("description") if grants.READ_MATCHES in given.get("title", "") else None
     for member in [inputs["member"]] if "member" in inputs else inputs.get("members", []):
         if "bucket" in inputs:
-            yield from on_bucket(member, inputs["role"], inputs["bucket"], condition)
+            yield from on_bucket(
+                member, grants.Grant("", inputs["bucket"], inputs["role"], condition, globs)
+            )
         else:
             key = next((key for key in _PLACES if key in inputs), "name")
             place = str(inputs.get(key))

@@ -78,7 +78,7 @@ def test_a_branch_gets_its_comment_and_gives_away_no_secret(tmp_path, registry):
         "| `train.learning_rate`: `0.0002` → `0.0001` |",
         " GiB",
         "| `wider` | **starts** | a new run |",
-        f"| `group:support@acme.example` | **gains** | read | `{results}/*` |",
+        f"| `group:support@acme.example` | **gains** | read | `{results}/*/adapter/**`<br>",
         f"| pods of `wider-trainer` | **gains** | read, write and delete | `{results}/wider-",
         f"| pods of `triage-trainer` | loses | read, write and delete | `{results}/{old_id}/*` |",
         "**Not checked**: model of `triage`, `wider`.",

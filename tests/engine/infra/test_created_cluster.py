@@ -1,5 +1,7 @@
 """`create: true`. The stand-in for Google Cloud answers with the sandbox's cluster."""
 
+import json
+
 import pytest
 
 from tests.support import tofu
@@ -16,6 +18,19 @@ def jobset_manifests():
     """The release cannot be downloaded here, so its real CRD stands in for it."""
     yield str(crd_file("jobset"))
     kubectl("delete", "--ignore-not-found", "-f", crd_file("jobset"))
+
+
+def without_dataplane_v2(project):
+    """Make the cluster and the state as 0.1.0 left them."""
+
+    def without(section):
+        return {key: value for key, value in section.items() if key != "datapathProvider"}
+
+    exported = project.folder / "state.json"
+    exported.write_text(project.cli("stack", "export"))
+    for file in [exported, *project.cloud.glob("Cluster-*")]:
+        file.write_text(json.dumps(json.loads(file.read_text(), object_hook=without)))
+    project.cli("stack", "import", "--file", exported)
 
 
 def test_a_missing_controller_is_reported_with_how_to_install_it(project):
@@ -45,6 +60,7 @@ def test_cluster(project, tmp_path, jobset_manifests):
     )
     assert created["privateClusterConfig"]["enablePrivateNodes"]
     assert created["deletionProtection"]
+    assert created["datapathProvider"] == "ADVANCED_DATAPATH"
     assert created["addonsConfig"]["gcsFuseCsiDriverConfig"]["enabled"]
     assert len(project.google_resources(":RouterNat")) == 1
     member = f"serviceAccount:{nodes['accountId']}@acme-ml-cluster.iam.gserviceaccount.com"
@@ -72,7 +88,13 @@ def test_cluster(project, tmp_path, jobset_manifests):
     for grant in (each for each in state.values() if each["type"].endswith(":BucketIAMMember")):
         assert any(state[urn]["type"].endswith(":Cluster") for urn in grant["dependencies"])
 
-    assert project.up("--refresh").steps == []
+    (declared,) = (each for each in state.values() if each["type"].endswith(":JobSet"))
+    assert any(state[urn]["type"].endswith(":NetworkPolicy") for urn in declared["dependencies"])
+
+    without_dataplane_v2(project)
+    again = project.up("--refresh")
+    assert again.steps == []
+    assert "The cluster enforces no NetworkPolicy" in again.messages
     assert "protect" in project.preview_destroy(fails=True).raw
     project.configure(config | {"tuneup:cluster": {"name": cluster["name"]}})
     assert "cluster.create = false: would delete" in project.preview(fails=True).messages

@@ -40,5 +40,7 @@ def test_a_new_trainer_in_another_clone_replaces_nothing(release, vertex, tmp_pa
         ] == []
         results = f"acme-ml-dev-tuneup-{project.stack}-results"
         assert release.name != "0.1.0" or ("update", "Bucket", results) in preview.steps
+        created = {step for step in preview.steps if step[:2] == ("create", "NetworkPolicy")}
+        assert release.name != "0.1.0" or {name for *_, name in created} == {"jobset", "tfjob"}
         planned = json.loads((tmp_path / "plan.json").read_text())["runs"]
         assert {name: run["id"] for name, run in planned.items()} == ids

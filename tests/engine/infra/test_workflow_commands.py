@@ -82,7 +82,7 @@ def drift_options(project):
 
 
 def test_previews_and_the_scheduled_check_need_only_read_rights(project, read_only):
-    runs = dict.fromkeys(NAMES, RUN)
+    runs = dict.fromkeys(NAMES, RUN) | {"done": RUN | {"compute": {"gpus": 2}}}  # It has a policy.
     project.set_token("first")
     project.configure(settings(runs=runs))
     project.up()

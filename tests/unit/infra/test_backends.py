@@ -18,7 +18,8 @@ IN_CLUSTER = ["job", "jobset", "tfjob"]
 
 @pytest.fixture
 def render(plan):
-    return lambda config: yaml.safe_load(views.manifests(plan(config), "trainer"))
+    """The workload, which follows its network policy."""
+    return lambda config: [*yaml.safe_load_all(views.manifests(plan(config), "trainer"))][-1]
 
 
 def mine(**keys):
@@ -125,6 +126,7 @@ def test_a_commands_id_follows_what_it_runs_and_not_where(run_plan):
         {"compute": {"backend": "vertex", "nodes": 2}},
         {"reads": ["gs://acme"]},
         {"args": []},
+        {"hf_token": True},
     ]
     assert {run_plan(mine(**keys)).id for keys in beside} == {original}
     within = [{"args": ["-v"]}, {"env": {"A": "1"}}, {"version": "2"}, {"image": "r.example/b"}]
@@ -180,6 +182,26 @@ def test_adding_a_token_leaves_a_vertex_job_running(render):
     retried = render(settings(vertex | {"attempt": 2}))
     fingerprint = BACKENDS["vertex"].fingerprint
     assert fingerprint(before) == fingerprint(after) != fingerprint(retried)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("program", [COMMAND, {"command": ["python"]}])
+def test_a_command_gets_the_token_only_if_it_asks(render, backend, program):
+    def with_token(**keys):
+        roles = {"roles": {"chief": {}, "ps": {}}} if backend in ("tfjob", "vertex") else {}
+        runs = {"a": program | roles | keys | {"compute": {"backend": backend}}}
+        image = {"prebuilt": "registry.acme.example/trainer:v1"}
+        manifest = render(settings(runs=runs, hf_secret={"name": "hf"}, image=image))
+        return {"HF_TOKEN" in json.dumps(each) for each in containers(manifest)}
+
+    assert (with_token(), with_token(hf_token=True)) == ({False}, {True})
+
+
+def test_a_sidecar_gets_no_token(render):
+    sidecar = {"name": "agent", "image": "registry.acme.example/agent:v1"}
+    (pod,) = pods(render(settings({"pod": {"spec": {"initContainers": [sidecar]}}})))
+    assert "HF_TOKEN" in variables(pod["containers"][0])
+    assert pod["initContainers"][0].keys() == {"name", "image", "securityContext"}
 
 
 def test_a_benchmark_writes_under_its_label_in_the_metrics_bucket(plan):

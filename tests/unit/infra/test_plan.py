@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from tests.support import iam
 from tests.support.stacks import RUN, SMALL_MODEL, settings
 from tuneup.catalog import MACHINES
 from tuneup.observe.storage import Progress
@@ -65,18 +66,8 @@ def test_a_local_folder_of_data_and_a_local_model_are_uploaded(run_plan, tmp_pat
 
 
 def allows(granted, role, address):
-    """Evaluates the two kinds of test that our conditions use."""
-    bucket, path = grants.split_address(address)
-    name = f"projects/_/buckets/{bucket}/objects/{path}"
-    tests = [
-        re.fullmatch(r'resource\.name( == |\.startsWith\()(".*")\)?', test)
-        for grant in granted
-        if (grant.role, grant.bucket) == (role, bucket)
-        for test in grant.condition.split(" || ")
-    ]
-    return any(
-        name == json.loads(t[2]) if t[1] == " == " else name.startswith(json.loads(t[2]))
-        for t in tests
+    return iam.allows(
+        [x for x in granted if x.role == role], iam.GET, *grants.split_address(address)
     )
 
 

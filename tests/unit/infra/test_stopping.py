@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.support.capacity import said, subject_of
+from tests.support.iam import GET, allows
 from tests.support.stacks import COMMAND, RUN, SMALL_MODEL, settings
 from tuneup.backends import BACKENDS
 from tuneup.backends.base import Live, NoAnswer, Phase, Status, Submitted
@@ -20,7 +21,9 @@ from tuneup.observe.cluster import ClusterAccess
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.state import Owned, StackState, observe_state
 from tuneup.observe.storage import Progress
-from tuneup.preflight import finished, move, plan_and_check, stop, surroundings
+from tuneup.plan.earlier import earlier_forms
+from tuneup.preflight import finished, move, plan_and_check, stop, surroundings, upgrade
+from tuneup.preflight import stack as stack_check
 
 NOTHING = "passed: `up` stops nothing that is running."
 VERTEX = RUN | {"compute": {"backend": "vertex"}}
@@ -36,9 +39,9 @@ class World:
     def __init__(self):
         self.live, self.state, self.silent, self.begun = {}, StackState(), set(), set()
 
-    def deploy(self, config, phase=Phase.ACTIVE):
+    def deploy(self, config, phase=Phase.ACTIVE, *, as_0_1_0=False):
         plan = subject_of(config).plan
-        run = plan.runs["a"]
+        run = next(earlier_forms(plan, plan.runs["a"])) if as_0_1_0 else plan.runs["a"]
         site = {"kubeconfig": plan.stack.config.cluster.name, "namespace": plan.names.namespace}
         site = site if run.workload.in_cluster else workloads.vertex_site(plan)
         live = Live(
@@ -46,7 +49,8 @@ class World:
         )
         self.live[run.workload.backend, self._place(site), plan.names.stack] = live
         submitted = Submitted(site, run.id, live.uid)
-        self.state = StackState([Owned("a", run.id, run.output, run.workload.backend, submitted)])
+        owned = Owned("a", run.id, run.output, run.workload.backend, submitted)
+        self.state = StackState([owned], fingerprints={live.fingerprint})
         return run.id
 
     def backend(self, name):
@@ -68,7 +72,7 @@ class World:
         access = ClusterAccess(subject.plan.stack.config.cluster.name)
         found = workloads.observe_workloads(subject.plan, access, self.state)
         facts = Surroundings(deploying, None, None, None, found, {}, {}, {}, self.state)
-        return subject, facts
+        return upgrade.as_submitted(subject, facts), facts
 
     def told(self, config, **options):
         return said(stop.check(*self.look(config, **options)))
@@ -202,6 +206,53 @@ def test_a_lost_workload_is_pointed_out(world):
         f"The workload of {run_id} is gone. `pulumi up --refresh` brings it back."
     ]
     assert list(surroundings.warnings(subject.plan, facts, {"a"})) == []
+
+
+def reading(backend, **keys):
+    command = COMMAND | {"reads": ["gs://lake/*.csv"], "compute": {"backend": backend}}
+    return stack(command | keys, hf_secret={"name": "hf"})
+
+
+def access(world, config):
+    """Whether the run has the token, and whether it may read what its glob does not match."""
+    run = world.look(config)[0].plan.runs["a"]
+    return "HF_TOKEN" in str(run.workload.environment), allows(run.grants, GET, "lake", "a/b.txt")
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("phase", [Phase.ACTIVE, Phase.QUEUED])
+def test_a_command_of_0_1_0_keeps_its_access_until_it_is_next_submitted(world, backend, phase):
+    world.deploy(reading(backend), phase, as_0_1_0=True)
+    for config in [reading(backend), reading(backend, hf_token=True)]:
+        assert (world.told(config), access(world, config)) == (NOTHING, (True, True))
+    (warning,) = stack_check.warnings(world.look(reading(backend))[0].plan)
+    assert warning.endswith("set tuneup:runs.a.hf_token to true.")
+
+    moved = {"tuneup:namespace": {"name": "another"}, "gcp:region": "us-east1"}
+    for change in [{"attempt": 2}, {"paused": True}, {"version": "2"}]:
+        assert access(world, reading(backend, **change)) == (False, False)
+    assert access(world, reading(backend) | moved) == (False, False)
+    world.silent = {"training", "us-central1"}
+    assert access(world, reading(backend)) == (True, True)
+
+
+@pytest.mark.parametrize("backend", ["job", "vertex"])
+@pytest.mark.parametrize("phase", [Phase.FAILED, Phase.GONE])
+def test_one_that_has_ended_loses_its_access_and_is_not_run_again(world, backend, phase):
+    world.deploy(reading(backend), phase, as_0_1_0=True)
+    if phase is Phase.GONE:
+        world.live.clear()
+    assert access(world, reading(backend)) == (False, False)
+    assert world.look(reading(backend))[0].plan.runs["a"].is_left_alone
+    assert not world.look(reading(backend, attempt=2))[0].plan.runs["a"].is_left_alone
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("had_token", [True, False])
+def test_todays_command_is_never_taken_for_an_earlier_one(world, backend, had_token):
+    world.deploy(reading(backend, hf_token=had_token))
+    assert access(world, reading(backend)) == (False, False)
+    assert "runs it again" in world.told(reading(backend, hf_token=not had_token))
 
 
 def test_no_check_keeps_a_run_from_pausing(stack_file):

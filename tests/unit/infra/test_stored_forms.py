@@ -8,8 +8,14 @@ from pathlib import Path
 import pytest
 from pulumi.dynamic.dynamic import serialize_provider
 
+from tests.support.releases import copy_inputs, each_release
 from tests.support.stacks import SHIPPED, settings, shipped
 from tuneup import views
+from tuneup.backends.fingerprint import fingerprint
+from tuneup.config.sources import from_file
+from tuneup.observe.state import StackState, resources_in
+from tuneup.plan.earlier import earlier_forms
+from tuneup.preflight import plan_and_check
 
 
 def test_run_ids_never_change(run_plan, tmp_path):
@@ -27,6 +33,18 @@ def test_the_ids_of_commands_and_benchmarks_never_change(plan):
         "ranks-f7736ae7",
         "readers-6cfc2b9a",
     ]
+
+
+@each_release
+def test_each_released_workload_is_known_by_its_fingerprint(release, tmp_path):
+    copy_inputs(release, tmp_path)
+    file = tmp_path / f"Pulumi.v{release.name.replace('.', '-')}.yaml"
+    file.write_text((release / "stack.yaml").read_text())
+    plan = plan_and_check(from_file(file), offline=True).plan
+    forms = [form for run in plan.runs.values() for form in [run, *earlier_forms(plan, run)]]
+    state = StackState.of(resources_in((release / "state.json").read_text()))
+    assert len(state.fingerprints) == len(state.workloads)
+    assert state.fingerprints <= {fingerprint(plan, form) for form in forms}
 
 
 def test_the_names_of_pools_and_accounts_never_change(plan):

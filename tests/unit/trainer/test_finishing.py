@@ -1,18 +1,22 @@
 """A finished run whose output lacks something is exported again, and never trained again."""
 
+import json
 import shutil
 
 import pytest
 from typer.testing import CliRunner
 
+from tests.support.iam import GET, allows
 from tests.support.releases import each_release, files_in
 from tests.trainer_support.runs import Run, make_run
 from tests.trainer_support.tiny import labelled, tiny_model
 from tuneup.cli import app
+from tuneup.plan.grants import to_read_models
 from tuneup_trainer.model import export
 from tuneup_trainer.spec import RunResult
 from tuneup_trainer.storage import open_store
 from tuneup_trainer.storage.exports import described, shortfall_of
+from tuneup_trainer.storage.output import Output
 from tuneup_trainer.training.parallel import ParallelModel
 
 WEIGHTS = "adapter/adapter_model.safetensors"
@@ -39,6 +43,24 @@ def fetch(run, tmp_path):
 def lacking(run):
     result = RunResult.from_bytes(run.store.read("result.json"), "result.json")
     return dict(shortfall_of(run.store, result, result.artifacts).damaged)
+
+
+def test_what_readers_get_has_the_scores_and_no_row(tmp_path, monkeypatch):
+    order, publish = [], Output.publish
+    monkeypatch.setattr(Output, "publish", lambda *given: (order.append(given[1]), publish(*given)))
+    run = make_run(tmp_path, export={"merged": True}, evaluate={"samples": 2}).finish()
+    assert order[-2:] == ["scores.json", "result.json"]
+    scores, result = run.json("scores.json"), run.result
+    assert (scores["format_version"], scores["tuned"]) == (1, result["eval"]["tuned"])
+
+    granted, files = to_read_models("gs://b/stack"), files_in(run.folder)
+    readable = {name for name in files if allows(granted, GET, "b", f"stack/run/{name}")}
+    assert readable == {"scores.json", *run.exported}
+    prompt = result["eval"]["samples"][0]["prompt"]
+    rows = (tmp_path / "rows.jsonl").read_text().splitlines()
+    texts = [text for row in rows if (text := json.loads(row)["prompt"]) in prompt]
+    assert texts
+    assert [name for name in readable if any(x.encode() in files[name] for x in texts)] == []
 
 
 def test_the_result_lists_each_exported_file(tmp_path):
@@ -88,6 +110,7 @@ def test_every_folder_comes_back_as_it_was(tmp_path, no_more_steps, monkeypatch,
 def test_intact_weights_and_an_edited_card_are_never_written_again(tmp_path, no_more_steps):
     run = make_run(tmp_path).finish()
     (run.folder / "adapter/README.md").write_text("My own card.")
+    (run.folder / "scores.json").write_text('{"mine": 1}')
     assert lacking(run) == {}
     exported, inode = run.exported, (run.folder / WEIGHTS).stat().st_ino
     shutil.rmtree(run.folder / "checkpoints")
@@ -97,6 +120,7 @@ def test_intact_weights_and_an_edited_card_are_never_written_again(tmp_path, no_
     run.change(export={"merged": True}).finish()
     assert exported.items() < run.exported.items()
     assert (run.folder / WEIGHTS).stat().st_ino == inode
+    assert run.json("scores.json") == {"mine": 1}
     assert (run.result["artifacts"], lacking(run)) == (["adapter", "merged"], {})
 
 
@@ -139,3 +163,4 @@ def test_a_released_result_gets_its_very_weights_back(release, tmp_path, no_more
     no_more_steps()
     assert (run.finish().adapter_bytes, run.result["eval"]) == (weights, scores)
     assert run.result["files"].keys() == run.exported.keys()
+    assert run.json("scores.json")["tuned"] == scores["tuned"]

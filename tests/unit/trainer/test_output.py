@@ -23,7 +23,7 @@ def saved(output, step):
     [
         *("metrics.jsonl", "ledger.json", "examples.bin", "result.json", "record.json"),
         *("failure.json", "shrunk.json", "adapter/README.md", "adapter/vocab.txt", "adapter"),
-        "checkpoints",
+        *("checkpoints", "scores.json"),
     ],
 )
 @pytest.mark.parametrize("content", ['{"accounts": [1]}\n', ""])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tuneup_trainer.spec import FAILURE, METRICS, RECORD, RESULT, BadInput, RunRecord, RunResult
 from tuneup_trainer.spec.outputs import EXAMPLES, SHRUNK
+from tuneup_trainer.spec.scores import SCORES
 from tuneup_trainer.storage.exports import ADAPTER_FILES, CARD
 from tuneup_trainer.storage.folder import FolderStore
 from tuneup_trainer.storage.output import LEDGER, Ledger, Output
@@ -31,7 +32,7 @@ def _others_files(output: Output, exports: Sequence[str]) -> list[str]:
     store, ledger = output.store, output.read(LEDGER, Ledger)
     result = output.read(RESULT, RunResult)
     has_begun = bool(result or output.read(RECORD, RunRecord))
-    names = [] if has_begun else [METRICS, SHRUNK, "checkpoints", *exports]
+    names = [] if has_begun else [METRICS, SCORES, SHRUNK, "checkpoints", *exports]
     if not (has_begun or ledger):
         names += [EXAMPLES, FAILURE]
     if ledger and ledger.exports is not None and has_begun:

@@ -18,6 +18,7 @@ from tuneup_trainer.model.stopping import Stopping, find_stopping
 from tuneup_trainer.runtime.start import Start, weights_are_lost
 from tuneup_trainer.spec import RESULT, BadInput, RunRecord, RunResult
 from tuneup_trainer.spec.outputs import ExportedFile
+from tuneup_trainer.spec.scores import SCORES, RunScores
 from tuneup_trainer.storage.exports import (
     ADAPTER_FILES,
     CARD,
@@ -43,6 +44,17 @@ def publish_exports(
     for name in files:
         start.output.publish(name, folder / name)
     return result.model_copy(update={"files": files})
+
+
+def publish_result(start: Start, result: RunResult) -> None:
+    """The scores go first, so that a run which this start finishes always has them."""
+    try:
+        start.output.read(SCORES, RunScores)
+    except BadInput:  # Someone put it there after the run had begun.
+        log.warning("%s was not written by this run, and is left as it is.", SCORES)
+    else:
+        start.output.publish(SCORES, RunScores.of(result).to_bytes())
+    start.output.publish(RESULT, result.to_bytes())
 
 
 def finish(start: Start, result: RunResult, shortfall: Shortfall) -> None:
@@ -75,7 +87,7 @@ def finish(start: Start, result: RunResult, shortfall: Shortfall) -> None:
         files |= _repair(start, result, shortfall, artifact, fresh, folder)
     assert start.output.ledger is not None
     update = {"files": files, "starts": max(start.output.ledger.epoch, result.starts + 1)}
-    start.output.publish(RESULT, result.model_copy(update=update).to_bytes())
+    publish_result(start, result.model_copy(update=update))
     log.info("Finished: %s/%s", start.output.store.address, trained)
 
 

@@ -19,12 +19,12 @@ from tuneup_trainer.runtime.allocator import keep_freed_host_memory, let_gpu_blo
 from tuneup_trainer.runtime.logs import StepReporter
 from tuneup_trainer.runtime.machine import threads_per_process
 from tuneup_trainer.runtime.start import Start
-from tuneup_trainer.spec import RESULT, RunRecord, RunResult
+from tuneup_trainer.spec import RunRecord, RunResult
 from tuneup_trainer.spec.outputs import Evaluation, Provenance
 from tuneup_trainer.training.checkpoints import Checkpointer
 from tuneup_trainer.training.chores import Chores
 from tuneup_trainer.training.evaluation import check_gate
-from tuneup_trainer.training.exporting import publish_exports
+from tuneup_trainer.training.exporting import publish_exports, publish_result
 from tuneup_trainer.training.loop import non_finite, train_steps
 from tuneup_trainer.training.ranks import Ranks
 from tuneup_trainer.training.setup import Ready, get_ready
@@ -152,7 +152,7 @@ def _publish(start: Start, trained: _Trained, folder: Path) -> None:
     result = publish_exports(start, description, trained.result, folder)
     assert trained.chores is not None
     trained.chores.close()
-    start.output.publish(RESULT, result.to_bytes())
+    publish_result(start, result)
     start.remove_examples(result)
     if start.tracker:
         start.tracker.close("FINISHED", result.eval.tuned)

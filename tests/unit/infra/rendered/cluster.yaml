@@ -1,4 +1,26 @@
 ---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: qwen-ranks
+  namespace: tuneup-cluster
+  labels:
+    tuneup/stack: tuneup-cluster
+    tuneup/run: qwen
+spec:
+  podSelector:
+    matchLabels:
+      tuneup/stack: tuneup-cluster
+      tuneup/run: qwen
+  policyTypes:
+  - Ingress
+  ingress:
+  - from:
+    - podSelector:
+        matchLabels:
+          tuneup/stack: tuneup-cluster
+          tuneup/run: qwen
+---
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 metadata:

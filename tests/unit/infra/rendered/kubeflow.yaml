@@ -1,4 +1,26 @@
 ---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: classifier-ranks-2387
+  namespace: training
+  labels:
+    tuneup/stack: tuneup-kubeflow
+    tuneup/run: classifier
+spec:
+  podSelector:
+    matchLabels:
+      tuneup/stack: tuneup-kubeflow
+      tuneup/run: classifier
+  policyTypes:
+  - Ingress
+  ingress:
+  - from:
+    - podSelector:
+        matchLabels:
+          tuneup/stack: tuneup-kubeflow
+          tuneup/run: classifier
+---
 apiVersion: kubeflow.org/v1
 kind: TFJob
 metadata:
@@ -131,6 +153,28 @@ spec:
                     path: credentials.json
           activeDeadlineSeconds: 21600
 ---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: sentiment-ranks-2387
+  namespace: training
+  labels:
+    tuneup/stack: tuneup-kubeflow
+    tuneup/run: sentiment
+spec:
+  podSelector:
+    matchLabels:
+      tuneup/stack: tuneup-kubeflow
+      tuneup/run: sentiment
+  policyTypes:
+  - Ingress
+  ingress:
+  - from:
+    - podSelector:
+        matchLabels:
+          tuneup/stack: tuneup-kubeflow
+          tuneup/run: sentiment
+---
 apiVersion: kubeflow.org/v1
 kind: TFJob
 metadata:
@@ -207,12 +251,6 @@ spec:
               value: /usr/local/nvidia/lib64:/usr/local/nvidia/lib:/usr/local/cuda/lib64:/usr/local/cuda/extras/CUPTI/lib64
             - name: TUNEUP_OUTPUT
               value: gs://acme-ml-kubeflow-tuneup-kubeflow-results/tuneup-kubeflow/sentiment-83ac187e
-            - name: HF_TOKEN
-              valueFrom:
-                secretKeyRef:
-                  name: hf-token-2387
-                  key: HF_TOKEN
-                  optional: true
             - name: GOOGLE_CLOUD_PROJECT
               value: acme-ml-kubeflow
             - name: TUNEUP_IMAGE
@@ -320,12 +358,6 @@ spec:
               value: /usr/local/nvidia/lib64:/usr/local/nvidia/lib:/usr/local/cuda/lib64:/usr/local/cuda/extras/CUPTI/lib64
             - name: TUNEUP_OUTPUT
               value: gs://acme-ml-kubeflow-tuneup-kubeflow-results/tuneup-kubeflow/sentiment-83ac187e
-            - name: HF_TOKEN
-              valueFrom:
-                secretKeyRef:
-                  name: hf-token-2387
-                  key: HF_TOKEN
-                  optional: true
             - name: GOOGLE_CLOUD_PROJECT
               value: acme-ml-kubeflow
             - name: TUNEUP_IMAGE
@@ -426,12 +458,6 @@ spec:
               value: trainer
             - name: TUNEUP_OUTPUT
               value: gs://acme-ml-kubeflow-tuneup-kubeflow-results/tuneup-kubeflow/sentiment-83ac187e
-            - name: HF_TOKEN
-              valueFrom:
-                secretKeyRef:
-                  name: hf-token-2387
-                  key: HF_TOKEN
-                  optional: true
             - name: GOOGLE_CLOUD_PROJECT
               value: acme-ml-kubeflow
             - name: TUNEUP_IMAGE

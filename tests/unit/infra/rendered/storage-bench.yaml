@@ -1,4 +1,26 @@
 ---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: ranks-ranks
+  namespace: tuneup-storage-bench
+  labels:
+    tuneup/stack: tuneup-storage-bench
+    tuneup/run: ranks
+spec:
+  podSelector:
+    matchLabels:
+      tuneup/stack: tuneup-storage-bench
+      tuneup/run: ranks
+  policyTypes:
+  - Ingress
+  ingress:
+  - from:
+    - podSelector:
+        matchLabels:
+          tuneup/stack: tuneup-storage-bench
+          tuneup/run: ranks
+---
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 metadata:

@@ -1,0 +1,24 @@
+"""A finished run's scores, for those who may not read its result, which quotes rows."""
+
+from typing import Self
+
+from tuneup_trainer.spec.outputs import Document, RunResult, Scores
+
+SCORES = "scores.json"
+
+
+class RunScores(Document):
+    """Nothing here may hold text from the data."""
+
+    id: str
+    steps: int
+    artifacts: list[str]
+    rows: int
+    """How many were scored."""
+    base: Scores | None
+    tuned: Scores | None
+
+    @classmethod
+    def of(cls, result: RunResult) -> Self:
+        """Each field has its name and value from the result, or from the result's `eval`."""
+        return cls.model_validate(dict(result) | dict(result.eval) | {"format_version": 1})
