@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from tuneup.backends import BACKENDS
+from tuneup.backends.network_policy import network_policy
 from tuneup.observe import Unknown
 from tuneup.observe.storage import Progress
 from tuneup.plan.stack import Plan, RunPlan
@@ -30,7 +31,8 @@ def manifest(plan: Plan, run: RunPlan, trainer_image: str | None = None) -> str:
     trainer = trainer_image or (prebuilt if "@sha256:" in prebuilt else UNKNOWN_IMAGE)
     images = {image: image if image in run.own_images else trainer for image in run.workload.images}
     document = BACKENDS[run.workload.backend].manifest(run.workload, images)
-    return yaml.dump(document, Dumper=_WithoutAliases, sort_keys=False, explicit_start=True)
+    documents = filter(None, [network_policy(run.workload, plan.names), document])
+    return yaml.dump_all(documents, Dumper=_WithoutAliases, sort_keys=False, explicit_start=True)
 
 
 def manifests(plan: Plan, trainer_image: str | None = None) -> str:

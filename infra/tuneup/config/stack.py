@@ -145,7 +145,7 @@ class Config(Settings):
     enable_apis: bool = True
     """Whether the stack enables the Google APIs that it needs."""
     readers: list[values.Member] = Field(default_factory=list)
-    """IAM members who may read this stack's results."""
+    """IAM members who may read this stack's models and scores, and none of its rows."""
     hf_token: bool = False  # The loader passes on only that there is one.
     """A Hugging Face token. Set it with `pulumi config set --secret tuneup:hf_token`."""
     hf_secret: ExistingSecret | None = None

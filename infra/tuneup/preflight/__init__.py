@@ -37,6 +37,7 @@ from tuneup.preflight import (
     stack,
     stop,
     surroundings,
+    upgrade,
     work,
 )
 from tuneup.preflight.findings import Finding, is_waived, with_waivers
@@ -127,7 +128,9 @@ def _observed(
     marks = {name: each.finishing for name, each in known.items() if each.finishing}
     subject = replace(subject, plan=with_finishing_starts(subject.plan, marks))
     facts = facts or (look(subject.plan, subject.finished) if look else None)
-    return finished.with_earlier_endings(subject, facts) if facts else subject, facts
+    if facts:
+        subject = upgrade.as_submitted(finished.with_earlier_endings(subject, facts), facts)
+    return subject, facts
 
 
 def _with_inputs(subject: Subject, token: str | None) -> Subject:

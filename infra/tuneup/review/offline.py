@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tuneup import views
 from tuneup.backends.fingerprint import fingerprint
 from tuneup.config.sources import from_file
-from tuneup.plan.grants import to_read
+from tuneup.plan.grants import to_read_models
 from tuneup.plan.stack import Plan
 from tuneup.preflight import Checked, Refused, plan_and_check
 from tuneup.review.affected import Affected
@@ -81,8 +81,8 @@ def _access(plan: Plan) -> Iterator[Permission]:
     """Only on buckets. Other grants depend on what a preview finds in the project."""
     holders = [
         *((f"run {run.name}", run.grants) for run in plan.runs.values()),
-        *((reader, to_read([f"{plan.names.results}/"])) for reader in plan.stack.config.readers),
+        *((reader, to_read_models(plan.names.results)) for reader in plan.stack.config.readers),
     ]
     for member, grants in holders:
         for grant in grants:
-            yield from on_bucket(member, grant.role, grant.bucket, grant.condition)
+            yield from on_bucket(member, grant)

@@ -108,6 +108,18 @@ def test_short_data_counts_only_if_all_of_it_was_read(checked, whole, verdict):
     assert [each.verdict for each in fit.check(replace(subject, data=data))] == [verdict]
 
 
+@pytest.mark.parametrize(
+    ("longest", "whole", "sized_for"),
+    [(300, True, "300"), (300, False, "2,048"), (2500, True, "2,500"), (2500, False, "2,500")],
+)
+def test_without_max_length_the_longest_row_counts(checked, longest, whole, sized_for):
+    subject = checked(settings()).subject
+    data = {"reviews": DataFacts(DataSize(100, 80, longest, whole))}
+    (found,) = fit.check(replace(subject, data=data))
+    assert found.message.startswith(f"Estimated at {sized_for} tokens")
+    assert ("at least 2,048 tokens" in found.message) is not whole
+
+
 def test_an_unknown_model_or_architecture_is_not_checked(checked):
     result = checked(settings({"model": "acme/private"}))
     assert [verdict for verdict, _ in said(result.findings)] == ["not checked"]

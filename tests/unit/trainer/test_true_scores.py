@@ -1,4 +1,4 @@
-"""A score is of rows that the model has not seen, of the classes that were meant, on today's data."""
+"""A score is of unseen rows, of the classes that were meant, and of the data as it is."""
 
 import json
 import random

@@ -15,10 +15,13 @@ class RunScores(Document):
     artifacts: list[str]
     rows: int
     """How many were scored."""
+    on_training_rows: bool
+    """Whether those were trained on too."""
     base: Scores | None
     tuned: Scores | None
 
     @classmethod
     def of(cls, result: RunResult) -> Self:
-        """Each field has its name and value from the result, or from the result's `eval`."""
-        return cls.model_validate(dict(result) | dict(result.eval) | {"format_version": 1})
+        """Other fields have their name and value from the result, or from the result's `eval`."""
+        own = {"format_version": 1, "on_training_rows": result.data.is_scored_on_training_rows}
+        return cls.model_validate(dict(result) | dict(result.eval) | own)
