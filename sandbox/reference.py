@@ -12,7 +12,7 @@ from tuneup.config.compute import Placed
 from tuneup.config.run import Benchmark, Command, Run
 from tuneup.config.stack import Config, Google
 from tuneup_trainer.spec import Recipe, RunFile, RunOptions
-from tuneup_trainer.spec.settings import alternatives
+from tuneup_trainer.spec.shapes import alternatives
 
 PAGE = ROOT / "docs/reference.md"
 COMMAND = "./dev run python -m sandbox.reference"
@@ -21,7 +21,8 @@ _OPENING = f"""<!-- Generated from the models by `{COMMAND}`. -->
 # Reference
 
 Every key of a stack file and a run file. [Stack files](stacks.md) shows how they go together.
-A dot stands for a section: write `lora.rank` as `lora: {{rank: 8}}`. A key left empty is unset.
+A dot stands for a section: write `lora.rank: 8` or `lora: {{rank: 8}}`. A key left empty is unset.
+Values have [several spellings](stacks.md#spellings).
 """
 _KINDS = {str: "text", int: "whole number", float: "number", bool: "`true`, `false`"}
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}

@@ -8,6 +8,7 @@ from typing import Any
 import pulumi
 
 from tuneup import program
+from tuneup.config.sources import tidied
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def declare(
     """
     plain = json.loads(json.dumps(dict(settings or {}), default=_refuse))
     ours = {f"tuneup:{key.removeprefix('tuneup:')}": value for key, value in plain.items()}
-    declared = program.deploy(ours, depends_on)
+    declared = program.deploy(tidied(ours), depends_on)
     return {
         run.name: DeclaredRun(
             id=_after(ready, run.id),

@@ -28,6 +28,8 @@ def _holds(word, value, schema, root):
     match word:
         case "anyOf":
             return any(is_valid(value, choice, root) for choice in rule)
+        case "allOf":
+            return all(is_valid(value, choice, root) for choice in rule)
         case "type":
             kinds = {kind, "integer"} if kind == "number" and value % 1 == 0 else {kind}
             return not kinds.isdisjoint([rule] if isinstance(rule, str) else rule)

@@ -15,7 +15,9 @@ DeployedStack = Annotated[
 ]
 
 
-def raw_stack(name: str | None, file: Path | None) -> sources.RawStack:
+def raw_stack(name: str | None, file: Path | None, *, offline: bool = False) -> sources.RawStack:
     if bool(name) == bool(file):
         raise typer.BadParameter("give either --stack NAME or --file PATH")
-    return sources.from_file(file) if file else sources.from_stack_name(str(name))
+    if file:
+        return sources.from_file(file, offline=offline)
+    return sources.from_stack_name(str(name), offline=offline)

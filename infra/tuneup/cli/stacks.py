@@ -69,8 +69,11 @@ def _check(
     for_pulumi: bool = False,
     tolerated: Collection[str] = (),
 ) -> Checked:
+    unseen: tuple[str, ...] = ()
     try:
-        raw = raw_stack(stack, file)
+        # `render` looks at no cloud, but what it prints is applied, so it needs every setting.
+        raw = raw_stack(stack, file, offline=offline and for_pulumi)
+        unseen = raw.unseen
         if for_pulumi and (faults := list(too_large_for_pulumi(raw))):
             raise BadInput(faults)
         if offline:
@@ -83,6 +86,8 @@ def _check(
             if failed <= set(tolerated):
                 return error.checked
         typer.echo(views.describe_faults(error.faults), err=True)
+        for note in unseen:
+            typer.echo(f"warning: {note}", err=True)
         if as_json:
             print(json.dumps(views.refusal_as_json(error), indent=2, default=str))
         raise typer.Exit(EXIT_BAD_INPUT) from None

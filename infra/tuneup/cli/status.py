@@ -16,6 +16,7 @@ from tuneup.config import values
 from tuneup.status import runs, text
 from tuneup.status.deployed import read_deployment, selected_stack
 from tuneup_trainer.spec import BadInput
+from tuneup_trainer.spec.spellings import duration
 
 
 def status(
@@ -49,7 +50,7 @@ def status(
 def _duration(given: str) -> timedelta:
     try:
         return timedelta(
-            seconds=values.seconds(TypeAdapter(values.Duration).validate_python(given))
+            seconds=values.seconds(TypeAdapter(values.Duration).validate_python(duration(given)))
         )
     except (ValidationError, OverflowError):
         problem = "is not a length of time"

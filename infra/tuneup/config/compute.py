@@ -1,6 +1,7 @@
 """Where a run goes. Nothing here counts towards a run's id."""
 
 import difflib
+import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -9,21 +10,34 @@ from tuneup.catalog import GPUS
 from tuneup.config import values
 from tuneup.config.checks import CheckName
 from tuneup_trainer.spec import Recipe, Settings
+from tuneup_trainer.spec.spellings import squashed
 
 NO_GPU = "none"
 AUTO = "auto"
 BackendName = Literal["job", "jobset", "tfjob", "vertex"]
 
 
-def known_gpu(gpu: str) -> str:
+def known_gpu(text: str) -> str:
+    """Our name for a GPU, from any of ours, GKE's, Vertex AI's or the one that CUDA reports."""
+    typed = squashed(text)
+    if typed in (NO_GPU, "cpu"):
+        return NO_GPU
+    card = re.sub(r"nvidia|tesla|sxm[2-5]?(?=\d\d|$)|hbm3e?|gpu", "", typed)
+    labelled = [name for name, gpu in GPUS.items() if typed == squashed(gpu.accelerator)]
+    found = labelled or [name for name in GPUS if _is_named(card, name)]
+    if len(found) == 1:
+        return found[0]
     known = [*GPUS, NO_GPU]
-    if gpu.lower() in known:
-        return gpu.lower()
-    labelled = [name for name, kind in GPUS.items() if gpu in (kind.accelerator, kind.on_vertex)]
-    sizes = [name for name in GPUS if name.startswith(f"{gpu.lower()}-")]
-    close = labelled or sizes or difflib.get_close_matches(gpu.lower(), known, n=2, cutoff=0.7)
+    close = found or difflib.get_close_matches(card, known, n=2, cutoff=0.7)
     remedy = f"did you mean {' or '.join(close)}?" if close else f"use {', '.join(known)}"
     raise ValueError(f"is not a known GPU; {remedy}")
+
+
+def _is_named(card: str, name: str) -> bool:
+    """A card's name may give its memory, which is up to a tenth more than CUDA offers."""
+    family, offered = squashed(re.sub(r"-\d\d$", "", name)), GPUS[name].memory_gib
+    found = re.fullmatch(rf"{family}(?:([1-9]\d\d?)(?:gi?b?)?)?", card)
+    return found is not None and (not found[1] or offered <= int(found[1]) <= 1.1 * offered)
 
 
 class Compute(Settings):
@@ -49,7 +63,7 @@ class Compute(Settings):
     """The Kueue queue to wait in."""
     machine: values.MachineType | None = None
     """The machine type. By default, any with this GPU that has room."""
-    cpu: float | None = Field(None, ge=0.01)
+    cpu: values.Cores | None = Field(None, ge=0.01)
     """Cores to request. By default three quarters of what GKE leaves free on the smallest suitable
     GPU machine. Otherwise 1 for each GPU."""
     memory: values.Size | None = None
@@ -104,7 +118,7 @@ class Placed(Settings):
     """Make `pulumi up` wait for the run, and fail if it fails."""
     waive: list[CheckName] = Field(default_factory=list)
     """Checks that do not refuse this run."""
-    max_cost: float | None = Field(None, gt=0)
+    max_cost: values.Dollars | None = Field(None, gt=0)
     """Refuse the run if it can cost more US dollars than this before its deadline."""
     submit: bool = True
     """With `false`, the stack declares all that the run needs, but does not start it."""

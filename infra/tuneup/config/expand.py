@@ -19,7 +19,7 @@ from tuneup.config.sources import laid_over
 from tuneup.config.sweep import Choice
 from tuneup.config.values import RunName
 from tuneup_trainer.spec import BadInput, Fault
-from tuneup_trainer.spec.faults import UNKNOWN_KEY, suggestion
+from tuneup_trainer.spec.faults import unknown_key
 
 Section = dict[Any, Any]
 MOST_RUNS_IN_A_STACK = 2048
@@ -35,7 +35,10 @@ class Expanded:
 
 
 def expand(settings: dict[str, Any], unfit: Collection[str]) -> Expanded:
-    """`unfit` has the keys of values that must not get into a name, such as tokens."""
+    """`settings` are tidied, so that they merge whatever their form.
+
+    `unfit` has the keys of values that must not get into a name, such as tokens.
+    """
     defaults, faults = _checked(settings.get("defaults"))
     settings = {key: value for key, value in settings.items() if key != "defaults"}
     if not isinstance(entries := settings.get("runs"), dict):
@@ -74,7 +77,7 @@ def _checked(defaults: Any) -> tuple[Section, list[Fault]]:
         elif name in Command.model_fields:
             faults.append(Fault(key, None, "cannot have a default", "move it into the run"))
         else:
-            faults.append(Fault(key, None, UNKNOWN_KEY, suggestion(str(name), Run)))
+            faults.append(unknown_key(key, str(name), None, Run))
     return kept, faults
 
 
@@ -141,7 +144,7 @@ def _is_a_name(name: Any) -> bool:
 
 def _as_understood(run: Section, choices: tuple[Choice, ...]) -> dict[sweep.KeyPath, Any]:
     """The swept values after validation, so that `2e-4` and `0.0002` give one name."""
-    values = dict(leaf for choice in choices for leaf in sweep.leaves(choice.value, choice.path))
+    values = dict(leaf for choice in choices for leaf in sweep.leaves(choice.settings))
     try:
         valid = (Command if is_command(run) else Run).model_validate(run)
     except ValidationError:

@@ -8,6 +8,7 @@ from tuneup.config import values
 from tuneup.config.compute import NO_GPU, Compute, Placed
 from tuneup_trainer.spec import RunOptions, Settings
 from tuneup_trainer.spec.benchmark import BenchmarkSettings
+from tuneup_trainer.spec.shapes import shape_of
 
 RoleName = Literal["chief", "master", "worker", "ps", "evaluator"]
 LEADING_ROLES = ("chief", "master")
@@ -48,7 +49,7 @@ class Role(_Program):
     """How many pods have this role."""
     gpus: int | None = Field(None, ge=0)
     """GPUs for each. By default `compute.gpus`, or none for `ps`."""
-    cpu: float | None = Field(None, ge=0.01)
+    cpu: values.Cores | None = Field(None, ge=0.01)
     """Cores to request. By default `compute.cpu`."""
     memory: values.Size | None = None
     """Memory to request. By default `compute.memory`."""
@@ -129,3 +130,4 @@ RunOrCommand = Annotated[
     Annotated[Run, Tag("Run")] | Annotated[Command, Tag("Command")], Discriminator(_kind)
 ]
 Runnable = Run | Command | Benchmark
+RUN_SHAPE = shape_of(Run, Command)

@@ -12,6 +12,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
 from tuneup.config.stack import Config, Google
+from tuneup_trainer.spec import spellings
+from tuneup_trainer.spec.shapes import Shape
 
 Schema = dict[str, Any]
 
@@ -22,9 +24,13 @@ _SECRET = {
     "required": ["secure"],
     "additionalProperties": False,
 }
-# `pulumi config set` stores many numbers and booleans as text.
-_NUMBER_AS_TEXT = r"^[-+]?([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
-_BOOLEAN_AS_TEXT = "^([Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF)$"
+# Text that may be a number, with separators, a unit or a dollar sign.
+_WHOLE_NUMBER_AS_TEXT = r"^\s*[-+]?[0-9][0-9_,' ]*(\.[0-9]*)?([eE][-+]?[0-9]+)?\s*$"
+_NUMBER_AS_TEXT = r"^[^0-9]{0,4}[0-9]"
+_ONE_WORD = {"type": "string", "pattern": r"^[^\s,]+$"}
+_FALSE_WORDS = ["false", "no", "off"]
+_BOOLEAN_WORDS = ["true", "yes", "on", *_FALSE_WORDS]
+_OTHER_WORDS = [f"{x}{y}" for x in ("", "torch.") for y in ("bfloat16", "float16", "float32")]
 _PULUMI_KEYS = {
     "secretsprovider": "What encrypts the stack's secrets. `pulumi stack init` writes it.",
     "encryptedkey": "The stack's key, encrypted by the secrets provider.",
@@ -35,20 +41,28 @@ _PULUMI_KEYS = {
 
 class _AsPeopleWrite(GenerateJsonSchema):
     def int_schema(self, schema: core_schema.IntSchema) -> Schema:
-        return _or_text(super().int_schema(schema), _NUMBER_AS_TEXT)
+        return _or_text(super().int_schema(schema), _WHOLE_NUMBER_AS_TEXT)
 
     def float_schema(self, schema: core_schema.FloatSchema) -> Schema:
         return _or_text(super().float_schema(schema), _NUMBER_AS_TEXT)
 
     def bool_schema(self, schema: core_schema.BoolSchema) -> Schema:
-        return _or_text(super().bool_schema(schema), _BOOLEAN_AS_TEXT)
+        return _or_text(super().bool_schema(schema), _any_case(_BOOLEAN_WORDS))
 
     def str_schema(self, schema: core_schema.StringSchema) -> Schema:
         return super().str_schema(schema) | {"type": ["string", "number"]}
 
     def literal_schema(self, schema: core_schema.LiteralSchema) -> Schema:
+        """Editors offer the `enum`, and accept what matches the pattern too."""
         expected = schema["expected"]
-        return {"enum": [False, "false"] if expected == [False] else expected}
+        if expected == [False]:  # `true` is allowed only beside a section, which `plan` checks
+            return _or_text({"type": "boolean"}, _any_case(_BOOLEAN_WORDS))
+        words = [*expected, *(x for x in _OTHER_WORDS if spellings.precision(x) in expected)]
+        return {"anyOf": [{"enum": expected}, {"type": "string", "pattern": _any_case(words)}]}
+
+    def list_schema(self, schema: core_schema.ListSchema) -> Schema:
+        whole = super().list_schema(schema)
+        return {"anyOf": [whole, {"allOf": [whole["items"], _ONE_WORD]}]}
 
     def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> Schema:
         return {"anyOf": super().tagged_union_schema(schema)["oneOf"]}
@@ -63,10 +77,27 @@ class _AsPeopleWrite(GenerateJsonSchema):
 
     def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
         """No key is required, since defaults can supply any of them."""
-        return {k: v for k, v in super().model_schema(schema).items() if k != "required"}
+        section = super().model_schema(schema)
+        if len(required := section.pop("required", [])) == 1:  # whose value may stand alone
+            section["type"] = ["object", "string", *_lists(section["properties"][required[0]])]
+        for key, shape in Shape(schema["cls"]).keys.items():
+            if shape.tidied(False) is None:
+                off = _or_text({"type": "boolean"}, _any_case([*_FALSE_WORDS, "none"]))
+                section["properties"][key]["anyOf"].append(off)
+        return section
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+def _lists(field: Schema) -> list[str]:
+    return ["array"] if '"array"' in json.dumps(field) else []
+
+
+def _any_case(words: list[str]) -> str:
+    """JSON Schema's patterns take no flags."""
+    forms = ("[-_ ]?".join(f"[{x}{x.upper()}]" for x in spellings.squashed(word)) for word in words)
+    return f"^({'|'.join(forms)})$"
 
 
 def _or_text(schema: Schema, pattern: str) -> Schema:
@@ -86,6 +117,7 @@ def stack_file_schema() -> Schema:
         "anyOf": [_SECRET, _NULL],
     }
     _describe_many_runs(ours)
+    _allow_dotted_keys(ours)
     config = {
         "description": "The stack's settings.",
         "type": "object",
@@ -93,7 +125,10 @@ def stack_file_schema() -> Schema:
             **{f"gcp:{key}": google["properties"][key] for key in ("project", "region")},
             **{f"tuneup:{key}": value for key, value in ours["properties"].items()},
         },
-        "patternProperties": {"^(?!tuneup:)": {}},
+        "patternProperties": {
+            "^(?!tuneup:)": {},
+            **{f"^tuneup:{form[1:]}": {} for form in ours.get("patternProperties", {})},
+        },
         "additionalProperties": False,
     }
     return {
@@ -126,18 +161,39 @@ def _describe_many_runs(config: Schema) -> None:
         }
 
 
-def _swept(section: Schema, definitions: Schema, prefix: str = "") -> Iterator[tuple[str, Schema]]:
-    """Each dotted key, with a list of its values. A section may instead hold lists itself."""
+def _allow_dotted_keys(config: Schema) -> None:
+    """Each key of a model is listed. Below a section whose names users choose, any key goes."""
+    definitions = config["$defs"]
+    sections = [config, *definitions.values()]
+    for section, keys in [(each, dict(_dotted(each, definitions))) for each in sections]:
+        section["properties"] = keys
+        if open_ended := [key for key, field in keys.items() if _has_any_names(field)]:
+            section["patternProperties"] = {rf"^({'|'.join(open_ended)})\.": {}}
+
+
+def _dotted(section: Schema, definitions: Schema, prefix: str = "") -> Iterator[tuple[str, Schema]]:
     for key, field in section["properties"].items():
-        if key == "sweep":
-            continue
-        inner = [choice["$ref"].split("/")[-1] for choice in field["anyOf"] if "$ref" in choice]
-        nests = inner or any(choice.get("type") == "object" for choice in field["anyOf"])
-        values = {"items": {"anyOf": field["anyOf"]}, "minItems": 1}
-        kind = {"type": ["array", "object"] if nests else "array"}
-        yield prefix + key, {"description": field.get("description", ""), **kind, **values}
-        for name in inner:
-            yield from _swept(definitions[name], definitions, f"{prefix}{key}.")
+        yield prefix + key, field
+        for name in _sections_in(field):
+            yield from _dotted(definitions[name], definitions, f"{prefix}{key}.")
+
+
+def _sections_in(field: Schema) -> list[str]:
+    return [choice["$ref"].split("/")[-1] for choice in field["anyOf"] if "$ref" in choice]
+
+
+def _has_any_names(field: Schema) -> bool:
+    return any(choice.get("type") == "object" for choice in field["anyOf"])
+
+
+def _swept(kind: Schema, definitions: Schema) -> Iterator[tuple[str, Schema]]:
+    """Each dotted key, with a list of its values. A section may instead hold lists itself."""
+    for key, field in _dotted(kind, definitions):
+        if key != "sweep":
+            nests = _sections_in(field) or _has_any_names(field)
+            values = {"items": {"anyOf": field["anyOf"]}, "minItems": 1}
+            types = {"type": ["array", "object"] if nests else "array"}
+            yield key, {"description": field.get("description", ""), **types, **values}
 
 
 def schema_text() -> str:

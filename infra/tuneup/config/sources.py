@@ -1,4 +1,4 @@
-"""Get a stack's raw settings from its file, or from the Pulumi engine."""
+"""Get a stack's settings as the Pulumi engine has them: from it, or from its files."""
 
 import json
 import os
@@ -9,9 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tuneup.config import environment
+from tuneup.config.project import Project, mapping_in, project_folder, stack_name
+from tuneup.config.run import RUN_SHAPE
+from tuneup.config.stack import Config
+from tuneup.config.sweep import leaves
 from tuneup.config.unquoted import resolved
 from tuneup.config.values import LONGEST_VARIABLE
-from tuneup_trainer.spec import BadInput, Fault, read_document
+from tuneup_trainer.spec import BadInput, Fault
+from tuneup_trainer.spec.shapes import nested, shape_of
+
+_OURS = "tuneup:"
+_OWN_PROGRAM = (
+    "The project has a program of its own, which only Pulumi runs. Runs and settings that it gives "
+    "to tuneup.declare are missing here; `pulumi preview` has them."
+)
 
 
 @dataclass(frozen=True)
@@ -20,8 +32,13 @@ class RawStack:
     name: str
     folder: Path
     values: dict[str, Any]
-    """By full key, such as `gcp:region`. Secrets are left out."""
+    """By full key, such as `gcp:region`. Ours are tidied, and secrets are left out."""
     secret_keys: frozenset[str]
+    unseen: tuple[str, ...] = ()
+    """A sentence about each source of settings that the engine has, and that was not read."""
+    warnings: tuple[str, ...] = ()
+    size: int = 0
+    """The bytes of the variable in which Pulumi hands a program its settings."""
 
 
 def from_engine(project: str, stack: str) -> RawStack:
@@ -30,66 +47,136 @@ def from_engine(project: str, stack: str) -> RawStack:
     secret_keys = frozenset(config.get_config_secret_keys_env())
     texts = config.get_config_env()
     values = {key: _decoded(text) for key, text in texts.items() if key not in secret_keys}
-    folder = project_folder(Path.cwd())
-    # The engine has already respelled what it took for a date or an octal number.
-    if folder and (file := _stack_files(folder).get(stack)):
-        _full_keys(project, mapping_in(file, mark_unquoted=True).get("config") or {})
-    return RawStack(project, stack, folder or Path.cwd(), values, secret_keys)
+    folder, warnings = project_folder(Path.cwd()), []
+    if folder and (file := (found := Project.at(folder)).stack_files.get(stack)):
+        # The engine has already respelled what it took for a date or an octal number.
+        own = _full_keys(project, mapping_in(file, mark_unquoted=True).get("config") or {})
+        warnings = list(_replaced_sections(found, own, values))
+    return RawStack(
+        project, stack, folder or Path.cwd(), tidied(values), secret_keys, warnings=tuple(warnings)
+    )
 
 
-def _decoded(text: str) -> Any:
+def _decoded(text: Any) -> Any:
     """The engine passes sections as JSON, and every other value as text."""
+    if not isinstance(text, str):
+        return text
     try:
         return json.loads(text) if text.startswith(("{", "[")) else text or None
     except ValueError:
         return text
 
 
-def from_stack_name(name: str) -> RawStack:
+def from_stack_name(name: str, *, offline: bool = False) -> RawStack:
     folder = project_folder(Path.cwd())
     if folder is None:
         remedy = "run this in a Pulumi project, or pass --file"
         raise BadInput.of("--stack", name, "there is no Pulumi.yaml here or above", remedy)
-    files, short = _stack_files(folder), name.rpartition("/")[2]
-    if short not in files:
-        remedy = f"use {', '.join(files)}" if files else f"write Pulumi.{short}.yaml there"
-        raise BadInput.of("--stack", name, f"has no file in {stacks_folder(folder)}", remedy)
-    return from_file(files[short], folder)
+    project, short = Project.at(folder), name.rpartition("/")[2]
+    if short not in project.stack_files:
+        raise project.lacks_stack(short)
+    return from_file(project.stack_files[short], folder, offline=offline, full_name=name)
 
 
-def from_file(path: Path, folder: Path | None = None) -> RawStack:
-    beside = Path(os.path.abspath(path)).parent  # noqa: PTH100 - links stay as the user wrote them
-    folder = folder or project_folder(beside)
-    project = mapping_in(folder / "Pulumi.yaml", mark_unquoted=True) if folder else {}
-    name = str(project.get("name", "tuneup"))
-    stack = mapping_in(path, mark_unquoted=True)
-    if not isinstance(stack.get("config"), dict):
-        raise BadInput.of(str(path), None, "has no settings", "put them under the key `config`")
-    if stray := [key for key in map(str, stack) if key.strip().startswith(("tuneup:", "gcp:"))]:
+def from_file(
+    path: Path, folder: Path | None = None, *, offline: bool = False, full_name: str | None = None
+) -> RawStack:
+    """`offline` leaves a stack's ESC environment closed. `full_name` has its organization."""
+    path = Path(os.path.abspath(given := path))  # noqa: PTH100 - links stay as the user wrote them
+    project = Project.at(folder or project_folder(path.parent) or path.parent)
+    stack, name = mapping_in(given, mark_unquoted=True), stack_name(path)
+    config, imports = stack.get("config") or {}, bool(stack.get("environment"))
+    if stray := [key for key in map(str, stack) if key.strip().startswith((_OURS, "gcp:"))]:
         raise BadInput.of(stray[0], None, "stands outside `config`", "indent it with spaces")
+    is_supplied = stack.get("config") is not None or imports or project.config
+    if not (isinstance(config, dict) and is_supplied):
+        raise BadInput.of(str(given), None, "has no settings", "put them under the key `config`")
 
-    defaults = _full_keys(name, dict(_project_defaults(project)))
-    values = laid_over(defaults, _full_keys(name, stack["config"]))
+    own = _full_keys(project.name, config)
+    values = _with_defaults(own, _full_keys(project.name, project.config))
+    if imports and not offline:
+        values = environment.opened(full_name or name, path, project.folder)
     secret_keys = frozenset(key for key, value in values.items() if _holds_secret(value))
-    public = {key: value for key, value in values.items() if key not in secret_keys}
-    return RawStack(name, stack_name(path), folder or beside, public, secret_keys)
+    public = {key: _decoded(value) for key, value in values.items() if key not in secret_keys}
+    unseen = [environment.CLOSED] if imports and offline else []
+    unseen += [_OWN_PROGRAM] if project.has_own_program else []
+    warnings = tuple(_replaced_sections(project, own, public))
+    return RawStack(
+        *(project.name, name, project.folder, tidied(public), secret_keys),
+        unseen=tuple(unseen),
+        warnings=warnings,
+        size=_size(public),
+    )
 
 
-def too_large_for_pulumi(raw: RawStack) -> Iterator[Fault]:
-    """Pulumi hands a program all its settings in one variable, with each section as JSON text."""
+def tidied(values: dict[str, Any]) -> dict[str, Any]:
+    """With our keys in one form, so that sections merge however they were written."""
+    ours = {key.removeprefix(_OURS): x for key, x in values.items() if key.startswith(_OURS)}
+    ours = shape_of(Config).tidied(ours)
+    if "defaults" in ours:
+        ours["defaults"] = RUN_SHAPE.tidied(ours["defaults"])
+    others = {key: value for key, value in values.items() if not key.startswith(_OURS)}
+    return others | {_OURS + key: value for key, value in ours.items()}
+
+
+def _with_defaults(own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """Pulumi takes a project's key as a dotted path, and fills it in only if the stack lacks it."""
+    values = own
+    for key in sorted(defaults):
+        namespace, _, name = key.partition(":")
+        first, *rest = name.split(".")
+        values = _filled_in(values, [f"{namespace}:{first}", *rest], defaults[key])
+    return values
+
+
+def _filled_in(section: Any, path: list[str], default: Any) -> Any:
+    if not (path and isinstance(section, dict)):
+        return section
+    if path[0] not in section:
+        return section | {path[0]: nested(path[1:], default)}
+    return section | {path[0]: _filled_in(section[path[0]], path[1:], default)}
+
+
+def _replaced_sections(project: Project, own: dict[str, Any], values: Any) -> Iterator[str]:
+    """People expect a stack's section to be merged with the project's, and Pulumi does not."""
+    for name, default in project.config.items():
+        key = _full_key(project.name, name)
+        if key.startswith(_OURS) and key in own and isinstance(default, dict):
+            wanted, kept = (
+                {".".join(path) for path, _ in leaves(tidied(each))}
+                for each in ({key: default}, values)
+            )
+            if lost := sorted(wanted - kept):
+                yield (
+                    f"{key} in the stack file replaces the whole of that in {project.file.name}, "
+                    f"so these do not apply: {', '.join(lost)}. Repeat them in the stack file."
+                )
+
+
+def _size(values: dict[str, Any]) -> int:
+    """Each section is JSON text inside the variable's JSON."""
 
     def as_json(value: Any) -> str:
         text = json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
         return re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", text)  # as Go writes it
 
-    texts = {key: x if isinstance(x, str) else as_json(x) for key, x in raw.values.items()}
-    size = len(f"PULUMI_CONFIG={as_json(texts)}".encode(errors="replace"))
-    if size > LONGEST_VARIABLE and sys.platform == "linux":
+    texts = {key: x if isinstance(x, str) else as_json(x) for key, x in values.items()}
+    return len(f"PULUMI_CONFIG={as_json(texts)}".encode(errors="replace"))
+
+
+def too_large_for_pulumi(raw: RawStack) -> Iterator[Fault]:
+    if raw.size > LONGEST_VARIABLE and sys.platform == "linux":
         problem = (
-            f"takes {size:,} bytes, and on Linux Pulumi can start no program with over 128 KiB"
+            f"takes {raw.size:,} bytes, and on Linux Pulumi can start no program with over 128 KiB"
         )
         remedy = "use tuneup:defaults or a sweep, or give long values to `tuneup.declare` instead"
         yield Fault("config", None, problem, remedy)
+
+
+def _full_key(project: str, given: object) -> str:
+    """Pulumi still reads `gcp:config:region`, its first spelling of `gcp:region`."""
+    key = str(given) if ":" in str(given) else f"{project}:{given}"
+    return re.sub(r"^([^:]+):config:", r"\1:", key)
 
 
 def _full_keys(project: str, config: dict[Any, Any]) -> dict[str, Any]:
@@ -97,8 +184,7 @@ def _full_keys(project: str, config: dict[Any, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     faults: list[Fault] = []
     for given, value in config.items():
-        key = str(given) if ":" in str(given) else f"{project}:{given}"
-        if key in values:
+        if (key := _full_key(project, given)) in values:
             faults.append(Fault(key, None, "is given with and without its prefix", "keep one"))
         values[key] = resolved(key, value, faults)
     if faults:
@@ -106,38 +192,11 @@ def _full_keys(project: str, config: dict[Any, Any]) -> dict[str, Any]:
     return values
 
 
-def _project_defaults(project: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for key, entry in (project.get("config") or {}).items():
-        yield key, entry.get("value", entry.get("default")) if isinstance(entry, dict) else entry
-
-
 def laid_over(default: Any, value: Any) -> Any:
-    """Sections merge and all else is replaced, as Pulumi lays a stack over its project."""
+    """Sections merge, and all else is replaced."""
     if isinstance(default, dict) and isinstance(value, dict):
         return default | {key: laid_over(default.get(key), inner) for key, inner in value.items()}
     return value
-
-
-def project_folder(start: Path) -> Path | None:
-    return next((f for f in [start, *start.parents] if (f / "Pulumi.yaml").is_file()), None)
-
-
-def stacks_folder(project: Path) -> Path:
-    return project / str(mapping_in(project / "Pulumi.yaml").get("stackConfigDir", "."))
-
-
-def _stack_files(project: Path) -> dict[str, Path]:
-    paths = sorted(stacks_folder(project).glob("Pulumi.*.y*ml"))
-    return {stack_name(path): path for path in paths}
-
-
-def stack_name(path: Path) -> str:
-    return path.stem.removeprefix("Pulumi.")
-
-
-def mapping_in(path: Path, *, mark_unquoted: bool = False) -> dict[str, Any]:
-    document = read_document(path, mark_unquoted=mark_unquoted)
-    return document if isinstance(document, dict) else {}
 
 
 def _holds_secret(value: object) -> bool:

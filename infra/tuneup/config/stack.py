@@ -152,7 +152,7 @@ class Config(Settings):
     """An existing Secret that holds a Hugging Face token."""
     waive: list[CheckName] = Field(default_factory=list)
     """Checks that refuse nothing in this stack."""
-    max_cost: float | None = Field(None, gt=0)
+    max_cost: values.Dollars | None = Field(None, gt=0)
     """Refuse unfinished runs that together can cost more US dollars than this."""
     prices: Prices = Prices()
     """Your own prices for the cost estimate, in US dollars an hour."""

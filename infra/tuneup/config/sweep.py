@@ -14,8 +14,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from tuneup.config.run import RUN_SHAPE
 from tuneup.config.values import LONGEST_RUN_NAME
 from tuneup_trainer.spec import BadInput, Fault
+from tuneup_trainer.spec.shapes import nested, path_of
 
 KeyPath = tuple[str, ...]
 MOST_RUNS = 256
@@ -37,10 +39,7 @@ class Choice:
 
     @property
     def settings(self) -> Any:
-        nested = self.value
-        for name in reversed(self.path):
-            nested = {name: nested}
-        return nested
+        return RUN_SHAPE.tidied(nested(self.path, self.value))
 
 
 def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
@@ -62,7 +61,9 @@ def combinations(sweep: Any, beside: dict[Any, Any], key: str) -> list[tuple[Cho
     """`beside` is the rest of the run, and `key` is the sweep's own. Raises BadInput."""
     if not isinstance(sweep, dict) or not sweep:
         raise BadInput.of(key, sweep, "names no key to vary", _EXAMPLE)
-    axes = [a for name, given in sweep.items() for a in leaves(given, tuple(str(name).split(".")))]
+    written = (axis for name, given in sweep.items() for axis in leaves(given, path_of(name)))
+    # A key inside a section can be dotted too.
+    axes = [(next(leaves(RUN_SHAPE.tidied(nested(path, None))))[0], x) for path, x in written]
     axes.sort(key=lambda axis: axis[0])
     fixed = [path for path, value in leaves(beside) if path and value not in (None, {})]
     if faults := list(_faults(axes, fixed, key)):

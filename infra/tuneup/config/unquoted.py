@@ -15,7 +15,8 @@ _SURPRISES = {
     ),
     r"[-+]?0[0-9_]+": (
         "is read by Pulumi as a number, in octal if it can be",
-        "remove the leading zeros, put it in quotes, or write a file mode as 0o644",
+        "remove the leading zeros, or a comma between digits before it; put it in quotes; or "
+        "write a file mode as 0o644",
     ),
 }
 

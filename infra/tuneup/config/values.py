@@ -6,9 +6,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
+from tuneup.catalog import machine_named
+from tuneup_trainer.spec import addresses, spellings
 from tuneup_trainer.spec.recipe import not_a_fraction
+from tuneup_trainer.spec.spellings import SECONDS, Spelled
 
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _BYTES = {"Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "M": 10**6, "G": 10**9, "T": 10**12}
 _LABEL = r"[a-z]([-a-z0-9]*[a-z0-9])?"
 _LABEL_RULE = "lowercase letters, digits and hyphens, starting with a letter"
@@ -36,9 +38,7 @@ def _label(what: str, longest: int, shortest: int = 1) -> AfterValidator:
 
 
 def seconds(duration: str) -> int:
-    return round(
-        sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([\d.]+)(\w)", duration))
-    )
+    return round(sum(float(n) * SECONDS[unit] for n, unit in re.findall(r"([\d.]+)(\w)", duration)))
 
 
 def mebibytes(size: str) -> int:
@@ -67,7 +67,20 @@ def _network(text: str) -> str:
         raise ValueError("is not a network; write it as 203.0.113.0/24") from None
 
 
-Address = Annotated[str, AfterValidator(address)]
+def _machine(text: str) -> str:
+    """Google's names are in lower case. Another cloud's, such as `Standard_NC6`, may not be."""
+    return text.lower() if machine_named(text.lower()) else text
+
+
+def _member(text: str) -> str:
+    kind, colon, rest = text.partition(":")
+    return spellings.choice(kind, ["user", "group", "serviceAccount", "domain"]) + colon + rest
+
+
+Cores = Annotated[float, Spelled(spellings.cores)]
+Dollars = Annotated[float, Spelled(spellings.dollars)]
+DollarsAnHour = Annotated[float, Spelled(spellings.dollars_an_hour)]
+Address = Annotated[str, Spelled(addresses.bucket), AfterValidator(address)]
 Word = Annotated[str, BeforeValidator(_as_written)]
 Network = Annotated[str, AfterValidator(_network)]
 VariableName = Annotated[
@@ -81,7 +94,9 @@ StackName = Annotated[str, _label("a name for resources", 30)]
 ClusterName = Annotated[str, _label("a cluster's name", 40)]
 RepositoryName = Annotated[str, _label("a repository name", 63)]
 MachineType = Annotated[
-    str, rule(r"[\w.-]{1,63}", "is not a machine type", "use one such as g2-standard-8")
+    str,
+    Spelled(_machine),
+    rule(r"[\w.-]{1,63}", "is not a machine type", "use one such as g2-standard-8"),
 ]
 AccountId = Annotated[str, _label("a service account id", 30, shortest=6)]
 KubernetesName = Annotated[
@@ -120,7 +135,9 @@ AccountEmail = Annotated[
     ),
 ]
 Issuer = Annotated[str, rule(r"https://\S+", "is not an issuer", "use its https:// address")]
-Zone = Annotated[str, rule(_ZONE, "is not a zone", "use one such as us-central1-a")]
+Zone = Annotated[
+    str, Spelled(str.lower), rule(_ZONE, "is not a zone", "use one such as us-central1-a")
+]
 RESERVATION = (
     rf"(projects/(?P<project>[^/\s]+)/zones/(?P<zone>{_ZONE})/reservations/)?(?P<name>{_LABEL})"
 )
@@ -151,6 +168,7 @@ BucketName = Annotated[
 ]
 Member = Annotated[
     str,
+    Spelled(_member),
     rule(
         r"(user|group|serviceAccount):\S+@\S+|serviceAccount:\S+\[\S+\]|domain:\S+"
         r"|principal(Set)?://\S+",
@@ -172,8 +190,15 @@ ImageName = Annotated[
 ]
 Duration = Annotated[
     str,
+    Spelled(spellings.duration),
     rule(r"(?=.*[1-9])(\d+(\.\d+)?[dhms])+", "is not a length of time", "write it as 90m or 6h"),
 ]
 Size = Annotated[
-    str, rule(r"(?=.*[1-9])\d+(\.\d+)?[MGT]i?", "is not a size", "write it as 512Mi or 24Gi")
+    str,
+    Spelled(spellings.size),
+    rule(
+        r"(?=.*[1-9])\d+(\.\d+)?[MGT]i?",
+        "is not a size, or could be two",
+        "write it as 512Mi or 24Gi, or as 24G for 24 billion bytes",
+    ),
 ]

@@ -9,9 +9,9 @@ a placeholder left in:
 a zone for a region:
   config: {"gcp:region": us-central1-a}
   refusal: ['gcp:region = "us-central1-a"', such as us-central1]
-a node label for the GPU:
-  run: {compute: {gpu: nvidia-l4}}
-  refusal: ['compute.gpu = "nvidia-l4"', "Did you mean l4?"]
+a GPU that comes in two sizes:
+  run: {compute: {gpu: A100}}
+  refusal: ['compute.gpu = "A100"', "Did you mean a100-40 or a100-80?"]
 a run name too long for its pods' names:
   config:
     tuneup:runs:

@@ -93,7 +93,7 @@ MISTAKES = [
     (elsewhere({"accounts": {"google": "trainer"}}), "accounts.google", "remove it"),
     (settings({"accounts": {"create": False}}), "accounts.kubernetes", "name the account"),
     (settings({"accounts": {"kubernetes": "default"}}), "accounts.kubernetes", "another name"),
-    (compute(gpu="nvidia-l4"), "compute.gpu", "did you mean l4?"),
+    (compute(gpu="nvidia-l44"), "compute.gpu", "did you mean l4?"),
     (compute(gpu="a100"), "compute.gpu", "a100-40 or a100-80"),
     (compute(gpu="v100") | {"tuneup:image": {"variant": "cuda"}}, "compute.gpu", "variant"),
     (compute(gpu="rtx-pro-6000") | {"tuneup:image": {"variant": "cuda12"}}, ".gpu", "variant"),

@@ -18,7 +18,7 @@ from tuneup_trainer.spec import (
     read_document,
     recipe_hash,
 )
-from tuneup_trainer.spec.settings import alternatives
+from tuneup_trainer.spec.shapes import alternatives
 
 ROOT = Path(__file__).parents[3]
 LEAST = {"model": "m", "data": {"train": "rows.jsonl"}}

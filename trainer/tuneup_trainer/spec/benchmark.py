@@ -2,14 +2,15 @@
 
 import re
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tuneup_trainer.spec.outputs import Document, RunFailure
 from tuneup_trainer.spec.recipe import Text
-from tuneup_trainer.spec.run import Storage, checked_place, parsed
+from tuneup_trainer.spec.run import Place, Storage, checked_place, parsed
 from tuneup_trainer.spec.settings import Settings
+from tuneup_trainer.spec.spellings import Seconds, amount_and_unit, digits
 
 ReadOrder = Literal["Sequential", "FileRandom", "FullRandom"]
 
@@ -21,11 +22,12 @@ def _size_in_bytes(size: Any) -> Any:
     if not isinstance(size, str):
         return size
     # KB and MB are left out: people mean 1,000 by them as often as 1,024.
-    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *(?:([kmgt])ib?|b)?", size.strip().lower())
-    if not found:
+    amount, unit = amount_and_unit(size.lower())
+    number = digits(amount, whole=not unit.startswith(("g", "t")))
+    if not (number and (found := re.fullmatch("([kmgt])ib?|b?", unit))):
         raise ValueError("is not a size; give bytes, or a binary unit such as 64Ki, 8Mi or 1GiB")
-    count = Decimal(found[1]) * 1024 ** " kmgt".index(found[2] or " ")
-    if count % 1:
+    count = Decimal(number) * 1024 ** " kmgt".index(found[1] or " ")
+    if count != int(count):
         raise ValueError("is not a whole number of bytes; round it")
     return int(count)
 
@@ -48,7 +50,7 @@ class Generate(Settings):
 class BenchmarkSettings(Settings):
     """What a stack's benchmark and a benchmark file share."""
 
-    prefixes: list[Text] = []  # noqa: RUF012 - pydantic copies defaults
+    prefixes: list[Place] = []  # noqa: RUF012 - pydantic copies defaults
     """Folders or `gs://` prefixes. Every object under them is read from."""
     generate: Generate | None = None
     """Objects of random bytes to make first, and then read."""
@@ -72,7 +74,7 @@ class BenchmarkSettings(Settings):
     """Decides which objects and samples are read, and in what order."""
     queue_size: int = Field(256, ge=1)
     """How many samples may be read ahead of the steps."""
-    compute_seconds: float = Field(0.0, ge=0, le=3600)
+    compute_seconds: Seconds = Field(0.0, ge=0, le=3600)
     """How long a step pretends to compute. With 0, steps do little but wait for data."""
     storage: Storage = Storage()
     """How to treat storage errors."""
@@ -102,12 +104,6 @@ class BenchmarkSettings(Settings):
             )
         return label
 
-    @field_validator("read_order", mode="before")
-    @classmethod
-    def _any_spelling_of_an_order(cls, order: Any) -> Any:
-        known = {name.lower(): name for name in get_args(ReadOrder)}
-        return known.get(re.sub(r"[-_ ]", "", str(order)).lower(), order)
-
     @model_validator(mode="after")
     def _has_something_to_read(self) -> Self:
         if not self.prefixes and not self.generate:
@@ -120,9 +116,9 @@ class BenchmarkSettings(Settings):
 class BenchmarkFile(BenchmarkSettings):
     """What the benchmark program is given."""
 
-    output: Text
+    output: Place
     """A folder or `gs://` prefix for the results of this benchmark alone."""
-    generate_to: Text | None = None
+    generate_to: Place | None = None
     """The folder or `gs://` prefix that holds generated objects."""
     barrier: bool = False
     """Whether the readers meet after every step, as the ranks of one training run do."""

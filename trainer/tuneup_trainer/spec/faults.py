@@ -10,7 +10,8 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from tuneup_trainer.spec.settings import alternatives
+from tuneup_trainer.spec.other_names import COUNTS, OUR_KEY
+from tuneup_trainer.spec.shapes import alternatives, shape_of
 
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_VALUE = 120
@@ -105,7 +106,10 @@ def faults_of(error: ValidationError, model: type[BaseModel], prefix: str = "") 
         elif not any(len(other) > len(path) and other[: len(path)] == path for other in by_path):
             # Otherwise one branch of a union fitted, and its deeper fault is the real one.
             allowed = " or ".join(dict.fromkeys(str(_expected(detail)) for detail, _ in found))
-            faults.append(Fault(key, found[0][0]["input"], "is not allowed", f"use {allowed}"))
+            value = found[0][0]["input"]
+            if "number" in allowed and isinstance(value, str) and re.search(r"\d,\d", value):
+                allowed += ", written as 1500 or 1.5"
+            faults.append(Fault(key, value, "is not allowed", f"use {allowed}"))
     return faults
 
 
@@ -158,7 +162,7 @@ def _explain(key: str, detail: ErrorDetails, owner: type[BaseModel]) -> Fault:
         meaning = " ".join((field.description or "").split()) if field else ""
         return Fault(key, None, "is missing", f"add it. {meaning}".strip())
     if kind in ("extra_forbidden", "invalid_key"):
-        return Fault(key, value, UNKNOWN_KEY, suggestion(name, owner))
+        return unknown_key(key, name, value, owner)
     if kind in ("value_error", "assertion_error"):
         problem, _, remedy = str(context["error"]).partition("; ")
         return Fault(key, value, problem, remedy)
@@ -170,7 +174,18 @@ def _explain(key: str, detail: ErrorDetails, owner: type[BaseModel]) -> Fault:
     return Fault(key, value, "is not allowed", re.sub(r"^(Input|String)", "it", detail["msg"]))
 
 
-def suggestion(name: str, owner: type[BaseModel]) -> str:
+def unknown_key(key: str, name: str, value: object, owner: type[BaseModel]) -> Fault:
+    """`name` is the end of `key`, and none of `owner`'s."""
+    if name.isdecimal():
+        problem = "is no key, but YAML ends a value at a comma between { and }"
+        return Fault(key, None, problem, "write the number without its comma, or in quotes")
+    # A dotted key is left only where its section already has that value.
+    if "." in name and name not in shape_of(owner).tidied({name: None}):
+        return Fault(key, value, f"is also set under {name.partition('.')[0]}", "keep one of them")
+    return Fault(key, value, UNKNOWN_KEY, _suggestion(name, owner))
+
+
+def _suggestion(name: str, owner: type[BaseModel]) -> str:
     """The nearest key, here or one section down, where misplaced keys usually belong."""
     here = [field.alias or key for key, field in owner.model_fields.items()]
     known = {key: key for key in here}
@@ -179,6 +194,8 @@ def suggestion(name: str, owner: type[BaseModel]) -> str:
             if isinstance(kind, type) and issubclass(kind, BaseModel):
                 known = {key: f"{section}.{key}" for key in kind.model_fields} | known
     snake = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name).lower()
+    if (ours := OUR_KEY.get(snake)) and (last := ours.rpartition(".")[2]) != snake:
+        return f"did you mean {last if last in here else ours}? {COUNTS.get(ours, '')}".strip()
     initials = {"".join(word[0] for word in key.split("_")): key for key in here[::-1]}
     close = difflib.get_close_matches(snake, known, n=1, cutoff=0.7)
     if guess := known[close[0]] if close else initials.get(snake):

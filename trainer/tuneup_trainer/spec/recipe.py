@@ -14,10 +14,17 @@ from pydantic import (
     model_validator,
 )
 
+from tuneup_trainer.spec import addresses, spellings
 from tuneup_trainer.spec.settings import Settings
+from tuneup_trainer.spec.spellings import Share, Spelled
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Texts = Annotated[list[Text], Field(min_length=1)]
+OffIsUnset = Spelled(spellings.unset_if_off, takes=(str, bool))
+_DataPlace = Annotated[Text, Spelled(addresses.data)]
+_DataPlaces = Annotated[list[_DataPlace], Field(min_length=1)]
+_ModelPlace = Annotated[Text, Spelled(addresses.model)]
+_Targets = Annotated[Text, Spelled(lambda text: spellings.choice(text, ["all-linear"]))]
 
 
 def not_a_fraction(value: object) -> object:
@@ -45,9 +52,9 @@ class Columns(Settings):
 
 
 class Data(Settings):
-    train: Text | Texts
+    train: _DataPlace | _DataPlaces
     """A file, folder or glob, or a list of them: local, `gs://` or `hf://`."""
-    eval: Literal[False] | Text | Texts | None = None
+    eval: Literal[False] | _DataPlace | _DataPlaces | None = None
     """Held-out data, or `false` for none. By default 5% of `train`, at most 1,000 rows."""
     columns: Columns = Columns()
     """Column names, where they cannot be detected."""
@@ -73,15 +80,15 @@ class Lora(Settings):
     """The rank of each update."""
     alpha: float | None = Field(None, gt=0)
     """The scale of each update. By default twice the rank."""
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: Share = Field(0.0, ge=0, lt=1)
     """Dropout on the adapter's input."""
-    targets: Text | Texts = "all-linear"
+    targets: _Targets | Texts = "all-linear"
     """Names of the layers to adapt, such as `[q_proj, v_proj]`."""
     rslora: bool = False
     """Scale by the square root of the rank (rsLoRA)."""
     dora: bool = False
     """Learn magnitude and direction apart (DoRA)."""
-    start_from: Text | None = None
+    start_from: _ModelPlace | None = None
     """An earlier run's adapter to train further: a folder, `gs://` prefix or hub name."""
 
     @property
@@ -109,7 +116,7 @@ class Train(Settings):
     """The peak rate. By default 2e-4, or 2e-5 for full tuning."""
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     """How the rate falls after warm-up."""
-    warmup: float = Field(0.03, ge=0, lt=1)
+    warmup: Share = Field(0.03, ge=0, lt=1)
     """The share of steps over which the rate rises."""
     weight_decay: float = Field(0.0, ge=0)
     """AdamW's decay, on matrices only."""
@@ -119,14 +126,16 @@ class Train(Settings):
     """Tokens kept of each example. By default whole rows, up to what the model takes."""
     seed: int = Field(42, ge=0, lt=2**63)
     """Decides the held-out slice, the order of examples, initial weights and dropout."""
-    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    precision: Annotated[Literal["auto", "bf16", "fp16", "fp32"], Spelled(spellings.precision)] = (
+        "auto"
+    )
     """The precision of frozen weights and arithmetic. Trained weights are always fp32."""
-    quantize: Literal["nf4"] | None = None
+    quantize: Annotated[Literal["nf4"], OffIsUnset] | None = None
     """Hold the frozen weights in 4 bits (QLoRA)."""
 
 
 class Recipe(Settings):
-    model: Text
+    model: _ModelPlace
     """A hub name, a folder or a `gs://` prefix."""
     model_revision: Label | None = None
     """A hub branch, tag or commit. The run records the commit and resumes on it."""
@@ -142,6 +151,17 @@ class Recipe(Settings):
     """The adapter, or `false` to tune every weight."""
     train: Train = Train()
     """How long and how fast to train."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_page_can_name_the_revision(cls, given: Any) -> Any:
+        model = given.get("model") if isinstance(given, dict) else None
+        found = addresses.model_at_revision(model) if isinstance(model, str) else None
+        if not found or found[1] == "main":
+            return given
+        if str(given.get("model_revision") or found[1]) != found[1]:
+            raise ValueError("names one revision in model, and another in model_revision; keep one")
+        return given | {"model": found[0], "model_revision": found[1]}
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

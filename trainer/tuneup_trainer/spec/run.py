@@ -2,16 +2,20 @@
 
 import re
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
+from tuneup_trainer.spec import addresses
 from tuneup_trainer.spec.faults import BadInput, faults_of
 from tuneup_trainer.spec.precision import Kernels
-from tuneup_trainer.spec.recipe import Recipe, Text
+from tuneup_trainer.spec.recipe import OffIsUnset, Recipe, Text
 from tuneup_trainer.spec.settings import Settings
+from tuneup_trainer.spec.spellings import Seconds, Spelled
 
 S = TypeVar("S", bound=Settings)
+Place = Annotated[Text, Spelled(addresses.bucket)]
+"""A folder or a `gs://` prefix."""
 
 MODEL_CACHE = "TUNEUP_MODEL_CACHE"
 """A variable with the `gs://` prefix in which the weights of the run's hub model are cached."""
@@ -22,7 +26,7 @@ FINISHING = "TUNEUP_FINISHING"
 class Checkpoint(Settings):
     every_steps: int | None = Field(None, ge=1)
     """Save after every so many steps."""
-    every_seconds: float = Field(300, gt=0)
+    every_seconds: Seconds = Field(300, gt=0)
     """Save when this long has passed since the last save."""
     keep: int = Field(2, ge=1)
     """How many checkpoints to keep."""
@@ -37,7 +41,9 @@ class Evaluate(Settings):
     """The longest generated answer."""
     exact_match: bool = False
     """Answer every evaluated row, and report the share that equals its reference."""
-    gate: Literal["loss", "accuracy", "macro_f1", "exact_match"] | None = None
+    gate: Annotated[Literal["loss", "accuracy", "macro_f1", "exact_match"], OffIsUnset] | None = (
+        None
+    )
     """Fail the run unless this measure improved."""
 
 
@@ -65,7 +71,7 @@ class Mlflow(Settings):
 
 
 class Storage(Settings):
-    patience_seconds: float | None = Field(None, gt=0)
+    patience_seconds: Seconds | None = Field(None, gt=0)
     """How long to wait out a failing bucket. By default 480 in a pod, 60 elsewhere."""
 
 
@@ -114,7 +120,7 @@ class RunOptions(Recipe):
 class RunFile(RunOptions):
     """What the trainer is given."""
 
-    output: Text
+    output: Place
     """A folder or `gs://` prefix for this run alone."""
     id: Text | None = None
     """The run's name in results and MLflow. By default the last part of `output`."""
