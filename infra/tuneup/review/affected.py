@@ -1,26 +1,37 @@
-"""Which stacks a change touches, and which of those can be deployed."""
+"""Which stacks a change affects, and which of those can be deployed.
 
+Merging deploys every stack, so a changed file affects them all unless it is known not to.
+"""
+
+import functools
 import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tuneup.config import sources
+from tuneup.config import project as projects
 from tuneup.config.load import load
+from tuneup.config.project import Project, mapping_in, stack_name
 from tuneup.config.run import Run
-from tuneup.config.sources import from_file
+from tuneup.config.sources import RawStack, from_file
 from tuneup.config.stack import Stack
 from tuneup.plan.recipe import locations
 from tuneup.review.documents import flattened
 from tuneup.review.git import Change
+from tuneup_trainer.data import local_files
 from tuneup_trainer.spec import BadInput, Fault
 
 NOT_INITIALISED = "is not initialised"
-_SHARED = [
-    *("trainer", "infra", "vendor"),
-    *("Pulumi.yaml", "__main__.py", "requirements.txt", "pyproject.toml"),
-]
+# tuneup itself, in a clone or a project that carries it. Any file there may be code or its data.
+_CODE = ["trainer", "infra", "vendor"]
+_ABOUT_THE_PROJECT = re.compile(
+    r"(readme|changelog|contributing|licen[cs]e|notice)(\.(md|rst|txt))?|docs/.*\.(md|rst|png|svg)"
+)
+# The usual program reads these only where a stack names them.
+_DATA_OR_PROSE = re.compile(r".*\.(jsonl|ndjson|csv|tsv|parquet|md|rst)(\.gz)?")
 # `pulumi stack init` writes one of these, unless Pulumi Cloud keeps the stack's key.
 _KEYS_OF_INIT = {"encryptionsalt", "secretsprovider", "encryptedkey"}
 
@@ -37,6 +48,10 @@ class Affected:
     changed_inputs: dict[str, list[str]] = field(default_factory=dict)
     """By run, the local data and models whose content changed."""
     values: dict[str, object] = field(default_factory=dict)
+    named_files: frozenset[Path] = frozenset()
+    """The changed files that its settings name."""
+    may_read_anything: bool = False
+    """Whether some of its settings, and so some of the files that it reads, are not known."""
 
     @property
     def is_bootstrap(self) -> bool:
@@ -58,11 +73,11 @@ class Affected:
     def looks_initialised(self) -> bool:
         """Judged without the backend, which needs credentials."""
         in_cloud = bool(os.environ.get("PULUMI_ACCESS_TOKEN"))
-        return in_cloud or not _KEYS_OF_INIT.isdisjoint(sources.mapping_in(self.file))
+        return in_cloud or not _KEYS_OF_INIT.isdisjoint(mapping_in(self.file))
 
 
 def project_folder() -> Path:
-    if folder := sources.project_folder(here := Path.cwd()):
+    if folder := projects.project_folder(here := Path.cwd()):
         return folder
     raise BadInput.of(str(here), None, "has no Pulumi.yaml, here or above", "run this in a project")
 
@@ -71,47 +86,63 @@ def affected_stacks(
     folder: Path, change: Change | None, named: Sequence[str] = ()
 ) -> list[Affected]:
     """Stacks that are `named` are taken whether they changed or not, and no others."""
-    changed = change.paths if change else frozenset()
-    stacks = sources.stacks_folder(folder).resolve()
-    removed = [path for path in changed if path.parent == stacks and not path.exists()]
-    files = {
-        sources.stack_name(path): path
-        for path in [*removed, *stacks.glob("*")]
-        if path.match("Pulumi.*.y*ml")
-    }
+    project, changed = Project.at(folder), change.paths if change else frozenset()
+    stacks_folder = project.stacks_folder.resolve()
+    edited = {x for x in changed if x.parent == stacks_folder and x.match(project.stack_pattern)}
+    files = {stack_name(path): path for path in edited} | project.stack_files
     if unknown := [name for name in named if name not in files]:
-        remedy = f"use {', '.join(sorted(files))}" if files else "write one there"
-        raise BadInput.of("--stack", unknown[0], f"has no file in {stacks}", remedy)
+        raise project.lacks_stack(unknown[0])
 
-    all_of_them = any(_touched(folder, name, changed) for name in _SHARED)
-    found = []
+    stacks = []
     for name in sorted(set(named) or files):
-        asked_for = bool(named) or files[name].resolve() in changed or files[name] in changed
-        stack = _read(Affected(name, folder, files[name], asked_for), changed)
-        names_a_file = any(_touched(folder, at, changed) for at in _cluster_files(stack))
-        if all_of_them or asked_for or stack.changed_inputs or names_a_file:
-            found.append(stack)
-    return found
+        own = {stacks_folder / files[name].name, files[name].resolve()}
+        asked_for = bool(named) or not own.isdisjoint(changed)
+        stacks.append(_read(Affected(name, folder, files[name], asked_for), changed))
+    roots = [folder.resolve(), *([change.root] if change else [])]
+    # Another stack's file, or a page about the project, changes nothing for any program.
+    others = {path for path in changed - edited if not _is_about_the_project(path, roots)}
+    named_files = {path for stack in stacks for path in stack.named_files}
+    affects_all = any(_touched(folder, name, changed) for name in _CODE) or any(
+        path not in named_files and not _DATA_OR_PROSE.fullmatch(path.name.lower())
+        for path in others
+    )
+    return [
+        each
+        for each in stacks
+        if affects_all or each.asked_for or each.named_files or (others and each.may_read_anything)
+    ]
+
+
+def _is_about_the_project(path: Path, roots: list[Path]) -> bool:
+    names = (path.relative_to(root).as_posix() for root in roots if path.is_relative_to(root))
+    return any(_ABOUT_THE_PROJECT.fullmatch(name.lower()) for name in names)
 
 
 def _read(stack: Affected, changed: frozenset[Path]) -> Affected:
     try:
-        raw = from_file(stack.file, stack.folder)
+        raw = from_file(stack.file, stack.folder, offline=True)
     except BadInput:  # removed, or broken in a way that its preview will report
-        return stack
+        return replace(stack, may_read_anything=True)
     loaded = load(raw)
     changed_inputs: dict[str, list[str]] = {}
+    named_files = {x for at in _cluster_files(raw) for x in _touched(stack.folder, at, changed)}
+    find = functools.cache(lambda location: _touched(stack.folder, location, changed))
     for run, location in _inputs(loaded.stack):
-        if _touched(stack.folder, location, changed):
+        if touched := find(location):
             changed_inputs.setdefault(run, []).append(location)
-    placeholders = [fault for fault in loaded.faults if "placeholder" in fault.problem]
+            named_files |= touched
     return replace(
-        stack, placeholders=placeholders, changed_inputs=changed_inputs, values=raw.values
+        stack,
+        placeholders=[fault for fault in loaded.faults if "placeholder" in fault.problem],
+        changed_inputs=changed_inputs,
+        values=raw.values,
+        named_files=frozenset(named_files),
+        may_read_anything=bool(raw.unseen),
     )
 
 
-def _cluster_files(stack: Affected) -> list[str]:
-    settings = flattened(stack.values.get("tuneup:cluster")).items()
+def _cluster_files(raw: RawStack) -> list[str]:
+    settings = flattened(raw.values.get("tuneup:cluster")).items()
     return [str(at) for key, at in settings if key.startswith(("install.", "federation.jwks"))]
 
 
@@ -121,11 +152,15 @@ def _inputs(stack: Stack) -> Iterator[tuple[str, str]]:
             yield from ((name, at) for _, at in locations(run) if "://" not in at)
 
 
-def _touched(folder: Path, location: str, changed: frozenset[Path]) -> bool:
+def _touched(folder: Path, location: str, changed: frozenset[Path]) -> set[Path]:
     """`location` is a file, a folder or a glob, and need not exist any more."""
     written = Path(os.path.normpath(folder / location))
-    return any(
-        path.is_relative_to(named) or fnmatchcase(str(path), str(named).replace("**/", "*"))
+    touched = {
+        path
         for named in {written, written.resolve()}
         for path in changed
-    )
+        if path.is_relative_to(named) or fnmatchcase(str(path), str(named).replace("**/", "*"))
+    }
+    with suppress(BadInput, OSError):  # What it holds may be links to files that lie elsewhere.
+        touched |= changed & {path.resolve() for path in local_files(location, folder)}
+    return touched

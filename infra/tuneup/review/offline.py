@@ -21,10 +21,14 @@ from tuneup_trainer.spec import BadInput
 
 def planned(stack: Affected, base_folder: Path | None) -> Outcome:
     """`base_folder` is a copy of the project at the merge base."""
+    unseen: tuple[str, ...] = ()
     try:
-        checked = plan_and_check(from_file(stack.file, stack.folder), offline=True)
+        raw = from_file(stack.file, stack.folder, offline=True)
+        unseen = raw.unseen
+        checked = plan_and_check(raw, offline=True)
     except BadInput as error:
-        return Outcome(stack.name, offline=True, report=views.refusal_as_json(error))
+        refusal = {"warnings": list(unseen)} | views.refusal_as_json(error)
+        return Outcome(stack.name, offline=True, is_partial=bool(unseen), report=refusal)
     base = _at_base(stack, base_folder) if base_folder else None
     report, before = views.plan_as_json(checked), views.plan_as_json(base) if base else {}
     old, new = _workloads(base.plan) if base else {}, _workloads(checked.plan)
@@ -36,6 +40,7 @@ def planned(stack: Affected, base_folder: Path | None) -> Outcome:
     return Outcome(
         stack.name,
         offline=True,
+        is_partial=bool(unseen),
         report=report,
         runs=run_changes(before, report, operations, stack.changed_inputs),
         access=Access.between(_access(base.plan) if base else [], _access(checked.plan)),
@@ -47,7 +52,7 @@ def _at_base(stack: Affected, base_folder: Path) -> Checked | None:
     file = base_folder / os.path.relpath(stack.file, stack.folder)
     for folder in [base_folder, stack.folder]:  # data that git ignores is only in the second
         try:
-            return plan_and_check(from_file(file, folder), offline=True)
+            return plan_and_check(from_file(file, folder, offline=True), offline=True)
         except Refused as refused:
             return refused.checked
         except BadInput:

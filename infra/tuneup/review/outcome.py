@@ -15,6 +15,8 @@ class Outcome:
     """Why, as the rest of a sentence about the stack."""
     removed: bool = False
     offline: bool = False
+    is_partial: bool = False
+    """Whether the stack has settings that were not read, so that merging may do more."""
     error: str | None = None
     """Pulumi's own words, if it failed for another reason than the stack's faults."""
     report: dict[str, Any] = field(default_factory=dict)

@@ -48,6 +48,7 @@ def repository(tmp_path, monkeypatch):
     made.stack("example", settings() | {"gcp:project": "CHANGE-ME"})
     made.stack("fresh", settings(SMALL), initialised=False)
     made.stack("bootstrap", settings(runs={}))
+    made.write(".gitignore", "bin/\n")
     start_branch(tmp_path)
     monkeypatch.chdir(made.folder / "data")
     monkeypatch.setenv("PATH", f"{made.folder}/bin:{os.environ['PATH']}")
@@ -71,7 +72,15 @@ def listed(*options):
     [
         ("README.md", []),
         ("data/other.jsonl", []),
-        ("../trainer/loop.py", []),
+        ("../README.md", []),
+        ("docs/data.md", []),
+        ("../library/runs.py", ["dev", "prod"]),
+        ("runs.py", ["dev", "prod"]),
+        ("constraints.txt", ["dev", "prod"]),
+        ("uv.lock", ["dev", "prod"]),
+        (".gitattributes", ["dev", "prod"]),
+        ("../.github/workflows/deploy.yml", ["dev", "prod"]),
+        ("infra/tuneup/catalog/prices.csv", ["dev", "prod"]),
         ("data/rows.jsonl", ["dev"]),
         ("shards/b/größe 2.jsonl", ["prod"]),
         ("shards/0.jsonl", ["prod"]),
@@ -86,6 +95,52 @@ def test_a_file_affects_the_stacks_that_use_it(repository, changed, stacks):
     assert listed() == stacks
     commit(repository.folder)
     assert listed("--base", "main") == stacks
+
+
+@pytest.fixture
+def own_program(repository):
+    repository.write("__main__.py", "import tuneup\nfrom runs import RUNS\ntuneup.declare(RUNS)\n")
+    repository.write("runs.py", "RUNS = {}\n")
+    repository.stack("prod", settings(SMALL))
+    commit(repository.folder)
+    return repository
+
+
+@pytest.mark.parametrize("changed", ["runs.py", "runs.csv", "prompt.md", "data/rows.jsonl"])
+def test_a_program_of_ones_own_may_read_any_file(own_program, changed):
+    own_program.write(changed, ROW * 2)
+    assert listed("--base=HEAD") == ["dev", "prod"]
+
+
+def test_beside_such_a_program_a_stacks_file_still_affects_only_that_stack(own_program):
+    own_program.write("README.md")
+    own_program.stack("dev", settings(LOCAL | {"version": "2"}))
+    assert listed("--base=HEAD") == ["dev"]
+
+
+def test_offline_the_comment_says_that_it_did_not_run_the_program(own_program):
+    own_program.write("runs.py", "RUNS = {'runs': {'big': {'compute': {'gpu': 'h100'}}}}\n")
+    text = comment("--base=HEAD", "--offline").stdout
+    assert "- `dev`: ⚠️ **Some of its settings were not read**, so merging may do more" in text
+    assert "has a program of its own" in text
+
+
+def test_an_environment_may_name_any_data(repository):
+    document = {"encryptionsalt": "v1:salt", "environment": ["team"], "config": settings(SMALL)}
+    repository.write("stacks/Pulumi.shared.yaml", yaml.safe_dump(document))
+    commit(repository.folder)
+    repository.pulumi("exit 1")
+    repository.write("data/other.jsonl")
+    assert listed("--base=HEAD") == ["shared"]
+    assert "imports an ESC environment" in comment("--base=HEAD", "--offline").stdout
+
+
+def test_data_that_is_reached_through_a_link_affects_its_stack(repository):
+    repository.write("raw/2.jsonl")
+    (repository.folder / "shards/2.jsonl").symlink_to("../raw/2.jsonl")
+    commit(repository.folder)
+    repository.write("raw/2.jsonl", ROW * 2)
+    assert listed("--base=HEAD") == ["prod"]
 
 
 def test_offline_a_longer_deadline_is_a_change_with_a_cost(repository):
