@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import yaml
 
@@ -9,6 +10,7 @@ from tuneup.config.load import load
 from tuneup.config.sources import from_file
 from tuneup.observe import Unknown
 from tuneup.observe.local import find_local_inputs
+from tuneup.observe.nodes import pools_of, provisioner_of
 from tuneup.plan.stack import plan_stack
 from tuneup.preflight.subject import Subject
 
@@ -27,6 +29,30 @@ def subject_of(config):
     assert not found.faults
     plan = plan_stack(found.stack, find_local_inputs(found.stack)[0])
     return Subject(plan, dict.fromkeys(plan.runs, Unknown("Offline.")))
+
+
+def pool(name="gpu", gpu=None, *, scaling=None, whole=None, **config):
+    accelerators = [{"type": "nvidia-l4", "count": 1} | (gpu or {})]
+    base = {"machineType": "g2-standard-8", "diskSizeGb": 100, "guestAccelerators": accelerators}
+    scalings = [{"totalMaxNodeCount": 2}] if scaling is None else scaling
+    return {"name": name, "nodeConfigs": [base | config], "autoscalings": scalings} | (whole or {})
+
+
+def provisioning(**limits):
+    limits = {"cpu": 100, "memory": 400} | limits
+    listed = [{"resourceType": k.replace("_", "-"), "maximum": v} for k, v in limits.items()]
+    return [{"enabled": True, "resourceLimits": listed}]
+
+
+def gke_with(*pools, autoscalings=(), **facts):
+    """Written as Pulumi's Google provider sends a cluster, and read through its own types."""
+    from pulumi.runtime.rpc import translate_output_properties
+    from pulumi_gcp.container import GetClusterResult
+
+    sent = {"nodePools": list(pools), "clusterAutoscalings": list(autoscalings)}
+    cluster = translate_output_properties(sent, lambda name: name, GetClusterResult)
+    found = {"pools": pools_of(cluster), "provisioner": provisioner_of(cluster)}
+    return SimpleNamespace(**{"autopilot": False, "has_default_class": False} | found | facts)
 
 
 def said(findings):

@@ -1,6 +1,8 @@
 """What a workload's machines cost, in US dollars."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from tuneup.catalog.prices import PRICES, REGION, Provisioning, priced_as
 from tuneup.config.compute import NO_GPU, BackendName
@@ -24,24 +26,33 @@ class Price:
     hourly: float | None
     """None if nothing is known."""
     gaps: tuple[Gap, ...] = ()
+    machines: tuple[str, ...] = ()
+    """In GKE, the machine types that it is the price of."""
 
 
 def hourly(stack: Stack, placement: Placement, backend: BackendName) -> float | None:
     """Of one replica. It ranks machines; `price_of` also says what it leaves out."""
-    return _replica_price(stack, placement, backend).hourly
+    return replica_price(stack, placement, backend).hourly
 
 
 def price_of(stack: Stack, workload: Workload) -> Price:
     """Of every replica of every role."""
-    prices = [
-        (_replica_price(stack, role.placement, workload.backend), role.replicas)
-        for role in workload.roles
-    ]
-    if unknown := [price for price, _ in prices if price.hourly is None]:
+    return total(
+        [
+            price
+            for role in workload.roles
+            for price in [replica_price(stack, role.placement, workload.backend)] * role.replicas
+        ]
+    )
+
+
+def total(prices: Sequence[Price]) -> Price:
+    if unknown := [price for price in prices if price.hourly is None]:
         return unknown[0]
     return Price(
-        sum((price.hourly or 0) * replicas for price, replicas in prices),
-        tuple(dict.fromkeys(gap for price, _ in prices for gap in price.gaps)),
+        math.fsum(price.hourly or 0 for price in prices),
+        tuple(dict.fromkeys(gap for price in prices for gap in price.gaps)),
+        tuple(dict.fromkeys(machine for price in prices for machine in price.machines)),
     )
 
 
@@ -49,12 +60,12 @@ def region_for(stack: Stack, backend: BackendName) -> str:
     return region_of(stack.cluster_location) if in_cluster(backend) else str(stack.google.region)
 
 
-def _replica_price(stack: Stack, placement: Placement, backend: BackendName) -> Price:
+def replica_price(stack: Stack, placement: Placement, backend: BackendName) -> Price:
     if in_cluster(backend) and not stack.on_gke:
         return _outside_gke(stack, placement)
     price, factor = _machine_price(stack, placement, backend), stack.config.prices.vertex_factor
     if in_cluster(backend) or price.hourly is None:
-        return price
+        return replace(price, machines=(placement.whole_machine,))
     if factor is None:
         fee = Gap("Vertex AI's own fee", "tuneup:prices.vertex_factor")
         return Price(price.hourly, (*price.gaps, fee))

@@ -36,8 +36,9 @@ def hours(
     tflops: float,
     gpus: int,
     nodes: int,
+    share_left: float,
 ) -> Range:
-    """`gpus` are on each node."""
+    """`gpus` are on each node. `share_left` is of the steps, for a run that has a checkpoint."""
     train, seen = recipe.train, examples(recipe, rows)
     held_out = 0 if recipe.data.eval is False else min(rows * _EVAL_SHARE, _MOST_EVAL_ROWS)
     peak = tflops * 1e12 * min(gpus * nodes, train.batch_size)  # the rest would get no example
@@ -52,6 +53,6 @@ def hours(
         flops = parameters * mean_tokens * (seen * per_weight[case] + held_out * _EVAL_FLOPS)
         busy = flops / (peak * SHARE_OF_PEAK[case]) * math.prod(each[case] for each in slowed_by)
         stepping = seen / train.batch_size * _LEAST_STEP_SECONDS[case]
-        return (_START_SECONDS[case] + max(busy, stepping)) / 3600
+        return (_START_SECONDS[case] + share_left * max(busy, stepping)) / 3600
 
     return in_case(0), in_case(1)

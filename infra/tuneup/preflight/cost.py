@@ -8,21 +8,31 @@ from tuneup.backends import BACKENDS
 from tuneup.catalog import GPUS, prices
 from tuneup.config.compute import AUTO
 from tuneup.observe import Unknown
+from tuneup.observe.deployment import Surroundings
+from tuneup.observe.storage import Progress
 from tuneup.plan import duration
 from tuneup.plan.cost import Price, price_of
 from tuneup.plan.duration import Range
 from tuneup.plan.stack import RunPlan
+from tuneup.preflight.dearest import dearest_price, depends_on_pools
 from tuneup.preflight.findings import Finding, Reporter
 from tuneup.preflight.subject import Subject
 from tuneup.spelling import dollars
 from tuneup_trainer.spec import Fault
 from tuneup_trainer.spec.architecture import Architecture
 
+_POOLS_NOT_SEEN = (
+    "Whether the cluster has dearer nodes than the smallest that suits the run. `pulumi preview` "
+    "prices its pools, and compute.machine pins the run."
+)
+
 
 @dataclass(frozen=True)
 class _Time:
     hours: Range
     tokens: float
+    share_left: float | None
+    """Of the steps. None if the bucket was not read, and then all of them count."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +65,8 @@ class _Bill:
         return quick * self.price.hourly, slow * self.price.hourly
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    bills = _bills(subject)
+def check(subject: Subject, facts: Surroundings | None = None) -> Iterator[Finding]:
+    bills = _bills(subject, facts)
     for bill in bills:
         report, run = Reporter("cost", bill.run), bill.run
         if run.settings.compute.gpu == AUTO:
@@ -65,6 +75,8 @@ def check(subject: Subject) -> Iterator[Finding]:
         if run.recipe and not run.finishing:
             yield _time_finding(report, bill)
         yield _most_finding(report, bill)
+        if not (facts and facts.gke) and depends_on_pools(subject.plan.stack, run):
+            yield report.not_checked(_POOLS_NOT_SEEN)
         if run.settings.max_cost:
             yield from _limit(report, f"{run.key}.max_cost", run.settings.max_cost, [bill])
     if bills and (limit := subject.plan.stack.config.max_cost):
@@ -81,9 +93,9 @@ def _stack_limit(subject: Subject, limit: float, bills: Sequence[_Bill]) -> Iter
         yield from _limit(report, "tuneup:max_cost", limit, bills)
 
 
-def as_json(subject: Subject) -> dict[str, object]:
+def as_json(subject: Subject, facts: Surroundings | None = None) -> dict[str, object]:
     """A figure that is not known is null. `leaves_out` is what a run's figures do not count."""
-    bills = _bills(subject)
+    bills = _bills(subject, facts)
     known = [bill.most for bill in bills if bill.most is not None]
     return {
         "runs": {
@@ -101,16 +113,17 @@ def as_json(subject: Subject) -> dict[str, object]:
     }
 
 
-def _bills(subject: Subject) -> list[_Bill]:
+def _bills(subject: Subject, facts: Surroundings | None) -> list[_Bill]:
     return [
-        _Bill(run, _price(subject, run), _time(subject, run))
+        _Bill(run, _price(subject, run, facts), _time(subject, run))
         for run in subject.unfinished
         if run.settings.starts
     ]
 
 
-def _price(subject: Subject, run: RunPlan) -> Price:
-    price = price_of(subject.plan.stack, run.workload)
+def _price(subject: Subject, run: RunPlan, facts: Surroundings | None) -> Price:
+    stack, gke = subject.plan.stack, facts.gke if facts else None
+    price = dearest_price(stack, run, gke) or price_of(stack, run.workload)
     return replace(price, hourly=None) if run.settings.compute.gpu == AUTO else price
 
 
@@ -126,6 +139,7 @@ def _time(subject: Subject, run: RunPlan) -> _Time | Unknown:
     model = None if isinstance(config, Unknown) else Architecture.from_config(config)
     if model is None:
         return Unknown("The size of its model is not known.")
+    left = _share_left(subject.progress[run.name])
     hours = duration.hours(
         run.recipe,
         parameters=model.parameters,
@@ -134,8 +148,17 @@ def _time(subject: Subject, run: RunPlan) -> _Time | Unknown:
         tflops=GPUS[role.placement.gpu].tflops,
         gpus=role.placement.gpus,
         nodes=role.replicas,
+        share_left=1 if left is None else left,
     )
-    return _Time(hours, duration.examples(run.recipe, size.rows) * size.mean_tokens)
+    tokens = duration.examples(run.recipe, size.rows) * size.mean_tokens
+    return _Time(hours, tokens if left is None else tokens * left, left)
+
+
+def _share_left(progress: Progress | Unknown) -> float | None:
+    if isinstance(progress, Unknown):
+        return None
+    steps = progress.record.settings.steps if progress.record else 0
+    return max(1 - progress.saved_step / steps, 0) if steps else 1
 
 
 def _time_finding(report: Reporter, bill: _Bill) -> Finding:
@@ -143,17 +166,28 @@ def _time_finding(report: Reporter, bill: _Bill) -> Finding:
         return report.not_checked(f"How long it takes. {bill.time.reason}")
     (quick, slow), (most, least) = bill.time.hours, duration.SHARE_OF_PEAK
     cost = f", {' to '.join(map(dollars, bill.estimate))}" if bill.estimate else ""
+    left = bill.time.share_left
+    tokens = f"{bill.time.tokens:,.0f} tokens"
+    if left is not None and left < 1:
+        tokens = f"the {tokens} left after its checkpoint,"
     estimate = (
-        f"Estimate: {_length(quick)} to {_length(slow)}{cost}, for {bill.time.tokens:,.0f} tokens "
+        f"Estimate: {_length(quick)} to {_length(slow)}{cost}, for {tokens} "
         f"at an assumed {least:.0%} to {most:.0%} of the GPU's peak."
     )
-    if slow <= bill.deadline_hours:
-        return report.passed(estimate)
-    odds = "will likely" if quick > bill.deadline_hours else "may"
-    return report.warning(
-        f"{estimate} It {odds} pass its deadline of {bill.run.settings.compute.deadline}: "
-        f"raise compute.deadline to {math.ceil(slow)}h."
-    )
+    deadline, enough = bill.run.settings.compute.deadline, f"{math.ceil(slow)}h"
+    if quick > bill.deadline_hours:
+        problem = (
+            f"is less than the {_length(quick)} that the run needs at the very best, for {tokens} "
+            f"at an assumed {most:.0%} of the GPU's peak"
+        )
+        remedy = f"raise it to {enough}, use more or faster GPUs, or train for fewer steps"
+        if left is None:
+            remedy += ". Its output was not read, so any steps that it has taken count too"
+        return report.failed(Fault(f"{bill.run.key}.compute.deadline", deadline, problem, remedy))
+    if slow > bill.deadline_hours:
+        advice = f"It may pass its deadline of {deadline}: raise compute.deadline to {enough}."
+        return report.warning(f"{estimate} {advice}")
+    return report.passed(estimate)
 
 
 def _most_finding(report: Reporter, bill: _Bill) -> Finding:
@@ -162,6 +196,9 @@ def _most_finding(report: Reporter, bill: _Bill) -> Finding:
     if hourly is None or bill.most is None:
         return report.not_checked(f"What it can cost, without {gaps[0].what}. Set {keys}.")
     basis = f"{dollars(hourly)} an hour for {bill.run.settings.compute.deadline}"
+    planned = {role.placement.whole_machine for role in bill.run.workload.roles}
+    if others := [machine for machine in bill.price.machines if machine not in planned]:
+        basis += f", since it may get {' and '.join(others)} nodes"
     basis += f", at each of {bill.deadlines} starts" * (bill.deadlines > 1)
     if gaps:
         return report.not_checked(

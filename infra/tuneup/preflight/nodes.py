@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tuneup.catalog import machine_named
 from tuneup.catalog.labels import ACCELERATOR_LABEL, GPU, MACHINE_LABEL, SPOT_LABEL
 from tuneup.config.run import Benchmark, Command
 from tuneup.observe import Unknown
@@ -70,7 +69,7 @@ def _on_standard(demand: Demand, pods: int, gke: "GkeCluster") -> Iterator[Findi
             yield _provisioned(report, demand, gke.provisioner)
             return
         fault = replace(fault, remedy=f"{fault.remedy}, or raise auto-provisioning's {short} limit")
-    if gke.has_default_class or any(label.endswith("/compute-class") for label in demand.unread):
+    if gke.has_default_class or demand.names_a_class:
         yield report.not_checked("No pool has room, but a compute class may create a node.")
     elif not starts_together(demand.run.workload) and any(map(demand.pods_on, pools)):
         yield report.warning(f"Its pods will take turns. {fault}")
@@ -164,12 +163,6 @@ def _cautions(demand: Demand, pool: NodeGroup) -> Iterator[str]:
         )
     if SPOT_LABEL in pool.labels and not placement.spot:
         yield f"It may land in the Spot pool {pool.name}, and be preempted. Taint that pool."
-    machine, priced = machine_named(pool.labels[MACHINE_LABEL] or ""), placement.machine
-    if placement.gpu and machine and priced and machine.cpus > priced.cpus:
-        yield (
-            f"The pool {pool.name} has {machine.name} machines, which cost more than the "
-            f"{priced.name} that was priced. Set compute.machine."
-        )
 
 
 def _unread(report: Reporter, conditions: list[str]) -> Finding:

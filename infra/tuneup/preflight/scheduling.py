@@ -74,6 +74,10 @@ class Demand:
         """Those in its selector that GKE does not set."""
         return [label for label in self.selector if label not in _LABEL_KEYS]
 
+    @property
+    def names_a_class(self) -> bool:
+        return any(label.endswith("/compute-class") for label in self.unread)
+
     def tolerates(self, taint: Taint) -> bool:
         return any(
             each.get("key", "") in ("", taint.key)

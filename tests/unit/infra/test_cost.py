@@ -3,13 +3,23 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.capacity import OUTSIDE_GKE, loaded, said, subject_of
+from sandbox.cache import ROOT
+from tests.support.capacity import (
+    OUTSIDE_GKE,
+    gke_with,
+    loaded,
+    pool,
+    provisioning,
+    said,
+    subject_of,
+)
 from tests.support.stacks import COMMAND, RUN, settings
 from tuneup.backends import BACKENDS
 from tuneup.catalog import CPU_MACHINES, MACHINES
 from tuneup.catalog.prices import PRICES, priced_as
-from tuneup.observe import Unknown
+from tuneup.observe import Unknown, storage
 from tuneup.observe.data import DataSize
+from tuneup.observe.storage import Progress
 from tuneup.plan.cost import hourly
 from tuneup.preflight import cost
 from tuneup.preflight.subject import Subject
@@ -83,7 +93,7 @@ def test_the_estimate_follows_from_the_tokens_the_weights_and_the_gpu():
     found = figures()
     assert found["hours"] == pytest.approx(hours, abs=0.01)
     assert found["estimate"] == pytest.approx([each * L4 for each in hours], abs=0.01)
-    assert checked() == (
+    assert checked({"compute": {"machine": "g2-standard-8"}}) == (
         "passed: Estimate: 1.0 h to 4.7 h, $0.89 to $4.03, for 5,000,000 tokens at an assumed "
         "15% to 45% of the GPU's peak.\n"
         "passed: At most $20.49 before its deadline ($0.85 an hour for 24h)."
@@ -117,11 +127,40 @@ def test_more_gpus_help_only_while_each_gets_an_example():
     assert hours(1) > hours(2) == hours(4)
 
 
-@pytest.mark.parametrize(("deadline", "odds"), [("30m", "will likely"), ("2h", "may")])
-def test_an_estimate_past_the_deadline_warns(deadline, odds):
-    found = checked({"compute": {"deadline": deadline}})
+def test_a_run_that_may_pass_its_deadline_warns():
+    found = checked({"compute": {"deadline": "2h"}})
     assert found.startswith("warning: Estimate")
-    assert f"It {odds} pass its deadline of {deadline}: raise compute.deadline to 5h." in found
+    assert "It may pass its deadline of 2h: raise compute.deadline to 5h." in found
+
+
+def test_a_run_that_cannot_meet_its_deadline_is_refused():
+    found = checked({"train": {"epochs": 39}})
+    assert found.startswith('failed: tuneup:runs.reviews.compute.deadline = "24h"')
+    assert "the 36.9 h that the run needs at the very best" in found
+    assert "Raise it to 166h" in found
+    assert "any steps that it has taken count too" in found
+    assert "failed" not in checked({"train": {"epochs": 39}, "compute": {"deadline": "37h"}})
+
+
+@pytest.mark.parametrize(
+    ("step", "verdict"), [(0, "failed"), (300, "failed"), (400, "warning"), (900, "passed")]
+)
+def test_only_the_steps_that_are_left_count(step, verdict):
+    record = SimpleNamespace(settings=SimpleNamespace(steps=1000))
+    progress = {"reviews": Progress(False, record, saved_step=step)}
+    found = said(cost.check(replace(seen(settings({"train": {"epochs": 39}})), progress=progress)))
+    assert found.startswith(verdict)
+    assert f"{195_000 * (1000 - step):,} tokens" in found
+    assert "count too" not in found
+
+
+def test_the_step_is_that_of_the_newest_checkpoint_in_the_bucket(monkeypatch):
+    def read(_, address):
+        file = ROOT / "tests/releases/0.1.0/checkpoint" / address.rpartition("/")[2]
+        return file.read_bytes() if file.exists() else None
+
+    monkeypatch.setattr(storage._Buckets, "read", read)
+    assert storage.observe_runs(subject_of(settings()).plan)["reviews"].saved_step == 4
 
 
 @pytest.mark.parametrize(
@@ -214,3 +253,66 @@ def test_a_total_with_an_unknown_part_is_unknown():
     runs = {"a": RUN, "b": RUN | {"compute": {"gpu": "none", "machine": "c3-standard-8"}}}
     found = cost.as_json(seen(settings(runs=runs)))
     assert (found["most"], found["prices_dated"]) == (None, "2026-07-30")
+
+
+LARGE = pool(
+    "large", {"count": 8}, machineType="g2-standard-96", scaling=[{"totalMaxNodeCount": 1}]
+)
+TAINT = {"effectiveTaints": [{"key": "team", "value": "a", "effect": "NO_SCHEDULE"}]}
+MORE_MEMORY = {"name": "trainer", "resources": {"requests": {"memory": "100Gi"}}}
+
+
+@pytest.mark.parametrize(
+    ("run", "gke", "expected"),
+    [
+        ({}, ([pool()], {}), L4),
+        ({}, ([pool(), LARGE], {}), 8.0033),
+        ({"compute": {"nodes": 2}}, ([pool(), LARGE], {}), 8.0033 + L4),
+        ({"compute": {"machine": "g2-standard-8"}}, ([pool(), LARGE], {}), L4),
+        ({}, ([pool(), pool("theirs", machineType="g2-standard-32", **TAINT)], {}), L4),
+        ({}, ([pool(), pool("spot", machineType="g2-standard-32", spot=True)], {}), 0.9751),
+        ({"compute": {"spot": True}}, ([pool(spot=True), LARGE], {}), SPOT_L4),
+        ({}, ([pool(spot=True)], {"autoscalings": provisioning(nvidia_l4=2)}), L4),
+        ({}, ([LARGE], {"autopilot": True}), L4),
+        ({"pod": {"spec": {"containers": [MORE_MEMORY]}}}, ([], {"autopilot": True}), 1.7344),
+        (
+            {"compute": {"gpu": "t4"}},
+            (
+                [pool("t4", {"type": "nvidia-tesla-t4", "count": 4}, machineType="n1-standard-8")],
+                {},
+            ),
+            4 * 0.73,
+        ),
+    ],
+)
+def test_the_most_is_that_of_the_dearest_nodes_that_take_the_run(run, gke, expected):
+    facts = SimpleNamespace(gke=gke_with(*gke[0], **gke[1]))
+    found = cost.as_json(seen(settings(run)), facts)["runs"]["reviews"]
+    assert (found["most"], found["leaves_out"]) == (round(24 * expected, 2), [])
+
+
+def among(config, *pools, **cluster):
+    return said(cost.check(seen(config), SimpleNamespace(gke=gke_with(*pools, **cluster))))
+
+
+def test_max_cost_counts_the_dearest_node():
+    config = settings({"max_cost": 25})
+    assert "passed: $20.49 is within max_cost" in among(config, pool())
+    found = among(config, pool(), LARGE)
+    assert "($8.00 an hour for 24h, since it may get g2-standard-96 nodes)" in found
+    assert "failed: tuneup:runs.reviews.max_cost = 25.0: is less than the $192.08" in found
+
+
+def test_a_node_of_unknown_price_leaves_no_ceiling():
+    custom, run = pool("custom", machineType="g2-custom-32-131072"), {"max_cost": 100}
+    found = among(settings(run), pool(), custom)
+    assert "cannot be checked without the price of g2-custom-32-131072" in found
+    prices = {"machines": {"g2-custom-32-131072": {"on_demand": 2}}}
+    assert "At most $48.00" in among(settings(run, prices=prices), pool(), custom)
+    assert "Set compute.machine, or remove" in among(settings(run), pool(), has_default_class=True)
+
+
+def test_pools_that_were_not_seen_are_not_passed():
+    assert "not checked: Whether the cluster has dearer nodes" in checked()
+    assert "not checked" not in among(settings(), pool())
+    assert "not checked" not in checked(cluster={"name": "a", "create": True})

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.capacity import OUTSIDE_GKE, said, subject_of
+from tests.support.capacity import OUTSIDE_GKE, gke_with, pool, provisioning, said, subject_of
 from tests.support.stacks import COMMAND, settings
 from tuneup.observe import Unknown
-from tuneup.observe.nodes import nodes_of, pools_of, provisioner_of
+from tuneup.observe.nodes import nodes_of
 from tuneup.preflight import nodes
 
 FITS = "passed: It fits in the pool gpu."
@@ -17,28 +17,9 @@ SPOT_TAINT = [{"key": "cloud.google.com/gke-spot", "value": "true", "effect": "N
 RESERVED = {"consumeReservationType": "SPECIFIC_RESERVATION"}
 
 
-def pool(name="gpu", gpu=None, *, scaling=None, whole=None, **config):
-    accelerators = [{"type": "nvidia-l4", "count": 1} | (gpu or {})]
-    base = {"machineType": "g2-standard-8", "diskSizeGb": 100, "guestAccelerators": accelerators}
-    scalings = [{"totalMaxNodeCount": 2}] if scaling is None else scaling
-    return {"name": name, "nodeConfigs": [base | config], "autoscalings": scalings} | (whole or {})
-
-
-def provisioning(**limits):
-    limits = {"cpu": 100, "memory": 400} | limits
-    listed = [{"resourceType": k.replace("_", "-"), "maximum": v} for k, v in limits.items()]
-    return [{"enabled": True, "resourceLimits": listed}]
-
-
-def on_gke(config, *pools, autoscalings=(), **facts):
-    from pulumi.runtime.rpc import translate_output_properties
-    from pulumi_gcp.container import GetClusterResult
-
-    sent = {"nodePools": list(pools), "clusterAutoscalings": list(autoscalings)}
-    cluster = translate_output_properties(sent, lambda name: name, GetClusterResult)
-    found = {"pools": pools_of(cluster), "provisioner": provisioner_of(cluster)}
-    gke = SimpleNamespace(**{"autopilot": False, "has_default_class": False} | found | facts)
-    return said(nodes.check(subject_of(config), SimpleNamespace(gke=gke, contents=object())))
+def on_gke(config, *pools, **cluster):
+    facts = SimpleNamespace(gke=gke_with(*pools, **cluster), contents=object())
+    return said(nodes.check(subject_of(config), facts))
 
 
 def computing(**compute):
@@ -145,7 +126,6 @@ def test_only_a_jobs_pods_can_take_turns(backend, verdict):
             "GKE installs no GPU driver",
         ),
         (pool(spot=True), "It may land in the Spot pool gpu"),
-        (pool(machineType="g2-standard-32"), "The pool gpu has g2-standard-32 machines"),
     ],
 )
 def test_a_pool_that_may_disappoint_warns(found, caution):

@@ -1,0 +1,103 @@
+"""The price of the dearest nodes that a run could get.
+
+Kubernetes may put a pod on any node that takes it, and the whole of that node then bills.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tuneup.catalog import GPUS, machine_named
+from tuneup.catalog.labels import (
+    ACCELERATOR_LABEL,
+    FLEX_START_LABEL,
+    GPU,
+    MACHINE_LABEL,
+    SPOT_LABEL,
+)
+from tuneup.config.stack import Stack
+from tuneup.observe.nodes import NodeGroup
+from tuneup.plan.cost import Gap, Price, replica_price, total
+from tuneup.plan.placement import machines_for
+from tuneup.plan.stack import RunPlan
+from tuneup.preflight.scheduling import Demand, misfit
+
+if TYPE_CHECKING:
+    from tuneup.observe.gke import GkeCluster
+
+_GPU_BY_LABEL = {gpu.accelerator: name for name, gpu in GPUS.items()}
+
+
+def depends_on_pools(stack: Stack, run: RunPlan) -> bool:
+    """Whether pools that the stack does not declare decide which machines the run gets."""
+    cluster = stack.config.cluster
+    if not (cluster and stack.on_gke and run.workload.in_cluster):
+        return False
+    is_pinned = all(role.placement.machine_type for role in run.workload.roles)
+    return not (cluster.create or cluster.autopilot or is_pinned)
+
+
+def dearest_price(stack: Stack, run: RunPlan, gke: "GkeCluster | None") -> Price | None:
+    """None where the run gets the machines that were planned, or nothing else is known."""
+    if not (stack.config.cluster and stack.on_gke and run.workload.in_cluster):
+        return None
+    existing = gke if gke and not (stack.config.cluster.create or gke.autopilot) else None
+    if not (existing or run.settings.pod):
+        return None
+    demands = (Demand.of(run, role, on_gke=True) for role in run.workload.roles)
+    return total([price for demand in demands for price in _nodes(stack, demand, existing)])
+
+
+def _nodes(stack: Stack, demand: Demand, gke: "GkeCluster | None") -> list[Price]:
+    """One for each replica, since each may get a node to itself."""
+    pods = demand.role.replicas
+    offered = [
+        price
+        for pool in (gke.pools if gke else [])
+        if misfit(demand, pool, "pool") is None
+        for price in [_pool_price(stack, demand, pool)] * min(pods, pool.most_nodes)
+    ]
+    if not (gke and offered) or gke.provisioner:
+        offered += [_new_node_price(stack, demand)] * pods
+    known = [price for price in offered if price.hourly is not None]
+    dearest = sorted(known, key=lambda price: price.hourly or 0, reverse=True)[:pods]
+    gaps = [gap for price in offered for gap in price.gaps] + list(_class_gaps(demand, gke))
+    return [replace(price, gaps=tuple(gaps)) for price in dearest or offered[:1]]
+
+
+def _pool_price(stack: Stack, demand: Demand, pool: NodeGroup) -> Price:
+    gpu = _GPU_BY_LABEL.get(pool.labels.get(ACCELERATOR_LABEL, ""))
+    placement = replace(
+        demand.role.placement,
+        gpu=gpu,
+        machine_type=pool.labels[MACHINE_LABEL],
+        spot=SPOT_LABEL in pool.labels,
+        flex_start=FLEX_START_LABEL in pool.labels,
+    )
+    price = replica_price(stack, placement, demand.run.workload.backend)
+    # An N1 can hold more GPUs than it is priced with. So many whole machines cost more than it.
+    listed = [m.gpus for m in machines_for(gpu, 1) if m.name == placement.machine_type and m.gpus]
+    times = max(pool.allocatable[GPU] / listed[0], 1) if listed else 1
+    return price if price.hourly is None else replace(price, hourly=price.hourly * times)
+
+
+def _new_node_price(stack: Stack, demand: Demand) -> Price:
+    """A pod overlay can name a machine, or ask for more than the planned one has."""
+    placement, asked = demand.role.placement, demand.requests
+    planned = machine_named(placement.whole_machine)
+    roomy = (
+        machine.name
+        for machine in [*filter(None, [planned]), *machines_for(placement.gpu, placement.gpus)]
+        if machine.gpus >= asked.get(GPU, 0)
+        and machine.allocatable_millicpu >= 1000 * asked.get("cpu", 0)
+        and machine.allocatable_mib * 2**20 >= asked.get("memory", 0)
+    )
+    machine = demand.selector.get(MACHINE_LABEL) or next(roomy, None)
+    placement = replace(placement, machine_type=machine)
+    return replica_price(stack, placement, demand.run.workload.backend)
+
+
+def _class_gaps(demand: Demand, gke: "GkeCluster | None") -> Iterator[Gap]:
+    has_class = demand.names_a_class or (gke and gke.has_default_class)
+    if has_class and MACHINE_LABEL not in demand.selector:
+        yield Gap("the dearer machines that a compute class may choose", "compute.machine")
