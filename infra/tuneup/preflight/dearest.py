@@ -57,8 +57,9 @@ def _nodes(stack: Stack, demand: Demand, gke: "GkeCluster | None") -> list[Price
         if misfit(demand, pool, "pool") is None
         for price in [_pool_price(stack, demand, pool)] * min(pods, pool.most_nodes)
     ]
-    if not (gke and offered) or gke.provisioner:
-        offered += [_new_node_price(stack, demand)] * pods
+    # Where the pools lack room, the run waits until someone adds a node.
+    new_nodes = pods if gke and gke.provisioner else pods - len(offered)
+    offered += [_new_node_price(stack, demand)] * new_nodes
     known = [price for price in offered if price.hourly is not None]
     dearest = sorted(known, key=lambda price: price.hourly or 0, reverse=True)[:pods]
     gaps = [gap for price in offered for gap in price.gaps] + list(_class_gaps(demand, gke))

@@ -268,6 +268,7 @@ MORE_MEMORY = {"name": "trainer", "resources": {"requests": {"memory": "100Gi"}}
         ({}, ([pool()], {}), L4),
         ({}, ([pool(), LARGE], {}), 8.0033),
         ({"compute": {"nodes": 2}}, ([pool(), LARGE], {}), 8.0033 + L4),
+        ({"compute": {"nodes": 3}}, ([pool()], {}), 3 * L4),
         ({"compute": {"machine": "g2-standard-8"}}, ([pool(), LARGE], {}), L4),
         ({}, ([pool(), pool("theirs", machineType="g2-standard-32", **TAINT)], {}), L4),
         ({}, ([pool(), pool("spot", machineType="g2-standard-32", spot=True)], {}), 0.9751),

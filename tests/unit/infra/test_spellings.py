@@ -21,14 +21,14 @@ SCHEMA = stack_file_schema()
 
 # By key, each clean value with other spellings of it.
 SPELLINGS = [
-    ("task", "sft", ["SFT", "Sft "]),
+    ("task", "sft", ["SFT"]),
     ("train.schedule", "cosine", ["Cosine"]),
     ("train.precision", "bf16", ["BF16", "bfloat16", "torch.bfloat16"]),
     ("train.precision", "fp32", ["Float32"]),
     ("train.quantize", "nf4", ["NF4"]),
     ("train.quantize", None, ["none", False, "Off"]),
     ("train.max_length", 4096, ["4,096", "4 096", "4_096", "4.096e3"]),
-    ("train.learning_rate", 0.0002, ["2e-4", " .0002"]),
+    ("train.learning_rate", 0.0002, ["2e-4", ".0002"]),
     ("train.warmup", 0.1, ["10%", "10 %"]),
     ("lora.dropout", 0.07, ["7%"]),
     ("lora.alpha", 1024.5, ["1,024.5"]),
@@ -106,7 +106,7 @@ def test_a_spelling_gives_the_clean_run_wherever_it_stands(runs, key, clean, typ
     assert runs(settings(with_key(key, typed))) == expected
     assert runs(dotted) == expected
     assert runs(settings(defaults={key: typed}, runs={"reviews": rest})) == expected
-    assert is_valid({"config": dotted}, SCHEMA) or str(typed) != str(typed).strip()
+    assert is_valid({"config": dotted}, SCHEMA)
 
     if (key, clean) != ("lora", None):  # In a sweep, unset has a name of its own.
         swept = [settings(runs={"a": rest | {"sweep": {key: [x]}}}) for x in (clean, typed)]

@@ -134,6 +134,7 @@ def test_yaml_is_read_as_people_mean_it(tmp_path, encoding):
         (b'{"a": 1,\n"a": 2}', "run.yaml:2: .*'a' is given twice"),
         (b"a:\n\tb: 1\n", "run.yaml:2: .*Indent with spaces"),
         (b"a: 1\nb: \xe9\n", "run.yaml:2: is not UTF-8"),
+        (b"```yaml\na: 1\n```\n", "run.yaml:1: .*Remove the ``` lines"),
         (b"a: 1\n---\nb: 2\n", "several YAML documents"),
         (b"a: !!python/name:os.getcwd\n", "run.yaml:1: is not valid"),
     ],

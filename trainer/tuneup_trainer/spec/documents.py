@@ -154,6 +154,8 @@ def parse_document(text: str, source: str, *, mark_unquoted: bool = False) -> ob
         if isinstance(error, _PastALimit):
             raise BadInput.of(where, None, str(error.problem), str(error.note)) from None
         remedy = "indent with spaces" if "'\\t'" in str(error.problem) else "correct that line"
+        if "'`'" in str(error.problem) and "```" in text:
+            remedy = "remove the ``` lines, which come with text copied from Markdown"
         if "\xa0" in text:
             remedy += ", and look for no-break spaces, which come with text copied from a page"
         raise BadInput.of(where, None, f"is not valid: {error.problem}", remedy) from None

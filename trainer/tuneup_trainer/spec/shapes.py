@@ -126,9 +126,9 @@ class Shape:
 
     def _leads_into_a_section(self, key: Any) -> bool:
         """Where users choose the names, a dot is part of one unless a key of ours follows it."""
-        name, *rest = path_of(key)
-        if not rest:
+        if "." not in str(key):
             return False
+        name, *rest = path_of(key)
         if self.keys:
             inner = self.keys.get(name)
             return inner is not None and bool(inner.keys or dict in inner._inside)
