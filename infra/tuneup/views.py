@@ -58,7 +58,7 @@ def plan_as_json(checked: Checked) -> dict[str, Any]:
             for section in ["runs", "benchmarks"]
         },
         "settings": settings_as_json(plan),
-        "cost": cost.as_json(checked.subject),
+        "cost": cost.as_json(checked.subject, checked.facts),
         "checks": list(map(_finding_as_json, checked.findings)),
         "warnings": checked.warnings,
     }

@@ -20,6 +20,7 @@ from tuneup_trainer.spec import RECORD, RESULT, BadInput, RunRecord, RunResult
 from tuneup_trainer.spec.outputs import DataRecord, Document
 from tuneup_trainer.storage import StorageError
 from tuneup_trainer.storage.exports import Shortfall, shortfall_of
+from tuneup_trainer.storage.output import LEDGER, Ledger
 
 T = TypeVar("T")
 
@@ -72,6 +73,8 @@ class Progress:
     """Whether it had finished, and its output has since been removed."""
     trained_on: DataRecord | None = None
     """Of a recipe that has its result."""
+    saved_step: int = 0
+    """That of an unfinished run's newest checkpoint."""
 
 
 class _Buckets:
@@ -124,12 +127,23 @@ def observe_runs(plan: Plan) -> dict[str, Progress | Unknown]:
         if choice is not None and gpu is None:
             return Unknown(f"{run.output}/{GPU_CHOICE} is damaged, or from a newer release.")
         record = buckets.read(f"{run.output}/{RECORD}") if run.recipe else None
+        step = _saved_step(buckets.read(f"{run.output}/{LEDGER}")) if record else 0
         try:
-            return Progress(False, RunRecord.model_validate_json(record) if record else None, gpu)
+            begun = RunRecord.model_validate_json(record) if record else None
+            return Progress(False, begun, gpu, saved_step=step)
         except ValidationError:
             return Unknown(f"{run.output}/{RECORD} is damaged, or from a newer release.")
 
     return _each(plan.runs, progress)
+
+
+def _saved_step(ledger: bytes | None) -> int:
+    try:
+        return max(
+            (x.step for x in Ledger.model_validate_json(ledger or "").checkpoints), default=0
+        )
+    except ValidationError:
+        return 0
 
 
 def _with_result(buckets: _Buckets, output: str, content: bytes, wanted: list[str]) -> Progress:

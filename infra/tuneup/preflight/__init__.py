@@ -86,10 +86,10 @@ def plan_and_check(
         *cluster.check(subject, facts),
         *nodes.check(subject, facts),
         *quota.check(subject, facts),
-        *cost.check(subject),
+        *cost.check(subject, facts),
         *stop.check(subject, facts),
     ]
-    warnings = [*_warnings(subject), *finished.warnings(subject, facts)]
+    warnings = [*raw.unseen, *raw.warnings, *_warnings(subject), *finished.warnings(subject, facts)]
     warnings += surroundings.warnings(plan, facts, subject.finished) if facts else []
     found, origins = list(with_waivers(plan, found)), loaded.origins
     findings = [finding.as_written(origins) for finding in found]

@@ -78,9 +78,8 @@ def _part(run: RunPlan, recipe: Recipe, key: str, facts: DataFacts) -> Iterator[
     yield from map(report.warning, _skipped(key, sample.summary))
     yield from map(report.warning, _changed(key, sample, measured))
     if isinstance(answer, Answer) and isinstance(measured, Measured):
-        yield report.passed(
-            f"{key}: {read}. {_lengths(sample, measured, recipe.train.max_length and answer.max_length)}"
-        )
+        asked = recipe.train.max_length and answer.max_length
+        yield report.passed(f"{key}: {read}. {_lengths(sample, measured, asked)}")
         yield from map(report.warning, _losses(run, key, sample, measured, answer.max_length))
     else:
         reason = answer.reason if isinstance(answer, Unknown) else "The model cannot be loaded."
@@ -95,9 +94,9 @@ def _of_the_sample(fault: Fault, sample: Sample) -> Fault:
 
 
 def _lengths(sample: Sample, measured: Measured, max_length: int | None) -> str:
-    lengths, drawn = measured.summary.lengths, len(sample.drawn)
+    median, drawn = measured.summary.lengths["median"], len(sample.drawn)
     among = f"In {drawn:,} of them, the" if drawn < sample.summary.rows else "The"
-    text = f"{among} median is {lengths['median']:,} tokens and the longest {measured.longest_tokens:,}"
+    text = f"{among} median is {median:,} tokens and the longest {measured.longest_tokens:,}"
     if max_length and measured.longest_tokens <= max_length and not measured.dropped_rows:
         text += f", so max_length {max_length:,} cuts none"
     return f"{text}."

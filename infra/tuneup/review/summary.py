@@ -26,6 +26,8 @@ def summary(outcome: Outcome) -> str:
     parts = _changes(outcome)
     if not outcome.changes_something:
         parts = ["No run or bucket grant changes" if outcome.offline else "Nothing changes"]
+    if outcome.is_partial:
+        parts = ["⚠️ **Some of its settings were not read**, so merging may do more", *parts]
     checks = {(each["verdict"], each["check"]) for each in outcome.report.get("checks", [])}
     verdicts = Counter(verdict for verdict, _ in checks)
     parts += [

@@ -121,8 +121,16 @@ def test_a_cell_of_several_lines_stays_one_cell(tmp_path, delimiter, cell):
 
 @pytest.mark.parametrize(
     "mark",
-    [{"label": False}, {"label": "False"}, {"train": "no"}, {"weight": 0}, {"kto_tag": False},
-    {"Skip": True}, {"rejected": 1}, {"feedback": "thumbs_down"}],
+    [
+        {"label": False},
+        {"label": "False"},
+        {"train": "no"},
+        {"weight": 0},
+        {"kto_tag": False},
+        {"Skip": True},
+        {"rejected": 1},
+        {"feedback": "thumbs_down"},
+    ],
     ids=str,
 )
 def test_a_row_that_is_marked_as_not_this_is_left_out_and_counted(tmp_path, mark):
