@@ -153,7 +153,7 @@ def test_system_text_that_a_template_rejects_or_drops_joins_the_first_user_turn(
     row = chat("system: Be brief.", "user: Hi", "assistant: Hello")
     prepared = prepare(tmp_path, [row], tokenizer=tokenizer_for(name))
     assert re.search(r"Be brief\.\s+Hi", prepared.texts[0])
-    assert prepared.trained == [["Hello" + terminators_of(name)[1]]]
+    assert [words_in(span) for span in prepared.trained[0]] == ["Hello" + terminators_of(name)[1]]
 
 
 @pytest.mark.parametrize("name", ["gemma", "llama3", "mistral", "phi3", "qwen3"])

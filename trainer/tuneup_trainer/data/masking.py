@@ -55,15 +55,15 @@ def mask_conversation(
         spans.append(
             (start, end - len(next((e for e in others if prompt.endswith(e, 0, end)), "")))
         )
-    text = prompt + _last_answer(context, last, prompt, template, tools)
-    check_unicode(text, "the conversation")
-    return MaskedText(text, [*spans, (len(prompt), len(text))])
+    answer, rest = _last_answer(context, last, prompt, template, tools)
+    check_unicode(prompt + answer, "the conversation")
+    return MaskedText(prompt + answer + rest, [*spans, (len(prompt), len(prompt + answer))])
 
 
 def _last_answer(
     context: list[Message], last: Message, prompt: str, template: ChatTemplate, tools: list[Any]
-) -> str:
-    """What the model must write after `prompt`, up to and with its terminator."""
+) -> tuple[str, str]:
+    """What the model must write after `prompt`, with its terminator, and what the template adds."""
     thought, words = thought_and_words(last)
     messages = [*context, last | {"content": words}]
     text = template.render(messages, tools) + _closing(last, template)
@@ -85,7 +85,7 @@ def _last_answer(
         raise BadRow(
             "the model's chat template leaves out part of the last answer", _OTHER_TEMPLATE
         )
-    return written
+    return written, text[end:]
 
 
 def _closing(last: Message, template: ChatTemplate) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from tuneup_trainer.data.rows import BadRow, Notes
+from tuneup_trainer.data.rows import Notes
 
 _OF_ANY_MODEL = (
     *("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>"),
@@ -21,8 +21,6 @@ def without_stop_tokens(words: str, own: Iterable[str], notes: Notes) -> str:
     backwards = "|".join(re.escape(e[::-1]) for e in sorted(endings, key=len, reverse=True))
     found = re.match(rf"(?:\s*+(?:{backwards}))*+", words[::-1])
     kept = words[: len(words) - (found.end() if found else 0)]
-    if words.strip() and not kept.strip():
-        raise BadRow("it holds nothing but a stop token", "fill it in or remove the row")
     if words[len(kept) :].strip() not in {"", *own}:
         notes.add("ended in other stop tokens than the model's one, which were removed")
     return kept

@@ -113,7 +113,10 @@ class Encoder:
 
     def _plain(self, item: Document | Pair, notes: Notes) -> MaskedText:
         prompt, words = ("", item.text) if isinstance(item, Document) else astuple(item)
-        text = prompt + without_stop_tokens(words, [self._eos], notes) + self._eos
+        words = without_stop_tokens(words, [self._eos], notes)
+        if not words.strip():
+            raise BadRow("it holds nothing but a stop token", "fill it in or remove the row")
+        text = prompt + words + self._eos
         return MaskedText(text, [(len(prompt), len(text))])
 
     def _tokenize(self, masked: MaskedText) -> tuple[list[int], list[Span]]:
