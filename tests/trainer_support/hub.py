@@ -8,34 +8,63 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+from huggingface_hub import constants, hf_api
+
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
+OLD_COMMIT = "fedcba9876543210fedcba9876543210fedcba98"
 TOKEN = "stand-in-token"
 NO_SUCH_REVISION = "no-such-revision"
 _ROUTE = re.compile(r"/(?:api/)?(?:datasets/|models/)?([\w-]+/[^/]+)(?:/(\w+)/([^/]+)/?(.*))?")
+
+
+def point_client_at(url, folder, set=setattr):
+    """The client reads its variables once, when it is imported."""
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
+    set(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    set(constants, "ENDPOINT", url)
+    set(constants, "HF_HUB_CACHE", str(folder))
+    set(constants, "HF_HUB_OFFLINE", False)
+    set(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    set(hf_api.api, "endpoint", url)
+
+
+def files_in(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def _sibling(name, content):
+    entry = {"rfilename": name, "size": len(content), "blobId": hashlib.sha1(content).hexdigest()}
+    large = {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 1}
+    return entry | ({"lfs": large} if name.endswith(".safetensors") else {})
 
 
 @contextmanager
 def stand_in_hub(repos, served=None):
     """`repos` maps names to their files. Those of a name with "gated" in it need TOKEN.
 
+    A name that maps to another name was renamed to it. `NAME@OLD_COMMIT` holds an earlier commit.
     `served` is a list that gets the path and the size of each reply.
     """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            route = _ROUTE.fullmatch(unquote(urlsplit(self.path).path))
-            repo, action, revision, name = route.groups() if route else [None] * 4
+            route = _ROUTE.fullmatch(urlsplit(self.path).path)
+            repo, action, revision, name = (
+                part and unquote(part) for part in (route.groups() if route else [None] * 4)
+            )
+            self.commit = OLD_COMMIT if revision == OLD_COMMIT else COMMIT
             if repo not in repos:
                 return self._reply(404, error="RepoNotFound")
-            if revision == NO_SUCH_REVISION:
+            if isinstance(repos[repo], str):
+                return self._reply(307, moved_to=self.path.replace(repo, repos[repo], 1))
+            files = repos.get(f"{repo}@{OLD_COMMIT}" if revision == OLD_COMMIT else repo)
+            if revision == NO_SUCH_REVISION or files is None:
                 return self._reply(404, error="RevisionNotFound")
-            files, gated = repos[repo], "gated" in repo
+            gated = "gated" in repo
             if action in (None, "revision"):  # As on the hub, anyone may see what it holds.
-                siblings = [
-                    {"rfilename": n, "size": len(c), "blobId": hashlib.sha1(c).hexdigest()}
-                    for n, c in files.items()
-                ]
-                info = {"id": repo, "sha": COMMIT, "gated": gated and "auto", "siblings": siblings}
+                info = {"id": repo, "sha": self.commit, "gated": gated and "auto"}
+                info["siblings"] = [_sibling(*file) for file in files.items()]
                 return self._reply(200, json.dumps(info).encode())
             if gated and self.headers.get("Authorization") != f"Bearer {TOKEN}":
                 return self._reply(401, error="GatedRepo")
@@ -53,16 +82,18 @@ def stand_in_hub(repos, served=None):
 
         do_HEAD = do_GET
 
-        def _reply(self, status, content=b"", error=None):
+        def _reply(self, status, content=b"", error=None, moved_to=None):
             if served is not None:
                 served.append((self.path, len(content)))
             self.send_response_only(status)
-            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("X-Repo-Commit", self.commit)
             digest = hashlib.sha256 if self.path.endswith(".safetensors") else hashlib.sha1
             self.send_header("ETag", f'"{digest(content).hexdigest()}"')
             self.send_header("Content-Length", str(len(content)))
             if error:
                 self.send_header("X-Error-Code", error)
+            if moved_to:
+                self.send_header("Location", moved_to)
             self.end_headers()
             if self.command == "GET":
                 self.wfile.write(content)

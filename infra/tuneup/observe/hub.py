@@ -70,6 +70,15 @@ class HubAccess:
         return None
 
 
+def _entry(file: dict[str, Any]) -> Entry:
+    """The hub's two listings name the same fields differently."""
+    large = file.get("lfs") or {}
+    sha256 = large.get("sha256") or large.get("oid") or ""
+    version = file.get("blobId") or file.get("oid") or ""
+    # It writes stars in place of a checksum that the reader may not see.
+    return Entry(int(file["size"]), version, sha256="" if "*" in sha256 else sha256)
+
+
 class HubRepo:
     """Raises BadInput where a run would be refused, and StorageError where that is not known."""
 
@@ -87,12 +96,13 @@ class HubRepo:
         try:
             info = self._json(f"{api}{f'/revision/{at}' if revision else ''}?blobs=true")
             self.commit = str(info["sha"])
-            files = [(x["rfilename"], x.get("size"), x.get("blobId")) for x in info["siblings"]]
-            if any(size is None for _, size, _ in files):  # Some mirrors leave the sizes out.
+            self.name = str(info.get("id") or name)
+            files = {x["rfilename"]: x for x in info["siblings"]}
+            if any(x.get("size") is None for x in files.values()):  # Some mirrors leave sizes out.
                 tree = self._json(f"{api}/tree/{at}?recursive=true")
-                files = [(x["path"], x["size"], x["oid"]) for x in tree if x["type"] == "file"]
-            self._entries = {path: Entry(int(size), oid or "") for path, size, oid in files}
-        except (ValueError, KeyError, TypeError):
+                files = {x["path"]: x for x in tree if x["type"] == "file"}
+            self._entries = {path: _entry(file) for path, file in files.items()}
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise StorageError("The hub's reply was not understood.") from None
         self.restricted = bool(info.get("gated") or info.get("private"))
 
@@ -115,6 +125,8 @@ class HubRepo:
                 content += chunk
                 if len(content) > size:  # The range was ignored.
                     break
+        if len(content) < size:
+            raise StorageError(f"The hub sent only a part of {name}.")
         return bytes(content[:size])
 
     def _json(self, address: str) -> Any:

@@ -2,23 +2,31 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tuneup.observe import Unknown, cache
 from tuneup.observe.hub import HubAccess, HubRepo
 from tuneup.observe.parallel import once_each
 from tuneup_trainer.spec import BadInput, Fault
+from tuneup_trainer.spec.model_files import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    Algorithm,
+    Contents,
+    small_files,
+)
 from tuneup_trainer.storage import StorageError
 from tuneup_trainer.storage.glance import FolderGlance, Glance
-from tuneup_trainer.storage.store import Entry
+from tuneup_trainer.storage.store import Entry, checksum_of
 
-CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
-_DESCRIBES = re.compile(
-    r"(config|tokenizer\w*|special_tokens_map|added_tokens|chat_template|vocab|merges|tekken)"
-    r"\.(json|txt|jinja)|.*\.(model|tiktoken)"
+T = TypeVar("T")
+
+_DESCRIBING = re.compile(
+    r"(config|tokenizer.*|special_tokens_map|added_tokens|chat_template|.*vocab.*|merges|tekken|dict)"
+    r"\.(json|txt)"
 )
 _LARGEST_FILE = 64 << 20
 _NOT_A_LAYER = re.compile(r"norm|^ln(_|$)", re.IGNORECASE)
@@ -34,6 +42,7 @@ class Address:
 
 @dataclass(frozen=True)
 class ModelFiles:
+    location: str
     config: Mapping[str, Any]
     contents: Mapping[str, bytes] = field(repr=False)
     """The config and the tokenizer."""
@@ -50,12 +59,22 @@ Fetched = ModelFiles | Fault | Unknown
 
 
 def fetch(address: Address, base: Path, emulator: str | None) -> Fetched:
+    return as_fact(lambda: _read(address, _open(address, base, emulator)))
+
+
+def as_fact(look: Callable[[], T]) -> T | Fault | Unknown:
     try:
-        return _read(address, _open(address, base, emulator))
+        return look()
     except BadInput as error:
         return error.faults[0]
     except StorageError as error:
         return Unknown(str(error))
+
+
+def is_hub_name(location: str, base: Path) -> bool:
+    folder = base / Path(location).expanduser()
+    is_here = (folder / CONFIG).is_file() or (folder / ADAPTER_CONFIG).is_file()
+    return not (is_here or location.startswith("gs://"))
 
 
 def _open(address: Address, base: Path, emulator: str | None) -> Glance:
@@ -65,14 +84,13 @@ def _open(address: Address, base: Path, emulator: str | None) -> Glance:
         from tuneup_trainer.storage.bucket_glance import BucketGlance
 
         return BucketGlance(address.location, emulator)
-    folder = base / Path(address.location).expanduser()
-    if (folder / CONFIG).is_file() or (folder / ADAPTER_CONFIG).is_file():
-        return FolderGlance(folder)
-    return HubRepo("model", address.location, address.revision, address.access)
+    if is_hub_name(address.location, base):
+        return HubRepo("model", address.location, address.revision, address.access)
+    return FolderGlance(base / Path(address.location).expanduser())
 
 
 def _read(address: Address, place: Glance) -> ModelFiles:
-    entries = {name: entry for name, entry in place.entries().items() if "/" not in name}
+    entries = place.entries()
     name, hub = address.config_name, place if isinstance(place, HubRepo) else None
     if name not in entries:
         remedy = "name the folder that holds it, such as a run's adapter/ or merged/"
@@ -80,10 +98,7 @@ def _read(address: Address, place: Glance) -> ModelFiles:
             remedy = "this is an adapter: name its base as model, and this as lora.start_from"
         raise BadInput.of("", None, f"has no {name}" if entries else "holds no files", remedy)
 
-    def whole(name: str) -> bytes:
-        if (size := entries[name].size) > _LARGEST_FILE:
-            raise StorageError(f"{name} is too large to read in a preview.")
-        return place.part(name, 0, size) if size else b""
+    whole = contents_of(address.location, place, entries).read
 
     def remembered(name: str) -> bytes:
         assert hub
@@ -96,15 +111,39 @@ def _read(address: Address, place: Glance) -> ModelFiles:
     contents = {name: whole(name)}
     if not isinstance(config := _parsed(contents[name]), dict):
         raise BadInput.of("", None, f"has a {name} that is not a JSON object", "save it again")
-    if not any(name.endswith((".safetensors", ".bin")) for name in entries):
+    if not any("/" not in name and name.endswith((".safetensors", ".bin")) for name in entries):
         remedy = "use a copy with .safetensors files; GGUF and ONNX cannot be trained"
         raise BadInput.of("", None, "has no weights", remedy)
-    if not (hub and name == ADAPTER_CONFIG):  # The trainer takes no tokenizer from those.
-        others = {n: n for n in entries if _DESCRIBES.fullmatch(n) and n not in contents}
-        contents |= once_each(others, remembered if hub else whole)
+    others = {n: n for n in small_files(entries) if _describes(n) and n not in contents}
+    contents |= once_each(others, remembered if hub else whole)
+    found = (address.location, config, contents, place, entries)
     if hub:
-        return ModelFiles(config, contents, place, entries, hub.commit, hub.restricted, hub.untried)
-    return ModelFiles(config, contents, place, entries, None, restricted=False, untried=None)
+        return ModelFiles(*found, hub.commit, hub.restricted, hub.untried)
+    return ModelFiles(*found, None, restricted=False, untried=None)
+
+
+def _describes(name: str) -> bool:
+    """Whether a small file is the config or a part of the tokenizer, and not code or a note."""
+    return not name.endswith((".json", ".txt", ".py")) or bool(_DESCRIBING.fullmatch(name))
+
+
+def contents_of(location: str, place: Glance, entries: Mapping[str, Entry]) -> Contents:
+    def read(name: str) -> bytes:
+        if (size := entries[name].size) > _LARGEST_FILE:
+            raise StorageError(f"{name} is too large to read in a preview.")
+        return place.part(name, 0, size) if size else b""
+
+    def checksum(algorithm: Algorithm, name: str) -> str | None:
+        if isinstance(place, FolderGlance):
+            return checksum_of(algorithm, place.root / name)
+        known: str = getattr(entries[name], algorithm)
+        if not (known or isinstance(place, HubRepo)):
+            raise StorageError("That takes a download of the weights, so the run will check it.")
+        return known or None
+
+    if isinstance(place, HubRepo):
+        return Contents(place.name, place.commit, entries, read, checksum)
+    return Contents(location, None, entries, read, checksum)
 
 
 def stored_layers(files: ModelFiles) -> list[str] | Unknown:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tuneup.observe import Unknown
 from tuneup.observe.model import ModelFacts
 from tuneup.observe.model_files import Fetched, ModelFiles
+from tuneup.observe.storage import Progress
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight import targets
 from tuneup.preflight.findings import Finding, Reporter
@@ -23,6 +24,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         yield from _model(subject, run, run.recipe, facts)
         if facts.adapter and run.recipe.lora:
             yield from _adapter(run, run.recipe, str(run.recipe.lora.start_from), facts.adapter)
+            yield from _base(subject, run, run.recipe, facts)
         if not isinstance(facts.files, Fault):
             yield from targets.check(run, run.recipe, subject.config_of(run), facts.layers)
 
@@ -59,6 +61,20 @@ def _adapter(run: RunPlan, recipe: Recipe, location: str, files: Fetched) -> Ite
         problem = f"is not a LoRA adapter for {recipe.task}"
         fault = Fault("", None, problem, "use the model and task that it was trained for")
         yield _unopened(run, "lora.start_from", location, fault)
+
+
+def _base(subject: Subject, run: RunPlan, recipe: Recipe, facts: ModelFacts) -> Iterator[Finding]:
+    report, progress = Reporter("model", run), subject.progress.get(run.name)
+    if not (facts.base and recipe.lora) or (isinstance(progress, Progress) and progress.record):
+        return  # A run that has begun keeps the base that it began with.
+    if isinstance(facts.base, Fault):
+        yield _unopened(run, "lora.start_from", str(recipe.lora.start_from), facts.base)
+    elif isinstance(facts.base, Unknown):
+        yield report.not_checked(
+            f"Whether {recipe.model} is the adapter's base. {facts.base.reason}"
+        )
+    else:
+        yield report.passed(f"{recipe.model} is the adapter's base.")
 
 
 def _opened(report: Reporter, location: str, files: ModelFiles) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 from tests.support.iam import CREATE, DELETE, GET, LIST, UPDATE, allows, needs
 from tests.support.stacks import settings
 from tests.trainer_support.gateway import CUT_OFF, Gateway
-from tests.trainer_support.hub import COMMIT, stand_in_hub
+from tests.trainer_support.hub import COMMIT, point_client_at, stand_in_hub
 from tests.trainer_support.runs import make_run
 from tests.trainer_support.servers import create_bucket
 from tests.trainer_support.tiny import tiny_model
@@ -56,18 +56,6 @@ def hub(files):
         Gateway(url.removeprefix("http://")) as hub,
     ):
         yield hub
-
-
-def point_client_at(url, folder, set=setattr):
-    """The client reads its variables once, when it is imported."""
-    constants = huggingface_hub.constants
-    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
-    set(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    set(constants, "ENDPOINT", url)
-    set(constants, "HF_HUB_CACHE", str(folder))
-    set(constants, "HF_HUB_OFFLINE", False)
-    set(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    set(huggingface_hub.hf_api.api, "endpoint", url)
 
 
 @pytest.fixture

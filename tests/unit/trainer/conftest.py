@@ -1,6 +1,10 @@
 import os
+from types import SimpleNamespace
 
 import pytest
+
+from tests.trainer_support.gateway import Gateway
+from tests.trainer_support.hub import point_client_at, stand_in_hub
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -12,3 +16,21 @@ def plain_environment():
             if name.startswith(("KUBERNETES_", "STORAGE_EMULATOR", "TUNEUP_RUN", "TUNEUP_PROC")):
                 patch.delenv(name)
         yield
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """The hub's stand-in for this process, behind a gateway. Fill in its `repos`.
+
+    Nothing waits: `waits` gets the trainer's pauses, and its clock moves on by them.
+    """
+    repos, waits = {}, []
+    clock = SimpleNamespace(sleep=waits.append, monotonic=lambda: sum(waits))
+    monkeypatch.setattr("tuneup_trainer.hub.time", clock)
+    monkeypatch.setattr("google.api_core.retry.retry_unary.time", clock)
+    for module in ("utils._http", "file_download"):
+        monkeypatch.setattr(f"huggingface_hub.{module}.time", clock)
+    with stand_in_hub(repos) as url, Gateway(url.removeprefix("http://")) as hub:
+        point_client_at(hub.url, tmp_path / "hf", monkeypatch.setattr)
+        hub.repos, hub.waits = repos, waits
+        yield hub

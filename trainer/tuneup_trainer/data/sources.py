@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from tuneup_trainer.data.locations import (
@@ -13,12 +14,11 @@ from tuneup_trainer.data.locations import (
     names_one_file,
     no_data_files,
 )
-from tuneup_trainer.hub import hub_errors, provide_token
+from tuneup_trainer.hub import LISTING_SECONDS, ask_hub, provide_token
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.outputs import DataFile
 from tuneup_trainer.storage import Store, open_store, sha256_of
 
-_HUB_ADDRESS = re.compile(r"hf://(?:datasets/)?([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*)")
 _SPLITS = {"data.train": ("train",), "data.eval": ("validation", "valid", "dev", "eval", "test")}
 
 
@@ -100,23 +100,30 @@ def _from_hub(key: str, location: str, inputs: Inputs) -> Iterator[tuple[Path, D
     repo, revision, pattern = hub_address(key, location)
     provide_token(inputs.patience)
     hub = HfApi()
-    with hub_errors(key, location):
-        info = hub.dataset_info(repo, revision=revision)
+    listing = partial(hub.dataset_info, repo, revision=revision, timeout=LISTING_SECONDS)
+    info = ask_hub(listing, key, location, "the list of files", inputs.patience)
     listed = [file.rfilename for file in info.siblings or []]
     for name in select_hub_files(key, location, listed, pattern):
-        with hub_errors(key, location):
-            path = Path(hub.hf_hub_download(repo, name, repo_type="dataset", revision=info.sha))
+        download = partial(hub.hf_hub_download, repo, name, repo_type="dataset", revision=info.sha)
+        path = Path(ask_hub(download, key, location, name, inputs.patience))
         pinned = f"hf://datasets/{repo}@{info.sha}/{name}"
         yield path, DataFile(location=pinned, sha256=sha256_of(path))
 
 
 def hub_address(key: str, location: str) -> tuple[str, str | None, str]:
     """The repository, the revision, and the path or glob within."""
-    address = _HUB_ADDRESS.fullmatch(location)
-    if not address:
-        remedy = "write it as hf://OWNER/NAME, or hf://OWNER/NAME@REVISION/PATH"
-        raise BadInput.of(key, location, "is not a hub data set", remedy)
-    return address[1], address[2], address[3]
+    from huggingface_hub import constants, errors, parse_hf_uri
+
+    remedy = "write it as hf://OWNER/NAME, or hf://OWNER/NAME@REVISION/PATH"
+    path = location.removeprefix("hf://")
+    kind = constants.HF_URI_TYPE_PREFIXES.get(path.partition("/")[0], "dataset")
+    if kind != "dataset":
+        raise BadInput.of(key, location, f"names a hub {kind}, and not a data set", remedy)
+    try:
+        address = parse_hf_uri(f"hf://datasets/{path.removeprefix('datasets/')}")
+    except errors.HfUriError:
+        raise BadInput.of(key, location, "is not a hub data set", remedy) from None
+    return address.id, address.revision, address.path_in_repo
 
 
 def select_hub_files(key: str, location: str, listed: list[str], pattern: str) -> list[str]:

@@ -86,7 +86,7 @@ def _continue(recipe: Recipe, lora: Lora, description: Description, loaded: Load
         return BadInput.of("lora.start_from", lora.start_from, problem, remedy)
 
     with unloadable_is_bad_input("lora.start_from", source.name):
-        config: Any = PeftConfig.from_pretrained(source.path, revision=source.commit)
+        config: Any = PeftConfig.from_pretrained(source.path)
         if config.peft_type != "LORA" or config.task_type not in (None, _TASKS[recipe.task]):
             raise misfit(f"is not a LoRA adapter for {recipe.task}")
         if "dropout" in lora.model_fields_set:
@@ -95,11 +95,7 @@ def _continue(recipe: Recipe, lora: Lora, description: Description, loaded: Load
             with warnings.catch_warnings():
                 warnings.filterwarnings("error", "Found missing adapter keys")
                 return PeftModel.from_pretrained(
-                    loaded.model,
-                    source.path,
-                    config=config,
-                    revision=source.commit,
-                    is_trainable=True,
+                    loaded.model, source.path, config=config, is_trainable=True
                 )
         except torch.OutOfMemoryError:
             raise

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
@@ -13,9 +12,11 @@ from transformers.models.auto import modeling_auto
 from tuneup_trainer.data.lengths import max_length_for
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.data.tokens import Encoder
+from tuneup_trainer.model.earlier_base import find_base
 from tuneup_trainer.model.source import Source, find_adapter, find_model
 from tuneup_trainer.spec import BadInput, Recipe
 from tuneup_trainer.spec.architecture import Architecture
+from tuneup_trainer.spec.model_files import CONFIG
 from tuneup_trainer.storage import StorageError
 
 
@@ -33,31 +34,54 @@ class Description:
         return self.encoder.tokenizer
 
     @property
+    def adapter_commit(self) -> str | None:
+        return self.earlier_adapter.commit if self.earlier_adapter else None
+
+    @property
     def architecture(self) -> Architecture | None:
         return Architecture.from_config(self.config.to_dict())
 
 
 def describe_model(
-    recipe: Recipe, inputs: Inputs, revision: str | None = None, *, weights: bool = True
+    recipe: Recipe,
+    inputs: Inputs,
+    revision: str | None = None,
+    adapter_commit: str | None = None,
+    *,
+    weights: bool = True,
 ) -> Description:
-    source = find_model(recipe.model, revision or recipe.model_revision, inputs, weights=weights)
+    """A run that has begun gives the `revision` and `adapter_commit` that it recorded."""
     earlier = None
     if recipe.lora and recipe.lora.start_from:
-        earlier = find_adapter(recipe.lora.start_from, inputs, weights=weights)
-    # An earlier run may have given its tokenizer a template or a stop token.
-    words = earlier if earlier and _has(earlier, "tokenizer_config.json") else source
-    head = earlier if earlier and _has(earlier, "config.json") else source
+        earlier = find_adapter(recipe.lora.start_from, adapter_commit, inputs, weights=weights)
+    if earlier and not revision:
+        source = find_base(recipe, earlier, inputs, weights=weights)
+    else:
+        source = find_model(
+            recipe.model, revision or recipe.model_revision, inputs, weights=weights
+        )
 
-    def load(auto: Any, origin: Source) -> Any:
-        with unloadable_is_bad_input("model", recipe.model):
+    def holder_of(name: str) -> Source:
+        """An earlier run may have changed the template, the stop token or the labels."""
+        # A run that began without recording its hub adapter's commit took these from the base.
+        if earlier is None or (earlier.on_hub and revision and not adapter_commit):
+            return source
+        return earlier if name in earlier.contents.files else source
+
+    def load(auto: Any, origin: Source, **options: Any) -> Any:
+        with unloadable_is_bad_input(*named(origin)):
             trust = recipe.trust_remote_code
-            return auto.from_pretrained(
-                origin.path, revision=origin.commit, trust_remote_code=trust
-            )
+            return auto.from_pretrained(origin.path, trust_remote_code=trust, **options)
 
-    config, tokenizer = load(AutoConfig, source), load(AutoTokenizer, words)
+    def named(origin: Source) -> tuple[str, str]:
+        return ("model", recipe.model) if origin is source else ("lora.start_from", origin.name)
+
+    words, head = holder_of("tokenizer_config.json"), holder_of(CONFIG)
+    config = load(AutoConfig, source)
+    config.name_or_path = source.name  # transformers picks some tokenizers by their hub name.
+    tokenizer = load(AutoTokenizer, words, config=config if words is source else None)
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
-        raise BadInput.of("model", recipe.model, "has no tokenizer", "save one beside the weights")
+        raise BadInput.of(*named(words), "has no tokenizer", "save one beside the weights")
     _check_task(recipe, config)
     names = (config if head is source else load(AutoConfig, head)).id2label or {}
     encoder = Encoder(tokenizer, recipe, max_length_for(recipe, config))
@@ -69,7 +93,7 @@ def with_weights(description: Description, recipe: Recipe, inputs: Inputs) -> De
     source = find_model(recipe.model, description.source.commit, inputs)
     earlier = description.earlier_adapter
     if earlier and recipe.lora and recipe.lora.start_from:
-        earlier = find_adapter(recipe.lora.start_from, inputs)
+        earlier = find_adapter(recipe.lora.start_from, earlier.commit, inputs)
     return replace(description, source=source, earlier_adapter=earlier)
 
 
@@ -77,10 +101,6 @@ def refuse_a_changed_model(recipe: Recipe, description: Description, revision: s
     if description.source.revision != revision:
         remedy = "put the earlier files back, or change version to start a new run"
         raise BadInput.of("model", recipe.model, "has changed since the run began", remedy)
-
-
-def _has(source: Source, name: str) -> bool:
-    return not source.on_hub and (Path(source.path) / name).exists()
 
 
 @contextmanager
@@ -95,6 +115,7 @@ def unloadable_is_bad_input(key: str, name: str) -> Iterator[None]:
         if "trust_remote_code" in str(error):
             remedy = "read that code, and then set trust_remote_code: true"
             raise BadInput.of(key, name, "needs to run Python code of its own", remedy) from None
+        # A model's code may lie in another repository, which transformers fetches by itself.
         if type(error.__cause__).__module__.startswith(("huggingface_hub", "httpx")):
             raise StorageError(f"Cannot fetch {name} from the hub: {reason}") from error
         raise BadInput.of(key, name, f"cannot be loaded: {reason}", "") from error

@@ -1,22 +1,25 @@
-"""Find a model or an adapter, and pin it to one revision."""
+"""Find a model or an adapter, pin it to one revision, and bring its files to this machine."""
 
-import hashlib
-import json
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-
 from tuneup_trainer.data.sources import Inputs
-from tuneup_trainer.hub import hub_errors, provide_token
-from tuneup_trainer.model.hub_weights import FILES_AT_ONCE, fetch_weights
+from tuneup_trainer.model.hub_model import FILES_AT_ONCE, HubModel
 from tuneup_trainer.spec import BadInput
+from tuneup_trainer.spec.model_files import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    Algorithm,
+    Contents,
+    checksummed_files,
+    revision_of,
+    small_files,
+)
 from tuneup_trainer.spec.run import local_path
 from tuneup_trainer.storage import open_store, sha256_of
-
-_WEIGHTS = (".safetensors", ".bin")
-_SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
+from tuneup_trainer.storage.store import checksum_of
 
 
 @dataclass(frozen=True)
@@ -24,73 +27,94 @@ class Source:
     name: str
     """How a saved adapter refers to it."""
     path: str
-    """What transformers is given: a folder or a hub name."""
+    """The folder that transformers is given."""
     revision: str
     """The hub's commit, or a checksum of the files."""
-    on_hub: bool = False
+    contents: Contents = field(compare=False, repr=False)
 
     @property
     def commit(self) -> str | None:
-        return self.revision if self.on_hub else None
+        return self.contents.commit
+
+    @property
+    def on_hub(self) -> bool:
+        return self.commit is not None
 
 
 def find_model(
     location: str, revision: str | None, inputs: Inputs, *, weights: bool = True
 ) -> Source:
     """With `weights`, they are on this machine when it returns."""
-    return _find("model", location, revision, "config.json", inputs, weights)
+    return _find("model", location, revision, CONFIG, inputs, weights)
 
 
-def find_adapter(location: str, inputs: Inputs, *, weights: bool = True) -> Source:
-    return _find("lora.start_from", location, None, "adapter_config.json", inputs, weights)
+def find_adapter(
+    location: str, revision: str | None, inputs: Inputs, *, weights: bool = True
+) -> Source:
+    return _find("lora.start_from", location, revision, ADAPTER_CONFIG, inputs, weights)
+
+
+def is_hub_name(location: str, inputs: Inputs) -> bool:
+    is_a_path = location.startswith((".", "/", "~")) or "://" in location
+    return not (is_a_path or local_path(location, inputs.base).exists())
 
 
 def _find(
     key: str, location: str, revision: str | None, config: str, inputs: Inputs, weights: bool
 ) -> Source:
-    def wanted(names: list[str]) -> list[str]:
-        if config not in names:
-            remedy = "name the folder that holds it"
-            if "adapter_config.json" in names:
-                remedy = "this is an adapter: name its base as model, and this as lora.start_from"
-            raise BadInput.of(key, location, f"has no {config}", remedy)
-        kind = [suffix for suffix in _WEIGHTS if any(name.endswith(suffix) for name in names)]
-        suffixes = (*_SMALL_FILES, *kind[:weights])
-        return sorted(name for name in names if "/" not in name and name.endswith(suffixes))
-
     if location.startswith("gs://"):
-        from tuneup_trainer.storage.sliced import SlicedBucket
+        return _in_bucket(key, location, config, inputs, weights)
+    if not is_hub_name(location, inputs):
+        return _in_folder(key, location, config, inputs, weights)
+    model = HubModel(key, location, revision, config, inputs.patience)
+    model.fetch(weights=weights)
+    return Source(location, str(model.folder), model.commit, model.contents)
 
-        listed = open_store(location, patience=inputs.patience).checksums()
-        checksums = {name: listed[name] for name in wanted(list(listed))}
-        folder = inputs.scratch / key
-        # Another process on this node may have fetched them already.
-        missing = [name for name in checksums if not (folder / name).exists()]
 
-        def fetch(name: str) -> None:
-            SlicedBucket(location, None, inputs.patience).fetch(name, folder / name)
+def _in_bucket(key: str, location: str, config: str, inputs: Inputs, weights: bool) -> Source:
+    from tuneup_trainer.storage.sliced import SlicedBucket
 
-        with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
-            list(pool.map(fetch, missing))
-        return Source(location, str(folder), _checksum(checksums))
+    listed, folder = (
+        open_store(location, patience=inputs.patience).checksums(),
+        inputs.scratch / key,
+    )
+    _require(key, location, config, listed)
 
-    folder = local_path(location, inputs.base)
-    if folder.is_dir():
-        names = wanted([path.name for path in folder.iterdir() if path.is_file()])
-        return Source(
-            str(folder), str(folder), _checksum({n: sha256_of(folder / n) for n in names})
-        )
-    if location.startswith((".", "/", "~")) or "://" in location or folder.exists():
+    def fetch(name: str) -> Path:
+        # Another process on this node may have fetched it already.
+        if not (path := folder / name).exists():
+            SlicedBucket(location, None, inputs.patience).fetch(name, path)
+        return path
+
+    def checksum(algorithm: Algorithm, name: str) -> str:
+        return listed[name] if algorithm == "crc32c" else sha256_of(fetch(name))
+
+    counted = {name: listed[name] for name in checksummed_files(listed, weights=weights)}
+    with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
+        list(pool.map(fetch, sorted({*counted, *small_files(listed)})))
+    contents = Contents(location, None, listed, lambda name: fetch(name).read_bytes(), checksum)
+    return Source(location, str(folder), revision_of(counted), contents)
+
+
+def _in_folder(key: str, location: str, config: str, inputs: Inputs, weights: bool) -> Source:
+    if not (folder := local_path(location, inputs.base)).is_dir():
         remedy = "use a folder, a gs:// prefix or a hub name"
         raise BadInput.of(key, location, "is not a folder", remedy)
+    names = [path.name for path in folder.iterdir() if path.is_file()]
+    _require(key, location, config, names)
+    counted = {name: sha256_of(folder / name) for name in checksummed_files(names, weights=weights)}
 
-    provide_token(inputs.patience)
-    with hub_errors(key, location):
-        snapshot = Path(hf_hub_download(location, config, revision=revision)).parent
-    if weights and key == "model":
-        fetch_weights(location, snapshot, inputs.patience)
-    return Source(location, location, snapshot.name, on_hub=True)
+    def checksum(algorithm: Algorithm, name: str) -> str:
+        is_known = algorithm == "sha256" and name in counted
+        return counted[name] if is_known else checksum_of(algorithm, folder / name)
+
+    contents = Contents(str(folder), None, names, lambda n: (folder / n).read_bytes(), checksum)
+    return Source(str(folder), str(folder), revision_of(counted), contents)
 
 
-def _checksum(files: dict[str, str]) -> str:
-    return "files:" + hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()
+def _require(key: str, location: str, config: str, names: Collection[str]) -> None:
+    if config not in names:
+        remedy = "name the folder that holds it"
+        if ADAPTER_CONFIG in names:
+            remedy = "this is an adapter: name its base as model, and this as lora.start_from"
+        raise BadInput.of(key, location, f"has no {config}", remedy)

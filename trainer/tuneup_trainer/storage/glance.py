@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from tuneup_trainer.spec.model_files import TEMPLATES
 from tuneup_trainer.storage.store import Entry, StorageError
 
 
@@ -21,9 +22,10 @@ class FolderGlance:
     root: Path
 
     def entries(self, prefix: str = "") -> dict[str, Entry]:
-        """Those at the top, which is where a model keeps its files."""
-        files = (path for path in self.root.iterdir() if path.is_file())
-        return {p.name: Entry(p.stat().st_size) for p in files if p.name.startswith(prefix)}
+        """Those at the top and the named chat templates, which is where a model keeps its files."""
+        paths = (*self.root.iterdir(), *self.root.glob(f"{TEMPLATES}/*"))
+        files = {path.relative_to(self.root).as_posix(): path for path in paths if path.is_file()}
+        return {n: Entry(path.stat().st_size) for n, path in files.items() if n.startswith(prefix)}
 
     def part(self, name: str, start: int, size: int) -> bytes:
         try:

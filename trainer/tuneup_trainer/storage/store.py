@@ -11,6 +11,8 @@ from pathlib import Path
 
 import google_crc32c
 
+from tuneup_trainer.spec.model_files import Algorithm
+
 ABSENT = 0
 """The generation of a file that does not exist."""
 
@@ -31,6 +33,7 @@ class Entry:
     version: str = ""
     """Changes when the file is written."""
     crc32c: str = ""
+    sha256: str = ""
 
 
 class Store(ABC):
@@ -97,6 +100,13 @@ class Store(ABC):
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def checksum_of(algorithm: Algorithm, path: Path) -> str:
+    if algorithm == "sha256":
+        return sha256_of(path)
+    with path.open("rb") as file:
+        return crc32c_of(file)
 
 
 def crc32c_of(source: io.BufferedIOBase) -> str:
