@@ -99,14 +99,16 @@ def _settings(recipe: Recipe) -> dict[str, object]:
 
 def _question(job: Job, folder: Path) -> Question:
     def saved(files: ModelFiles, name: str) -> str:
-        (folder / name).mkdir(parents=True)
         for file, content in files.contents.items():
+            (folder / name / file).parent.mkdir(parents=True, exist_ok=True)
             (folder / name / file).write_bytes(content)
         return str(folder / name)
 
     recipe = _settings(job.recipe) | {
         "model": saved(job.model, "model"),
-        "lora": {"start_from": saved(job.adapter, "adapter")} if job.adapter else {},
+        "lora": {"start_from": saved(job.adapter, "adapter"), "same_base": True}
+        if job.adapter
+        else {},
     }
     drawn = {key: sample.drawn for key, sample in job.samples.items()}
     return Question(recipe, drawn, {key: sample.longest for key, sample in job.samples.items()})

@@ -51,10 +51,9 @@ def mask_conversation(
                 "had assistant text, such as earlier reasoning, left out by the chat template"
             )
         # A model that learnt to end an answer with any other token would not be stopped.
-        others = (ending for ending in template.terminators if ending not in template.stops)
-        spans.append(
-            (start, end - len(next((e for e in others if prompt.endswith(e, 0, end)), "")))
-        )
+        for ending in {*template.terminators} - {*template.stops}:
+            end -= len(ending) * prompt.endswith(ending, 0, end)
+        spans.append((start, end))
     answer, rest = _last_answer(context, last, prompt, template, tools)
     check_unicode(prompt + answer, "the conversation")
     return MaskedText(prompt + answer + rest, [*spans, (len(prompt), len(prompt + answer))])
@@ -68,15 +67,15 @@ def _last_answer(
     messages = [*context, last | {"content": words}]
     text = template.render(messages, tools) + _closing(last, template)
     start, end = _span(messages, len(context), text, template, tools, prompt=False)
-    if text.startswith(prompt):
-        written, fits = text[len(prompt) : end], True
-    else:
-        written, fits = (
-            text[start:end].removeprefix(template.cue),
-            text.startswith(template.cue, start),
-        )
+    written, fits = text[len(prompt) : end], text.startswith(prompt)
+    if not fits:  # The earlier turns may read otherwise once this one follows them.
+        fits = text.startswith(template.cue, start)
+        written = text[start:end].removeprefix(template.cue)
+    has_thought = _shows(written.replace(words.strip(), "", 1), thought) or (
+        bool(template.thought_end) and _shows(written, thought)
+    )
     # A template may have no place for reasoning. Or it opens a thought only in a server's prompt.
-    if not fits or not _shows(written, thought) or (words != last["content"]):
+    if not (fits and has_thought and words == last["content"]):
         inline = last["content"][: len(last["content"]) - len(words)]
         as_typed = _shows(inline, thought) and not prompt.rstrip().endswith((OPENS, CLOSES))
         lead = inline if as_typed else written_after(prompt, thought)

@@ -11,6 +11,7 @@ from peft.tuners.tuners_utils import check_target_module_exists
 
 from tuneup_trainer.model.adapters import Tunable
 from tuneup_trainer.model.description import Description
+from tuneup_trainer.model.earlier_base import save_base_record
 from tuneup_trainer.model.loading import load_model
 from tuneup_trainer.model.stopping import Stopping
 from tuneup_trainer.spec import Recipe, RunRecord
@@ -32,6 +33,7 @@ def save_tuned(
         weights = {f"base_model.model.{name}": tensor for name, tensor in trained.items()}
         _sort_names(tunable.peft.peft_config["default"])
         tunable.peft.save_pretrained(str(folder), state_dict=weights, save_embedding_layers=False)
+        save_base_record(description.source, folder)
         if not model.can_generate():
             _config_of_head(model).save_pretrained(folder)
     else:

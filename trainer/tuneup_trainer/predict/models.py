@@ -54,7 +54,9 @@ class FinishedRun:
                 "trust_remote_code": trust,
                 "task": trained["task"],
                 "data": {"train": "unused"},
-                "lora": {"start_from": weights} if artifact == "adapter" else False,
+                "lora": {"start_from": weights, "same_base": True}
+                if artifact == "adapter"
+                else False,
                 "train": {key: trained["train"][key] for key in ("seed", "quantize")},
             }
         )

@@ -210,6 +210,8 @@ class RunRecord(Document):
     evaluate: dict[str, Any] = {}
     model_revision: str = ""
     """The hub's commit, or a checksum of the model's files."""
+    adapter_commit: str | None = None
+    """That of `lora.start_from`, if it is on the hub."""
     data: DataRecord = DataRecord()
     base_scores: Scores | None = None
     base_answers: list[str] = []
@@ -219,6 +221,7 @@ class Provenance(Stored):
     recipe: dict[str, Any] = {}
     recipe_hash: str = ""
     model_revision: str = ""
+    adapter_commit: str | None = None
     image: str | None = None
     libraries: dict[str, str] = {}
 
@@ -256,6 +259,7 @@ class RunResult(Document):
             recipe=self.provenance.recipe,
             recipe_hash=self.provenance.recipe_hash,
             model_revision=self.provenance.model_revision,
+            adapter_commit=self.provenance.adapter_commit,
             data=self.data,
             base_scores=self.eval.base,
         )

@@ -90,6 +90,8 @@ class Lora(Settings):
     """Learn magnitude and direction apart (DoRA)."""
     start_from: _ModelPlace | None = None
     """An earlier run's adapter to train further: a folder, `gs://` prefix or hub name."""
+    same_base: bool | None = None
+    """Take `model` as the base of `start_from`, though names and checksums do not show that."""
 
     @property
     def target_names(self) -> list[str]:
@@ -98,7 +100,7 @@ class Lora(Settings):
 
     @model_validator(mode="after")
     def _an_earlier_adapter_keeps_its_shape(self) -> Self:
-        fixed = sorted(self.model_fields_set - {"start_from", "dropout"})
+        fixed = sorted(self.model_fields_set - {"start_from", "same_base", "dropout"})
         if self.start_from and fixed:
             names = ", ".join(fixed)
             raise ValueError(f"the adapter in start_from already decides {names}; remove {names}")

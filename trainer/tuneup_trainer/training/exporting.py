@@ -66,7 +66,9 @@ def finish(start: Start, result: RunResult, shortfall: Shortfall) -> None:
     settings = record.settings.model_copy(update={"device": device})
     record = record.model_copy(update={"settings": settings})
     start.follow(record)
-    description = describe_model(start.run, start.inputs, record.model_revision)
+    description = describe_model(
+        start.run, start.inputs, record.model_revision, record.adapter_commit
+    )
     refuse_a_changed_model(start.run, description, record.model_revision)
     folder, trained = start.inputs.scratch / "export", start.run.artifacts[0]
     result = result.model_copy(update={"artifacts": [*result.artifacts, *shortfall.unexported]})

@@ -138,6 +138,7 @@ def _result(start: Start, ready: Ready, evaluation: Evaluation) -> RunResult:
             recipe=record.recipe,
             recipe_hash=record.recipe_hash,
             model_revision=record.model_revision,
+            adapter_commit=record.adapter_commit,
             image=os.environ.get("TUNEUP_IMAGE") or None,
             libraries=libraries,
         ),

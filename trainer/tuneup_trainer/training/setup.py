@@ -54,8 +54,9 @@ class Ready:
 def get_ready(start: Start, ranks: Ranks) -> Ready:
     run, record = start.run, start.record
     recorded, revision = (record.settings, record.model_revision) if record else (None, None)
+    commit = record.adapter_commit if record else None
     with ranks.one_per_node_first():
-        description = describe_model(run, start.inputs, revision, weights=False)
+        description = describe_model(run, start.inputs, revision, commit, weights=False)
     first = ranks.from_leader(first_settings(run, description, ranks, recorded))
     preparing = Preparing(start, ranks, description)
     description = _with_weights(start, ranks, description)
@@ -115,6 +116,7 @@ def get_ready(start: Start, ranks: Ranks) -> Ready:
             recipe=start.recipe(),
             evaluate=options.model_dump(exclude={"gate"}),
             model_revision=description.source.revision,
+            adapter_commit=description.adapter_commit,
             data=data,
             base_scores=scores,
             base_answers=answers,
