@@ -15,6 +15,7 @@ import yaml
 from tokenizers import Tokenizer, models, pre_tokenizers
 from typer.testing import CliRunner
 
+from tests.support.outputs import WEIGHTS, write_output
 from tests.support.project import needs_sandbox
 from tests.support.stacks import settings
 from tests.trainer_support.hub import COMMIT, NO_SUCH_REVISION, TOKEN, stand_in_hub
@@ -28,7 +29,7 @@ from tuneup.preflight import Refused, plan_and_check
 from tuneup.status import runs as statuses
 from tuneup.status import text
 from tuneup.status.deployed import Deployed, Deployment
-from tuneup_trainer.spec import RunRecord, RunResult
+from tuneup_trainer.spec import RunRecord
 from tuneup_trainer.storage import open_store, sha256_of
 
 pytestmark = needs_sandbox
@@ -292,7 +293,7 @@ def test_local_files_are_checked_offline(world, tmp_path):
     assert '= "late.jsonl": late.jsonl:5001: not valid' in said(checked, "late", "data", "failed")
     assert "skips 1 of those read" in said(checked, "skips", "data", "warning")
     assert "tokenizer. Offline." in said(checked, "skips", "data", "not checked")
-    assert 'has only the label "cat"' in said(checked, "one", "data", "failed")
+    assert "has only the label [withheld]" in said(checked, "one", "data", "failed")
     assert '"header.csv": has no usable rows' in said(checked, "empty", "data", "failed")
     own = [x for x in checked.findings if x.run == "remote" and x.check in ("model", "data")]
     assert [x.verdict for x in own] == ["not checked"] * 2
@@ -414,13 +415,11 @@ def test_preview_and_status_say_that_a_finished_run_is_stale(world, tmp_path):
     plan = world.check(runs, offline=True).plan
     run, was = plan.runs["a"], {"sha256": sha256_of(rows)}
     names = ["gs://acme-reviews/daily/a.jsonl", *run.uploads[0].addresses(plan.names.uploads)]
-    result = RunResult(
-        artifacts=["adapter"], data={"train": {"files": [was | {"location": n} for n in names]}}
-    )
+    result = json.loads((write_output(tmp_path / "out") / "result.json").read_text())
+    result["data"]["train"]["files"] = [was | {"location": name} for name in names]
     output = open_store(run.output, emulator=world.storage)
-    for name in ["adapter_config.json", "adapter_model.safetensors"]:
-        output.write(f"adapter/{name}", b"{}")
-    output.write("result.json", result.to_bytes())
+    output.write(WEIGHTS, (tmp_path / "out" / WEIGHTS).read_bytes())
+    output.write("result.json", json.dumps(result).encode())
 
     def status():
         deployment = Deployment(plan.stack, [Deployed("a", run.id, run.output, None, planned=run)])
