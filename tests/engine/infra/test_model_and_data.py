@@ -376,7 +376,7 @@ def test_a_preview_counts_what_the_readers_change_and_quotes_no_row(world, tmp_p
     rows = [pair(n, 2) | {"id": n} for n in range(1, 11)]
     odd = [pair(1, 1) | {"label": False}, {"prompt": "a ", "completion": "a<|im_end|>"}]
     (tmp_path / "set/train.jsonl").write_bytes(jsonl([*rows[:7], *odd]))
-    (tmp_path / "set/test.jsonl").write_bytes(jsonl(rows[7:]))
+    (tmp_path / "set/test.jsonl").write_bytes(jsonl(row | {"id": -1} for row in rows[7:]))
     (tmp_path / "notes.jsonl").write_bytes(jsonl([pair(1, 1), {"text": ["Ann has gout"]}]))
     (tmp_path / "many.jsonl").write_bytes(jsonl([pair(1, 1)] * 9000 + [pair(40, 1)]))
     (tmp_path / "long.jsonl").write_bytes(jsonl([pair(1, 1)] * 9000 + [pair(70, 1)]))

@@ -163,7 +163,7 @@ def test_a_row_over_the_limit_is_refused(tmp_path, name, form, size):
 def test_an_array_larger_than_the_window_keeps_its_rows_and_lines(tmp_path):
     rows = [{"text": str(n) * 3000} for n in range(1000)]
     (tmp_path / "a.json").write_text(json.dumps(rows, indent=1))
-    found = read_rows(tmp_path / "a.json", "a.json", None, bool, Notes())
+    found = read_rows(tmp_path / "a.json", "a.json", None, list, Notes())
     assert [(row.line, row.fields) for row in found] == [(2 + 3 * n, r) for n, r in enumerate(rows)]
 
 
@@ -176,7 +176,7 @@ def test_any_table_that_a_spreadsheet_writes_is_read_back(tmp_path_factory, cell
     rows = [{"prompt": prompt, "completion": completion} for prompt, completion in cells]
     path = tmp_path_factory.getbasetemp() / "property.csv"
     path.write_text(table(delimiter, rows=rows), encoding="utf-8", newline="")
-    assert [row.fields for row in read_rows(path, path.name, None, bool, Notes())] == rows
+    assert [row.fields for row in read_rows(path, path.name, None, list, Notes())] == rows
 
 
 @pytest.mark.parametrize("location", ["parts", "parts/**/*.jsonl", ["parts/a.jsonl", "parts/b"]])

@@ -117,7 +117,9 @@ def test_text_gets_one_bos_and_one_trained_eos(tmp_path, text):
 
 
 @pytest.mark.parametrize("known", [[], ["<|endoftext|>", "<|im_end|>"]], ids=["foreign", "known"])
-@pytest.mark.parametrize("ending", ["<|endoftext|>", "<|im_end|>\n<|endoftext|>", "<|done|></s> "])
+@pytest.mark.parametrize(
+    "ending", ["<|endoftext|>", "<|im_end|>\n<|endoftext|>", "<|done|></s> ", "<|EOT|>"]
+)
 def test_an_answer_ends_in_one_stop_token_whichever_its_author_added(tmp_path, known, ending):
     rows = [{"prompt": "Hi", "completion": f"Hello{ending}"}]
     prepared = prepare(

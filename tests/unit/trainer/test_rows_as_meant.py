@@ -76,11 +76,26 @@ def test_a_classifiers_long_text_is_cut_and_counted(tmp_path):
         ({"question": "Which?", "choices": ["one", "two"]}, {}, "Which?\n\none\ntwo"),
         ({"question": "Who?", "text": "Ann ran."}, {}, "Who?\n\nAnn ran."),
         ({"instruction": "Add", "text": "### Task: Add ### Answer: 2"}, {}, "Add"),
+        ({"instruction": "Add", "input": "1 1", "text": "Sum of 1 1 is 2."}, {}, "Add\n\n1 1"),
+        ({"prompt": "Add", "text": "2", "query": "2"}, {}, "Add"),
+        ({"instruction": "Copy", "input": "2"}, {}, "Copy\n\n2"),
+        ({"task": "Add", "text": "1 1"}, {"prompt": "task"}, "Add\n\n1 1"),
+        (
+            {"task": "Add these numbers", "input": "1 1", "source": "web"},
+            {},
+            "Add these numbers\n\n1 1",
+        ),
+        ({"question": "Sum?", "options": {"A": "1", "B": "2"}}, {}, "Sum?\n\nA: 1\nB: 2"),
+        ({"question": "Sum?", "choices": {"label": ["A"], "text": ["1"]}}, {}, "Sum?\n\nA: 1"),
+        ({"question": "Sum?", "choices": [{"label": "A", "text": "1"}]}, {}, "Sum?\n\nA: 1"),
+        ({"question": "Sum?", "choices": [{"text": "2", "correct": True}]}, {}, "Sum?"),
+        ({"prompt": '[{"content": "nice"}]', "reasoning": "off"}, {}, '[{"content": "nice"}]'),
+        (chat("user: Sum?", "assistant: 2", context="1 1", prompt="Sum?"), {}, "Sum?\n\n1 1"),
     ],
 )
 def test_what_stands_beside_a_prompt_is_part_of_it(tmp_path, row, named, prompt):
     (text,) = prepare(tmp_path, [row | {"output": "2"}], columns=named).texts
-    assert f"user\n{prompt}<|done|>" in text
+    assert text == f"<s><|turn|>user\n{prompt}<|done|>\n<|turn|>assistant\n2<|done|>\n"
 
 
 @pytest.mark.parametrize(
@@ -99,18 +114,31 @@ def test_a_classifier_reads_both_halves_of_a_pair(tmp_path, row, named):
     assert [rows for note, rows in prepared.record.train.notes.items() if "joined" in note] == [2]
 
 
-STRAY = 'text\tlabel\n"Best kettle\tgood\nLeaks\tbad\nOnly 5"\tbad\nFine\tgood\n'
+STRAY = 'text\tlabel\n"Best kettle\tgood\n{}\nOnly 5"\tbad\nFine\tgood\nLoud\tbad\n'
 
 
-def test_stray_quotation_marks_swallow_no_rows(tmp_path):
-    texts = prepare(tmp_path, saved(tmp_path, "a.tsv", STRAY), task="classification").texts
-    assert texts == ['<s>"Best kettle', "<s>Leaks", '<s>Only 5"', "<s>Fine"]
-    with pytest.raises(BadInput, match=r"a\.csv:2: a quotation mark makes one cell of the rows"):
-        prepare(tmp_path, saved(tmp_path, "a.csv", STRAY.replace("\t", ",")), task="classification")
+@pytest.mark.parametrize("delimiter", "\t,")
+@pytest.mark.parametrize("middle", ["Leaks\tbad", "Fits model 12\t1", "Leaks\tbad\t"])
+def test_stray_quotation_marks_swallow_no_rows(tmp_path, delimiter, middle):
+    name = saved(tmp_path, "a.tsv", STRAY.format(middle).replace("\t", delimiter))
+    with pytest.raises(BadInput, match=r"a\.tsv:2: quotation marks make one cell of lines 2 to 4"):
+        prepare(tmp_path, name, task="classification")
+    summary = prepare(tmp_path, name, task="classification", skip_bad_rows=True).record.train
+    assert (summary.rows, summary.skipped_rows) == (2, 3)
 
 
 @pytest.mark.parametrize("delimiter", ",\t")
-@pytest.mark.parametrize("cell", ["Good, but\nloud", "Costs 1,000\nin all", "One\n\nTwo"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "Good, but\nloud",
+        "Costs 1,000\nin all",
+        "One\n\nTwo",
+        "Hi,\nwhere is it?",
+        "Thanks.\nBest,",
+        "def f():\n\treturn 1",
+    ],
+)
 def test_a_cell_of_several_lines_stays_one_cell(tmp_path, delimiter, cell):
     with (tmp_path / "a.csv").open("w", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows(
@@ -130,6 +158,13 @@ def test_a_cell_of_several_lines_stays_one_cell(tmp_path, delimiter, cell):
         {"Skip": True},
         {"rejected": 1},
         {"feedback": "thumbs_down"},
+        {"label": "\N{THUMBS DOWN SIGN}"},
+        {"status": "rejected"},
+        {"sample_weight": "0.00"},
+        {"use_for_training": False},
+        {"is_good": "F"},
+        {"no_train": True},
+        {"metadata": {"train": False}},
     ],
     ids=str,
 )
@@ -140,7 +175,9 @@ def test_a_row_that_is_marked_as_not_this_is_left_out_and_counted(tmp_path, mark
     assert [rows for note, rows in prepared.record.train.notes.items() if "left out" in note] == [2]
 
 
-@pytest.mark.parametrize("mark", [{"train": False}, {"label": False}, {"mask": True}], ids=str)
+@pytest.mark.parametrize(
+    "mark", [{"train": False}, {"label": False}, {"mask": True}, {"loss_weight": 0}], ids=str
+)
 def test_a_turn_that_is_marked_is_context_only(tmp_path, mark):
     rude = {"role": "assistant", "content": "Go away."} | mark
     prepared = prepare(tmp_path, [chat("user: Help?", rude, "user: Please", "assistant: Gladly.")])
@@ -151,6 +188,8 @@ def test_a_turn_that_is_marked_is_context_only(tmp_path, mark):
     "row",
     [
         BAD | {"label": 0},
+        BAD | {"rating": -1},
+        BAD | {"loss_mask": [0, 1]},
         chat("user: Hi", {"role": "assistant", "content": "No", "train": False}),
         chat("user: Hi", {"role": "assistant", "content": "No", "train_detail": [{"end": 1}]}),
         chat("user: Hi", {"role": "assistant", "content": [{"text": "No", "train": False}]}),
@@ -161,12 +200,56 @@ def test_a_mark_that_cannot_be_obeyed_is_refused(tmp_path, row):
         prepare(tmp_path, [GOOD, row])
 
 
+def test_a_column_that_is_no_mark_drops_no_row(tmp_path):
+    preferred = [{"prompt": "Sure?", "chosen": "no", "rejected": "yes"}]
+    assert prepare(tmp_path, preferred, columns={"completion": "chosen"}).record.train.rows == 1
+    loans = [{"text": "a", "label": label, "approved": label} for label in ("yes", "no")]
+    assert prepare(tmp_path, loans, task="classification").record.train.rows == 2
+    with pytest.raises(BadInput, match='They were left out, as their "label" says'):
+        prepare(tmp_path, [BAD | {"label": False}])
+
+
+def test_a_classifier_never_reads_its_label(tmp_path):
+    rows = [{"text": "Hm", "answer": label, "title": label, "label": label} for label in "ab"]
+    with pytest.raises(BadInput, match="could give the label away"):
+        prepare(tmp_path, rows, task="classification")
+    named = prepare(tmp_path, rows, task="classification", columns={"text": "text"})
+    assert named.texts == ["<s>Hm"] * 2
+
+
+@pytest.mark.parametrize(
+    ("row", "trained"),
+    [
+        (GOOD | {"thinking": True, "reasoning": {"effort": "low"}}, "Gladly."),
+        (GOOD | {"completion": "Use <think> and </think>."}, "Use <think> and </think>."),
+        (GOOD | {"completion": "<think>B</think>C", "cot": "A"}, "<think>\nA\n\nB\n</think>\n\nC"),
+        (
+            chat("user: Hm", {"role": "ai", "content": "A", "channel": "analysis"}, "ai: C"),
+            "<think>\nA\n</think>\n\nC",
+        ),
+        (
+            chat(
+                "user: Hm", {"role": "ai", "content": "C", "thinking_blocks": [{"thinking": "A"}]}
+            ),
+            "<think>\nA\n</think>\n\nC",
+        ),
+        (
+            chat("user: Hm", {"role": "ai", "content": "C", "thinking": "C"}),
+            "<think>\nC\n</think>\n\nC",
+        ),
+    ],
+)
+def test_all_reasoning_is_trained_and_nothing_else_is_taken_for_it(tmp_path, row, trained):
+    assert prepare(tmp_path, [row]).trained == [[f"{trained}<|done|>"]]
+
+
 TURNS = [{"role": "user", "content": 'It\'s "2+2"?'}, {"role": "assistant", "content": "Four."}]
 
 
 @pytest.mark.parametrize(
     "cells",
     [
+        {"messages": f"array({TURNS!r}, dtype=object)".replace("{", "{'name': nan, ")},
         {"messages": repr(TURNS)},
         {"messages": repr(TURNS).replace("}, {", "}\n {")},
         {"prompt": repr(TURNS[:1]), "completion": repr(TURNS[1:])},
@@ -176,7 +259,7 @@ TURNS = [{"role": "user", "content": 'It\'s "2+2"?'}, {"role": "assistant", "con
             )
         },
     ],
-    ids=["list", "array", "pair", "parts"],
+    ids=["nested", "list", "array", "pair", "parts"],
 )
 @pytest.mark.parametrize("index", ["", "Unnamed: 0"])
 def test_a_table_that_pandas_saved_is_read(tmp_path, cells, index):
@@ -195,6 +278,7 @@ def test_a_table_that_pandas_saved_is_read(tmp_path, cells, index):
             "```csv\nprompt,completion\nHi,Hello\n```\n",
             r"a\.csv:1: .* Markdown code fence",
         ),
+        ("a.txt", "```\nprompt,completion\nHi,Hello\n```\n", "Markdown code fence"),
         ("a.csv", "```\ntext\nHello\n```\n", "Markdown code fence"),
         ("a.jsonl", '```json\n{"text": "Hello"}\n```\n', r"a\.jsonl:1: .* Markdown code fence"),
         ("a.csv", "| prompt | completion |\n|---|---|\n| Hi | Hello |\n", "a Markdown table"),
@@ -224,6 +308,7 @@ RAISES += "{{ m.content }}<|done|>{% endfor %}"
         ("a.jsonl", f'"{PRIVATE}"', {}),
         ("a.jsonl", json.dumps({"text": {"note": PRIVATE}}), {}),
         ("a.jsonl", json.dumps({PRIVATE: 1}), {}),
+        ("a.jsonl", json.dumps({"Ann gout": 1, "gout-4471": 2}), {}),
         ("a.jsonl", json.dumps({"messages": PRIVATE}), {}),
         ("a.jsonl", json.dumps({"messages": [PRIVATE]}), {}),
         ("a.jsonl", json.dumps(chat({"role": PRIVATE, "content": "x"})), {}),

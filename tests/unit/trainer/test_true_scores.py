@@ -6,11 +6,11 @@ import random
 import pytest
 import transformers
 
-from tests.trainer_support.reading import prepare
+from tests.trainer_support.reading import chat, prepare
 from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import labelled, pairs, tiny_model, write_jsonl
 from tuneup_trainer.data.examples import ExampleFile
-from tuneup_trainer.data.labels import ordered_labels
+from tuneup_trainer.data.labels import class_key, ordered_labels
 from tuneup_trainer.data.splits import Splits
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.recipe import Train
@@ -41,6 +41,14 @@ def test_identical_examples_stay_on_one_side_of_the_split(tmp_path, task, distin
 
 def test_one_example_many_times_over_has_nothing_to_hold_out(tmp_path):
     assert prepare(tmp_path, [{"text": "Hello."}] * 40).record.held_out_rows == 0
+    assert prepare(tmp_path, [{"text": text} for text in "abc"] * 40).record.held_out_rows == 40
+
+
+def test_an_answer_is_trained_or_scored_where_one_conversation_opens_another(tmp_path):
+    turns = [f"{role}: {role[0]}{n}" for n in range(3) for role in ("user", "assistant")]
+    write_jsonl(tmp_path / "eval.jsonl", [chat(*turns[:4])])
+    trained = prepare(tmp_path, [chat(*turns), chat(*turns[:2])], eval="eval.jsonl").trained
+    assert [[span[:2] for span in spans] for spans in trained] == [["a0", "a2"], ["a0"], ["a1"]]
 
 
 @pytest.mark.parametrize("held_out", ["set/test.jsonl", "copy.csv"])
@@ -93,6 +101,14 @@ def test_labels_that_differ_only_in_their_spelling_are_one_class(tmp_path):
 )
 def test_each_class_of_a_trained_head_keeps_its_place(labels, expected):
     assert ordered_labels(labels, ["b", "c", "a"]) == expected
+
+
+def test_a_class_keeps_its_place_under_a_shorter_name():
+    assert ordered_labels({"neg", "pos"}, ["POSITIVE", "NEGATIVE"]) == ["pos", "neg"]
+    assert (
+        len({*map(class_key, ["5 star", "5-Star", "Class 1", "class_1", "A", "A-", "1-2", "12"])})
+        == 6
+    )
 
 
 def test_a_trained_head_scores_the_same_however_the_data_spells_its_classes(tmp_path):

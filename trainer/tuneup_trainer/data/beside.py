@@ -1,6 +1,8 @@
 """The columns beside a row's prompt or text that belong to it, such as a passage or a question."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
 
 from tuneup_trainer.data.excerpts import column
 from tuneup_trainer.data.rows import Notes, plain_name
@@ -8,49 +10,78 @@ from tuneup_trainer.data.values import optional_text
 
 # Each tuple is in the order of joining, and the empty name is the main column's place.
 _USUAL = ("input", "context")
-_OF_A_PROMPT = (
-    *("", "instruction", "prompt", "question", "query", *_USUAL, "inputtext", "text"),
-    *("passage", "paragraph", "article", "background", "options", "choices"),
+OF_A_PROMPT = (
+    *("task", "", "instruction", "prompt", "question", "query", *_USUAL, "inputtext", "text"),
+    *("sentence", "passage", "paragraph", "article", "document", "content", "body", "background"),
+    *("source", "code", "options", "choices"),
 )
-_OF_A_TEXT = (
-    *("title", "premise", "evidence", "context", "passage", "question", "query"),
-    *("question1", "sentence1", "text1", "texta", "", "sentence", "answer", "response"),
-    *("hypothesis", "claim", "question2", "sentence2", "text2", "textb", "textpair"),
+OF_A_CHAT = ("", "instruction", *_USUAL, "passage", "document")
+OF_A_TEXT = (
+    *("title", "subject", "premise", "evidence", "context", "passage", "question", "query"),
+    *("question1", "sentence1", "sentencea", "text1", "texta", "", "sentence", "body"),
+    *("hypothesis", "claim", "question2", "sentence2", "sentenceb", "text2", "textb", "textpair"),
 )
+_OFTEN_A_TAG = ("task", "document", "source", "code", "subject")
+_OFTEN_THE_WHOLE_ROW = ("prompt", "text", "inputtext", "content")
 _SHORTEST_COPY = 20
 
 
 def whole_text(
-    name: str, text: str, unused: dict[str, object], notes: Notes, *, classifies: bool
+    name: str,
+    text: str,
+    order: Sequence[str],
+    unused: dict[str, object],
+    others: Collection[str],
+    notes: Notes,
 ) -> str:
-    """`text` is that of the column `name`. The columns that are joined to it leave `unused`."""
-    order = _OF_A_TEXT if classifies else _OF_A_PROMPT
-    is_known = plain_name(name) in order
-    own = plain_name(name) if classifies and is_known else ""
+    """`text` is that of the column `name`, and `others` are the row's answer or other turns.
+
+    The columns that are joined to it leave `unused`.
+    """
+    own = plain_name(name) if order is OF_A_TEXT and plain_name(name) in order else ""
     parts = {(order.index(own), name): text}
-    for other in list(unused):
-        key = plain_name(other)
-        # A user who names a column of their own has chosen it over these.
-        if not key or key not in order or (key in ("text", "sentence") and not is_known):
-            continue
-        extra = _text(unused, other)
-        if not _is_a_copy(key, extra.strip(), text.strip()):
+    beside = [
+        (order.index(key), each) for each in unused if (key := plain_name(each)) and key in order
+    ]
+    for place, other in sorted(beside):
+        key = order[place]
+        # Alpaca's input may well equal its answer.
+        is_usual = order is OF_A_PROMPT and key in _USUAL
+        value = unused[other]
+        extra = optional_text(value, column(other)) if is_usual else _lines(value, other)
+        joined = [each.strip() for each in parts.values()]
+        rest = [] if is_usual else [each.strip() for each in others if each.strip()]
+        if extra.strip() and _belongs(key, extra.strip(), joined, rest):
+            parts[place, other] = extra
             del unused[other]
-            if extra.strip():
-                parts[order.index(key), other] = extra
-                if classifies or key not in _USUAL:
-                    notes.add(f"had the column {column(other)} joined to {column(name)}")
+            if not is_usual:
+                notes.add(f"had the column {column(other)} joined to {column(name)}")
     return "\n\n".join(parts[place] for place in sorted(parts))
 
 
-def _text(row: Mapping[str, object], name: str) -> str:
-    value = row[name]
+def _lines(value: Any, name: str) -> str:
+    """Empty for a value that is not plainly text, a list of texts, or labelled choices."""
+    with suppress(TypeError, KeyError, ValueError):
+        if isinstance(value, dict):
+            value = dict(zip(value["label"], value["text"], strict=True))
+        else:
+            value = {choice["label"]: choice["text"] for choice in value}
+    if isinstance(value, dict) and all(isinstance(each, str) for each in value.values()):
+        value = [f"{label}: {each}" for label, each in value.items()]
     lines = value if isinstance(value, list) else [value]
-    return "\n".join(optional_text(line, column(name)) for line in lines)
+    if not all(isinstance(line, str) for line in lines):
+        return ""
+    return optional_text("\n".join(lines), column(name))
 
 
-def _is_a_copy(key: str, extra: str, text: str) -> bool:
-    """Many data sets hold a row twice: in parts, and whole in some prompt format."""
-    if key in ("prompt", "text", "inputtext") and text in extra:
-        return True
-    return len(extra) >= _SHORTEST_COPY and extra in text
+def _belongs(key: str, extra: str, parts: list[str], others: list[str]) -> bool:
+    """Not if it repeats the row, which could put the answer into the prompt."""
+    if key in _OFTEN_A_TAG and len(extra.split()) < 3:
+        return False
+    if key in _OFTEN_THE_WHOLE_ROW and any(
+        [*(part in extra for part in parts), *map(extra.endswith, others)]
+    ):
+        return False
+    return extra not in others and not any(
+        len(extra) >= _SHORTEST_COPY and extra in each for each in [*parts, *others]
+    )

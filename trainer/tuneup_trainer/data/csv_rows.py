@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
@@ -27,8 +27,8 @@ _TITLE_LINES = 30
 _QUOTING = 'put the whole cell in quotation marks, and double each " inside it'
 _A_TOTAL = BadRow("the last row looks like a total", "remove it, or move it up if it is an example")
 
-CheckHeader = Callable[[Sequence[str]], object]
-"""Raises BadRow unless these columns are enough to train on."""
+CheckHeader = Callable[[Sequence[str]], Collection[str]]
+"""Of these columns, those that every row needs. Raises BadRow if some are missing."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class _Header:
     delimiter: str
     spaced: bool
     """Whether it was typed with a space after each delimiter."""
+    needed: Sequence[int] = ()
+    """The positions of the columns that no row can do without."""
 
 
 class _RowTooLarge(Exception):
@@ -126,14 +128,18 @@ def _rows(text: TextIO, name: str, header: _Header, notes: Notes) -> Iterator[Ro
             cells = lines.read[-1].split("\t")  # Most TSV files have no quoting.
         if foreign := foreign_line(lines.read[0]):
             yield Row(lines.first, foreign)
-        elif not _are_whole_rows(lines.read, header):
-            yield from _row(lines.first, cells, header, notes)
-        elif header.delimiter == "\t":
-            for number, line in enumerate(lines.read, lines.first):
-                yield from _row(number, line.split("\t"), header, notes)
+        elif _are_whole_rows(lines.read, header):
+            joined = f"lines {lines.first} to {lines.number}"
+            problem = f"quotation marks make one cell of {joined}, which look like rows"
+            remedy = f"{_QUOTING}; or if they are one cell, save the file as JSON Lines"
+            for number in range(lines.first, lines.number + 1):
+                yield Row(number, BadRow(problem, remedy))
+        elif not any(cell.strip() for cell in cells):
+            notes.add("were blank")
+        elif _names(cells) == _names(header.names):
+            notes.add("repeated the header")
         else:
-            problem = f"a quotation mark makes one cell of the rows up to line {lines.number}"
-            yield Row(lines.first, BadRow(problem, _QUOTING))
+            yield Row(lines.first, _fields(header, cells))
 
 
 def _are_whole_rows(lines: list[str], header: _Header) -> bool:
@@ -141,20 +147,15 @@ def _are_whole_rows(lines: list[str], header: _Header) -> bool:
     delimiter, filled = header.delimiter, [line for line in lines if line.strip()]
     if len(filled) < 2 or len(header.names) < 2:
         return False
-    # In prose, a space follows a comma, unless it stands inside a number.
-    prose = re.compile(rf"{re.escape(delimiter)}(?: |(?<=\d.)\d)")
+    # In prose, a space follows a comma, unless that marks thousands.
+    prose = re.compile(rf"{re.escape(delimiter)}(?: |(?<=\d,)\d{{3}}\b)")
     if delimiter != "\t" and not header.spaced and any(map(prose.search, filled)):
         return False
-    return all(line.count(delimiter) == len(header.names) - 1 for line in filled)
-
-
-def _row(line: int, cells: list[str], header: _Header, notes: Notes) -> Iterator[Row]:
-    if not any(cell.strip() for cell in cells):
-        notes.add("were blank")
-    elif _names(cells) == _names(header.names):
-        notes.add("repeated the header")
-    else:
-        yield Row(line, _fields(header, cells))
+    rows = [[cell.strip('" ') for cell in line.split(delimiter)] for line in filled]
+    return all(
+        not any(cells[len(header.names) :]) and all(any(cells[i : i + 1]) for i in header.needed)
+        for cells in rows
+    )
 
 
 def _names(cells: Sequence[str]) -> list[str]:
@@ -186,7 +187,7 @@ def _find_header(text: TextIO, name: str, check: CheckHeader) -> _Header | None:
         delimiter = max(splits, key=lambda d: len(splits[d]))
         names = splits[delimiter]
         try:
-            check(names)
+            needed = check(names)
         except BadRow as why:
             if nearest is None and (foreign := foreign_line(line)):
                 nearest = (2, number, foreign)
@@ -197,7 +198,7 @@ def _find_header(text: TextIO, name: str, check: CheckHeader) -> _Header | None:
         if len(names) == 1:  # With one column, a comma is just a comma.
             return _Header(number, names, _NO_DELIMITER, spaced=False)
         spaced = line.count(delimiter + " ") == len(names) - 1 and not line.startswith(" ")
-        return _Header(number, names, delimiter, spaced)
+        return _Header(number, names, delimiter, spaced, [*map(names.index, needed)])
     if nearest is None:
         return None
     _, number, reason = nearest

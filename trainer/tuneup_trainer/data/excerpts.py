@@ -11,7 +11,7 @@ from tuneup_trainer.spec.faults import quoted
 
 _OPENS, _CLOSES = "\ue010", "\ue011"  # From Unicode's private use area.
 _EXCERPT = re.compile(f"{_OPENS}([^{_CLOSES}]*)(?:{_CLOSES}|$)")
-_PLAIN_NAME = re.compile(r"[A-Za-z_][\w.:-]{0,39}(?: \w{1,12})?")
+_PLAIN_NAME = re.compile(r"[A-Za-z_]{1,40}[0-9]{0,2}")
 
 
 def excerpt(value: object) -> str:

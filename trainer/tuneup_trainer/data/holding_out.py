@@ -5,9 +5,11 @@ of examples only if it must.
 """
 
 import hashlib
+import itertools
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from tuneup_trainer.data.examples import Example, ExampleFile, write_examples
@@ -55,6 +57,9 @@ def hold_out(path: Path, seed: int) -> int:
         if count < wanted and count + copies[identity] <= max(2 * wanted, min(rows // 4, 100)):
             chosen.add(identity)
             count += copies[identity]
+    rarest = min(candidates, key=copies.__getitem__)
+    if not chosen and 2 * copies[rarest] <= rows:  # Every example has very many copies.
+        chosen, count = {rarest}, copies[rarest]
     places = {drawn_row(place, rows, seed) for place in range(count)}
     members = {index for index, each in enumerate(map(_identity, examples)) if each in chosen}
     swaps = dict(zip(sorted(places - members), sorted(members - places), strict=True))
@@ -62,6 +67,38 @@ def hold_out(path: Path, seed: int) -> int:
         swaps |= {other: one for one, other in swaps.items()}
         rewrite(path, (examples[swaps.get(index, index)] for index in range(rows)))
     return count
+
+
+def keep_answers_apart(path: Path, held_out: Collection[int]) -> int:
+    """Where one conversation opens another, train each answer or score it, but not both.
+
+    Returns how many examples lost an answer that way.
+    """
+    examples = ExampleFile(path)
+    openings = [_openings(examples[index]) for index in held_out]
+    scored = {each[-1] for each in openings if each}
+    earlier = {opening for each in openings for opening in each} - scored
+    training = (x for index, x in enumerate(examples) if index not in held_out)
+    trained = {
+        opening for example in training for opening in _openings(example) if opening in earlier
+    }
+    changed = 0
+
+    def apart(index: int, example: Example) -> Example:
+        nonlocal changed
+        taken = trained if index in held_out else scored
+        spans = list(zip(example.trained, _openings(example), strict=True))
+        kept = [span for span, opening in spans[:-1] if opening not in taken] + [spans[-1][0]]
+        changed += len(kept) < len(spans)
+        return replace(example, trained=kept)
+
+    rewrite(path, itertools.starmap(apart, enumerate(examples)))
+    return changed
+
+
+def _openings(example: Example) -> list[bytes]:
+    """For each answer, the identity of the conversation up to its end."""
+    return [_identity(Example(example.tokens[:end])) for _, end in example.trained]
 
 
 def _identity(example: Example) -> bytes:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Self, TextIO
 
-from tuneup_trainer.data.excerpts import column, excerpt
+from tuneup_trainer.data.excerpts import excerpt
 from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, foreign_line, too_large
 from tuneup_trainer.data.textfile import bounded_lines
 from tuneup_trainer.spec import BadInput
@@ -47,7 +47,7 @@ class _Decoder(json.JSONDecoder):
         """The row for the value that was just decoded."""
         repeated, self.repeated = self.repeated, None
         if repeated is not None:
-            return BadRow(f"the key {column(repeated)} has two values", "keep one")
+            return BadRow(f"the key {excerpt(repeated)} has two values", "keep one")
         if not isinstance(value, dict):
             return BadRow(f"{excerpt(value)} is not an object", 'write it like {"text": "..."}')
         return value

@@ -7,13 +7,16 @@ from collections.abc import Collection, Sequence
 from tuneup_trainer.data.excerpts import excerpt
 from tuneup_trainer.spec import BadInput
 
+_LETTER = r"[^\W\d_]"
 ALONE = "are alone in"
 """Opens the note on a class that has one row."""
 
 
 def class_key(label: str) -> str:
     """The same for `Not spam`, `not_spam` and `NOT-SPAM`, but not for `-1` and `1`."""
-    return re.sub(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])", " ", label.casefold())
+    return re.sub(
+        rf"(?<={_LETTER})[ _-]+(?=[^\W_])|(?<=\d)[ _-]+(?={_LETTER})", "", label.casefold()
+    )
 
 
 def spellings(labels: Counter[str], known: Sequence[str]) -> dict[str, str]:
@@ -37,5 +40,15 @@ def ordered_labels(labels: Collection[str], known: Sequence[str]) -> list[str]:
         ordered.sort(key=int)
     if len(labels) != len(known):  # The head has another size, so it starts anew.
         return ordered
-    new = (label for label in ordered if label not in known)
-    return [label if label in labels else next(new) for label in known]
+    places = {name: name for name in known if name in labels}
+    for name in (name for name in known if name not in labels):
+        # `pos` stands for POSITIVE, and `entails` for ENTAILMENT.
+        alike = [
+            x
+            for x in ordered
+            if class_key(x)[:3] == class_key(name)[:3] and x not in places.values()
+        ]
+        if len(alike) == 1:
+            places[name] = alike[0]
+    new = (label for label in ordered if label not in [*places.values()])
+    return [places.get(name) or next(new) for name in known]

@@ -6,8 +6,13 @@ from typing import Any
 
 from tuneup_trainer.data.excerpts import column, excerpt
 from tuneup_trainer.data.marks import mark_against
-from tuneup_trainer.data.rows import BadRow, plain_name
-from tuneup_trainer.data.thoughts import REASONING_KEYS, REASONING_NAMES, thought_and_words
+from tuneup_trainer.data.rows import BadRow, Notes, plain_name
+from tuneup_trainer.data.thoughts import (
+    REASONING_KEYS,
+    REASONING_NAMES,
+    reasoning_in,
+    thought_and_words,
+)
 from tuneup_trainer.data.values import from_json, objects, optional_text, required_text
 
 Message = dict[str, Any]
@@ -43,11 +48,14 @@ def is_trained(message: Message) -> bool:
     return message["role"] == "assistant" and message.get("weight") != 0
 
 
-def messages_of(value: object, what: str) -> list[Message]:
+def messages_of(value: object, what: str, notes: Notes) -> list[Message]:
     turns = objects(value, what)
     if len(turns) > MAX_TURNS:
         raise BadRow(f"{what} is over the limit of {MAX_TURNS} turns", "split the conversation")
-    messages = [m for i, turn in enumerate(turns, 1) for m in _turn(turn, f"turn {i} of {what}")]
+    messages = [
+        m for i, turn in enumerate(turns, 1) for m in _turn(turn, f"turn {i} of {what}", notes)
+    ]
+    messages = _with_analysis_as_reasoning(messages)
     _pair_calls_with_results(messages)
     return messages
 
@@ -68,7 +76,7 @@ def system_text(value: object) -> str:
     return optional_text(value, "the system text")
 
 
-def _turn(turn: dict[str, Any], what: str) -> list[Message]:
+def _turn(turn: dict[str, Any], what: str, notes: Notes) -> list[Message]:
     fields = {plain_name(key): value for key, value in turn.items() if value is not None}
     speaker = plain_name(str(fields.get("role", fields.get("from", ""))))
     if not speaker and "parts" in fields:
@@ -87,7 +95,8 @@ def _turn(turn: dict[str, Any], what: str) -> list[Message]:
     results: list[Message] = []
     if role == "tool" and isinstance(content, dict):
         content = json.dumps(content, ensure_ascii=False)
-    thoughts = [optional_text(fields.get(name), f"{name} in {what}") for name in REASONING_NAMES]
+    thoughts = [optional_text(reasoning_in(fields.get(name)), what) for name in REASONING_NAMES]
+    content = [content] if isinstance(content, dict) else content
     if isinstance(content, list):
         content, more_calls, results = _parts(content, role, thoughts, what)
         calls = calls + more_calls
@@ -101,16 +110,34 @@ def _turn(turn: dict[str, Any], what: str) -> list[Message]:
     message: Message = {"role": role, "content": text}
     if calls:
         message["tool_calls"] = [_call(call, what) for call in calls]
-    for key in ("name", "tool_call_id"):
+    for key in ("name", "tool_call_id", "channel"):
         if extra := optional_text(fields.get(plain_name(key)), f"{key} in {what}"):
             message[key] = extra
     if thought := "\n\n".join(dict.fromkeys(filter(str.strip, thoughts))):
         message |= dict.fromkeys(REASONING_KEYS, thought)
-    if fields.get("weight", 1) not in (0, 1):
+    if fields.get("weight", 1) not in (0, 1, "0", "1"):
         raise BadRow(f"{what} has the weight {excerpt(fields['weight'])}", "use 0 or 1")
-    if role == "assistant" and mark_against(turn, judges_an_answer=True):
+    if role == "assistant" and (mark := mark_against(turn, judges_an_answer=True)):
         message["weight"] = 0
+        if mark != "weight":  # That one is the format's own way to give context.
+            notes.add(f"had a turn that is only context, as its {column(mark)} says")
     return [*results, message]
+
+
+def _with_analysis_as_reasoning(messages: list[Message]) -> list[Message]:
+    """gpt-oss's own logs hold reasoning as a turn before the answer, in the channel `analysis`."""
+    kept, thoughts = [], []
+    for message in messages:
+        if message.pop("channel", "") == "analysis" and "tool_calls" not in message:
+            thoughts.append(message["content"])
+            continue
+        if thoughts and message["role"] == "assistant":
+            message |= dict.fromkeys(REASONING_KEYS, "\n\n".join(thoughts))
+            thoughts = []
+        kept.append(message)
+    if thoughts:
+        raise BadRow("the conversation ends in reasoning, with no answer", "add the answer")
+    return kept
 
 
 def _parts(
@@ -126,9 +153,12 @@ def _parts(
         kind = plain_name(str(fields.get("type", "text")))
         holder = next((key for key in ("text", kind, "value", "content") if key in fields), None)
         if holder and (kind in REASONING_NAMES or fields.get("thought") is True):
-            thoughts.append(optional_text(fields[holder], what))
+            thoughts.append(optional_text(reasoning_in(fields[holder]), what))
         elif holder and (holder == "text" or kind.endswith("text")):
-            text += optional_text(fields[holder], what)
+            words = fields[holder]
+            text += optional_text(
+                words.get("value", words) if isinstance(words, dict) else words, what
+            )
         elif "functioncall" in fields:
             calls.append(fields["functioncall"])
         elif isinstance(result := fields.get("functionresponse"), dict):

@@ -1,15 +1,16 @@
 """From a recipe's data to its file of examples, and the record of what that holds."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from tuneup_trainer.data.examples import Example, ExampleFile, write_examples
-from tuneup_trainer.data.holding_out import hold_out, rewrite, without_held_out
+from tuneup_trainer.data.holding_out import hold_out, keep_answers_apart, rewrite, without_held_out
 from tuneup_trainer.data.labels import ordered_labels, spellings
 from tuneup_trainer.data.reading import Reading
 from tuneup_trainer.data.sources import Inputs
+from tuneup_trainer.data.splits import drawn_row
 from tuneup_trainer.data.tokens import Encoder
 from tuneup_trainer.spec import BadInput, Recipe
 from tuneup_trainer.spec.outputs import ON_TRAINING_ROWS, DataRecord
@@ -53,15 +54,24 @@ def prepare_data(
 
     summary, scored = train.summary(), held_out.summary() if recipe.data.eval else None
     # Naming the very same files for both is a choice, which the scores then show.
-    if scored and scored.checksums != summary.checksums:
+    same_files = scored is not None and scored.checksums == summary.checksums
+    if scored and not same_files:
         summary = without_held_out(path, summary)
         if not summary.rows:
             problem, remedy = "holds every row of data.train", "give it other rows, or remove it"
             raise BadInput.of("data.eval", recipe.data.eval, problem, remedy)
+    seed = recipe.train.seed
+    count = hold_out(path, seed) if recipe.data.eval is None else 0
+    if (train.has_several_answers or held_out.has_several_answers) and not same_files:
+        places: Collection[int] = {drawn_row(place, summary.rows, seed) for place in range(count)}
+        places = range(summary.rows, summary.rows + scored.rows) if scored else places
+        if places and (rows := keep_answers_apart(path, places)):
+            note = "have no loss on an earlier answer that the other side of the split has too"
+            summary = summary.model_copy(update={"notes": summary.notes | {note: rows}})
     return DataRecord(
         train=summary,
         eval=scored,
-        held_out_rows=hold_out(path, recipe.train.seed) if recipe.data.eval is None else 0,
+        held_out_rows=count,
         labels=labels,
         largest_token=max(train.largest_token, held_out.largest_token),
         chat=encoder.used_template,

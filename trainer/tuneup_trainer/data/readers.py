@@ -10,7 +10,7 @@ from typing import Any
 from tuneup_trainer.data.csv_rows import CheckHeader, csv_rows
 from tuneup_trainer.data.json_rows import json_rows
 from tuneup_trainer.data.locations import FORMATS, format_of
-from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, too_large
+from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, foreign_line, too_large
 from tuneup_trainer.data.textfile import Openable, bounded_lines, open_bytes, open_text
 from tuneup_trainer.spec import BadInput
 
@@ -27,7 +27,10 @@ def read_rows(
         yield from _parquet_rows(path, name)
         return
     with open_text(path, name, encoding) as text:
-        holds = _what_text_holds(text.readline(MAX_ROW_CHARS), check)
+        first = text.readline(MAX_ROW_CHARS)
+        holds = _what_text_holds(
+            text.readline(MAX_ROW_CHARS) if foreign_line(first) else first, check
+        )
         text.seek(0)
         if kind == "text":
             kind = holds

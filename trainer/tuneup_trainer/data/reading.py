@@ -52,6 +52,7 @@ class Reading:
         self.rows = self.largest_token = self.dropped_rows = 0
         self.labels: Counter[str] = Counter()
         self.customs = Customs()
+        self.has_several_answers = False
 
     def allow_only(self, labels: Iterable[str]) -> None:
         self._allowed_classes = set(map(class_key, labels))
@@ -112,7 +113,9 @@ class Reading:
     def _encode(self, item: Item, notes: Notes) -> list[tuple[Example, int]]:
         if self._encoder:
             return self._encoder.encode(item, notes)
-        return [(Example([0], label=item.label if isinstance(item, Labelled) else ""), 0)]
+        # In place of tokens, a number that only a copy of the row shares.
+        label = item.label if isinstance(item, Labelled) else ""
+        return [(Example([hash(repr(item))], label=label), 0)]
 
     def _count(self, example: Example, length: int, place: str) -> None:
         self.rows += 1
@@ -120,6 +123,7 @@ class Reading:
         self._lengths[length] += 1
         self._tokens += len(example.tokens)
         self._targets += example.targets
+        self.has_several_answers |= len(example.trained) > 1
         if length > self._longest[0]:
             self._longest = length, place
 
@@ -176,6 +180,8 @@ class Reading:
             remedy = f"the longest row needs {self._length_needed}"
             return BadInput.of("train.max_length", self._max_length, problem, remedy)
         remedy = "check that it is the right file"
+        for note in (note for note in self.summary().notes if note.startswith("were left out")):
+            remedy = f"they {note}; rename that column if it means something else"
         for row in self._skipped[:1]:
             remedy = f"the first, {row.file}:{row.line}, was skipped: {row.reason}"
         return BadInput.of(self._key, locations, "has no usable rows", remedy)

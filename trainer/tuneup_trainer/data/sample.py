@@ -76,11 +76,13 @@ def read_sample(key: str, recipe: Recipe, files: Sequence[Found]) -> Sample:
     chosen, limit = _choose(files)
     usable: list[tuple[str, Row]] = []
     labels: dict[str, str] = {}
+    identities: Counter[int] = Counter()
     rows, whole = 0.0, len(chosen) == len(files)
     for file in chosen:
         head, before = _Head(reading.rows_of(file.content, file.name), limit), len(usable)
         for example in reading.take(file.name, head):
             usable.append((file.name, head.last))
+            identities[example.tokens[0]] += 1
             if example.label:
                 labels.setdefault(example.label, f"{file.name}:{head.last.line}")
         whole &= head.whole
@@ -89,10 +91,10 @@ def read_sample(key: str, recipe: Recipe, files: Sequence[Found]) -> Sample:
         rows += (len(usable) - before) * (1 if head.whole else _times_as_many(file, head))
     reading.finish([file.name for file in chosen])
     rows *= sum(file.size for file in files) / sum(file.size for file in chosen)
-    drawn, contents = _drawn(usable), [_content(row) for _, row in usable]
-    left = range(len(usable) if len(drawn) < len(usable) else 0)
-    longest = [usable[i] for i in heapq.nlargest(_LONGEST, left, key=lambda i: len(contents[i]))]
-    identities, sizes = Counter(map(hash, contents)), {file.name: file.size for file in files}
+    drawn, longest = _drawn(usable), []
+    if len(drawn) < len(usable):
+        longest = heapq.nlargest(_LONGEST, usable, key=lambda each: _characters(each[1]))
+    sizes = {file.name: file.size for file in files}
     return Sample(reading.summary(), whole, round(rows), labels, drawn, longest, identities, sizes)
 
 
@@ -123,16 +125,16 @@ class _Head:
                     return
                 self.last = row
                 self.rows += 1
-                self.characters += len(_content(row))
+                self.characters += _characters(row)
                 yield row
             self.whole = True
 
 
-def _content(row: Row) -> str:
+def _characters(row: Row) -> int:
     try:
-        return json.dumps(row.fields, ensure_ascii=False, default=str, skipkeys=True)
+        return len(json.dumps(row.fields, ensure_ascii=False, default=str, skipkeys=True))
     except RecursionError:
-        return str(row.line).ljust(_SAMPLE.characters)
+        return _SAMPLE.characters
 
 
 def _times_as_many(file: Found, head: _Head) -> float:
@@ -168,5 +170,5 @@ def _drawn(usable: list[tuple[str, Row]]) -> list[tuple[str, Row]]:
         if characters >= _SAMPLE.characters:
             break
         kept.append(index)
-        characters += len(_content(usable[index][1]))
+        characters += _characters(usable[index][1])
     return [usable[index] for index in sorted(kept)]

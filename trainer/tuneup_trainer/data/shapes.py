@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tuneup_trainer.data.beside import whole_text
+from tuneup_trainer.data.beside import OF_A_CHAT, OF_A_PROMPT, OF_A_TEXT, whole_text
 from tuneup_trainer.data.excerpts import column, excerpt
 from tuneup_trainer.data.marks import mark_against
 from tuneup_trainer.data.messages import Conversation, Message, messages_of, system_text, tools_of
 from tuneup_trainer.data.rows import BadRow, Notes, NotWanted, plain_name
-from tuneup_trainer.data.thoughts import REASONING_NAMES, with_thought
+from tuneup_trainer.data.thoughts import REASONING_NAMES, reasoning_in, with_thought
 from tuneup_trainer.data.values import class_name, from_json, optional_text, required_text
 from tuneup_trainer.spec import Recipe
 from tuneup_trainer.spec.faults import quoted
@@ -70,15 +70,23 @@ class Shapes:
         self._classifies = recipe.task == "classification"
         self._detect = functools.lru_cache(maxsize=64)(self._detect_uncached)
 
-    def header(self, names: Sequence[str]) -> dict[str, str]:
-        """Raises BadRow if a table's first line fits no shape. It may then be a row's own text."""
-        return self._detect(tuple(names), excerpt)
+    def header(self, names: Sequence[str]) -> list[str]:
+        """A table's needed columns. A first line that fits no shape may be a row's own text."""
+        found = self._detect(tuple(names), excerpt)
+        return [name for field, name in found.items() if field not in _CHAT_EXTRAS | _PAIR_EXTRAS]
 
     def item(self, row: dict[str, Any], notes: Notes) -> Item:
         """Raises BadRow, or NotWanted."""
         columns = self._detect(tuple(row), column)
         unused = {name: value for name, value in row.items() if name not in columns.values()}
-        if mark := mark_against(unused, judges_an_answer="text" not in columns):
+        # Beside `chosen`, `rejected` holds another answer.
+        has_two_answers = {"chosen", "rejected"} <= {*map(plain_name, row)}
+        marks = {
+            n: x
+            for n, x in unused.items()
+            if not has_two_answers or plain_name(n) not in ("chosen", "rejected")
+        }
+        if mark := mark_against(marks, judges_an_answer="text" not in columns):
             raise NotWanted(f"were left out, as their {column(mark)} says not to learn them")
         item = self._item(columns, row, unused, notes)
         for name, value in unused.items():
@@ -94,34 +102,49 @@ class Shapes:
         def text(field: str) -> str:
             return required_text(fields[field], column(columns[field]))
 
-        def whole(field: str) -> str:
-            name = columns[field]
-            return whole_text(name, text(field), unused, notes, classifies=self._classifies)
+        def whole(field: str, order: Sequence[str], answer: str) -> str:
+            return whole_text(columns[field], text(field), order, unused, [text(answer)], notes)
 
         if "label" in fields:
-            return Labelled(whole("text"), class_name(text("label")))
+            return Labelled(whole("text", OF_A_TEXT, "label"), class_name(text("label")))
         if "text" in fields:
             return Document(text("text"))
-        # Naming the completion's column says that it is all of the answer.
-        names = () if "completion" in self._named else REASONING_NAMES
-        held = [name for name in unused if plain_name(name) in names]
-        thought = "\n\n".join(
-            optional_text(unused.pop(name), column(name)) for name in held
-        ).strip()
-        if "messages" in fields:
-            return _conversation(
-                messages_of(fields["messages"], columns["messages"]), fields, thought
-            )
-        if asked := _turns_in(fields.get("prompt")):
-            context = [m | {"weight": 0} for m in messages_of(asked, "the prompt")]
-            answer = _turns_in(fields["completion"]) or [_turn("assistant", fields["completion"])]
-            return _conversation(context + messages_of(answer, "the completion"), fields, thought)
+        thought = self._thought(unused, notes)
+        if messages := _messages(columns, fields, notes):
+            for first in [message for message in messages if message["role"] == "user"][:1]:
+                name, said = (
+                    columns.get("messages", columns.get("prompt", "")),
+                    [m["content"] for m in messages],
+                )
+                first["content"] = whole_text(
+                    name, first["content"], OF_A_CHAT, unused, said, notes
+                )
+        if messages is not None:
+            return _conversation(messages, fields, thought)
 
-        prompt = whole("instruction" if "instruction" in fields else "prompt")
+        # A user who names both halves of a pair has chosen them over a document.
+        hidden = {
+            n: unused.pop(n)
+            for n in list(unused)
+            if len(self._named) > 1 and plain_name(n) == "text"
+        }
+        prompt = whole(
+            "instruction" if "instruction" in fields else "prompt", OF_A_PROMPT, "completion"
+        )
+        unused |= hidden
         if "prompt" in fields and not any(map(fields.get, ("system", "tools", "history"))):
             return Pair(prompt, with_thought(text("completion"), thought))
         turns = [_turn("user", prompt), _turn("assistant", text("completion"))]
-        return _conversation(_history(fields.get("history")) + turns, fields, thought)
+        return _conversation(_history(fields.get("history"), notes) + turns, fields, thought)
+
+    def _thought(self, unused: dict[str, Any], notes: Notes) -> str:
+        """Naming the completion's column says that it is all of the answer."""
+        for name in [] if "completion" in self._named else unused:
+            if plain_name(name) in REASONING_NAMES and (thought := reasoning_in(unused[name])):
+                notes.add(f"had the column {column(name)} trained as their reasoning")
+                del unused[name]
+                return optional_text(thought, column(name))
+        return ""
 
     def _candidates(self) -> list[Shape]:
         named = {field: (plain_name(name),) for field, name in self._named.items()}
@@ -135,6 +158,8 @@ class Shapes:
             found = self._match(shape, names)
             if len(found) < len(shape):
                 continue
+            if "text" in shape and "text" not in self._named and self._classifies:
+                _refuse_an_answer([name for name in names if name not in found.values()])
             if list(shape) == ["text"] and not self._named:
                 _refuse_half_a_pair(names)
             if "text" not in shape:
@@ -184,24 +209,49 @@ def _refuse_half_a_pair(names: Sequence[str]) -> None:
             )
 
 
-def _turns_in(value: object) -> list[object] | None:
-    """A prompt or a completion may be a list of turns, which a table holds as text."""
-    if isinstance(value, str) and re.match(r"""\s*\[\s*\{\s*["'](role|content)["']""", value):
-        with suppress(BadRow):
-            value = from_json(value, "")
-    return value if isinstance(value, list) else None
+def _refuse_an_answer(others: Sequence[str]) -> None:
+    for name in others:
+        if plain_name(name) in _ANSWER:
+            raise BadRow(
+                f"{quoted(name)} could be part of the text, or could give the label away",
+                "set data.columns.text to leave it out, or rename it to text_pair to read it too",
+            )
+
+
+def _messages(
+    columns: dict[str, str], fields: dict[str, Any], notes: Notes
+) -> list[Message] | None:
+    """None for a row whose prompt is text."""
+    if "messages" in fields:
+        return messages_of(fields["messages"], columns["messages"], notes)
+    asked, answer = fields.get("prompt"), fields["completion"]
+    if not (isinstance(asked, list) or (_holds_turns(asked) and _holds_turns(answer))):
+        return None
+    if not (isinstance(answer, list) or _holds_turns(answer)):
+        answer = [_turn("assistant", answer)]
+    context = [turn | {"weight": 0} for turn in messages_of(asked, "the prompt", notes)]
+    return context + messages_of(answer, "the completion", notes)
+
+
+def _holds_turns(value: object) -> bool:
+    """A table holds a list of turns as text."""
+    with suppress(BadRow):
+        return (
+            isinstance(value, str) and value[:2] == "[{" and bool(messages_of(value, "", Notes()))
+        )
+    return False
 
 
 def _turn(role: str, content: object) -> Message:
     return {"role": role, "content": content}
 
 
-def _history(value: object) -> list[Message]:
+def _history(value: object, notes: Notes) -> list[Message]:
     pairs = from_json(value, "the history") or []
     if not isinstance(pairs, list) or any(not isinstance(p, list) or len(p) != 2 for p in pairs):
         raise BadRow(f"the history is {excerpt(pairs)}", "make it a list of [question, answer]")
     turns = [t for asked, said in pairs for t in (_turn("user", asked), _turn("assistant", said))]
-    return messages_of(turns, "the history")
+    return messages_of(turns, "the history", notes)
 
 
 def _conversation(messages: list[Message], fields: dict[str, Any], thought: str) -> Conversation:

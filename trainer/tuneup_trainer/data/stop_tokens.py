@@ -6,21 +6,21 @@ from collections.abc import Iterable
 from tuneup_trainer.data.rows import Notes
 
 _OF_ANY_MODEL = (
-    *("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>"),
-    *("<|end|>", "<|return|>", "<eos>", "<end_of_turn>", "<turn|>", "<|END_OF_TURN_TOKEN|>"),
-    "<\uff5cend\u2581of\u2581sentence\uff5c>",
+    r"<[|\uff5c]?(end.?of.?(text|turn|sentence)(_token)?|eo[stm](_id)?|im_end)[|\uff5c]?>"
+    r"|<\|(end|return)\|>|<turn\|>"
 )
+_LONGEST = 100
 
 
 def without_stop_tokens(words: str, own: Iterable[str], notes: Notes) -> str:
     """`own` are what closes an answer of this model."""
     own = set(own)
     # In HTML, </s> ends text that is struck through.
-    endings = {*own, *_OF_ANY_MODEL, *(() if "<s>" in words else ["</s>"])}
-    # Matched backwards, so that a long run of them takes linear time.
-    backwards = "|".join(re.escape(e[::-1]) for e in sorted(endings, key=len, reverse=True))
-    found = re.match(rf"(?:\s*+(?:{backwards}))*+", words[::-1])
-    kept = words[: len(words) - (found.end() if found else 0)]
+    endings = [*map(re.escape, own), f"(?i:{_OF_ANY_MODEL})", *([] if "<s>" in words else ["</s>"])]
+    last, end = re.compile(rf"(?:{'|'.join(endings)})\s*\Z"), len(words)
+    while found := last.search(words, max(end - _LONGEST, 0), end):
+        end = found.start()
+    kept = words[:end]
     if words[len(kept) :].strip() not in {"", *own}:
         notes.add("ended in other stop tokens than the model's one, which were removed")
     return kept

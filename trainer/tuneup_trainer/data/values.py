@@ -50,6 +50,16 @@ def check_unicode(text: str, what: str) -> None:
         raise BadRow(f"{what} holds half of a character ({found[0]!a})", "remove that escape")
 
 
+class _WithoutNumPy(ast.NodeTransformer):
+    """Reads `array([...], dtype=object)` as its list, and `nan` as nothing."""
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        return self.visit(node.args[0]) if ast.unparse(node.func) == "array" and node.args else node
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        return ast.Constant(None) if node.id == "nan" else node
+
+
 def from_json(value: Any, what: str) -> Any:
     """Tables and some APIs hold nested values in a string: as JSON, or as pandas writes them."""
     if not isinstance(value, str):
@@ -59,8 +69,8 @@ def from_json(value: Any, what: str) -> Any:
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         # NumPy puts a line break between two objects, where Python puts a comma.
         with warnings.catch_warnings(action="ignore"):
-            literal = ast.literal_eval(value.strip().replace("}\n {", "}, {"))
-        return json.loads(json.dumps(literal))
+            tree = ast.parse(value.strip().replace("}\n {", "}, {"), mode="eval")
+        return json.loads(json.dumps(ast.literal_eval(_WithoutNumPy().visit(tree))))
     raise BadRow(f"{what} is {excerpt(value)}, not JSON", "write it as JSON")
 
 
