@@ -15,6 +15,7 @@ import shutil
 import signal
 import tempfile
 import time
+import uuid
 from pathlib import Path
 
 from tests.trainer_support.processes import Trainer, free_port, wait_until
@@ -60,7 +61,10 @@ def measure(kills: int, processes: int, server: str, scratch: Path) -> collectio
 
     def new_run(number: int) -> Run:
         folder = Path(tempfile.mkdtemp(dir=scratch))
-        output = f"gs://bucket/{folder.name}" if number % 2 else folder / "out"
+        output: Path | str = folder / "out"
+        if number % 2:  # A bucket of its own, as the emulator slows with a bucket's size.
+            create_bucket(server, name := uuid.uuid4().hex)
+            output = f"gs://{name}/run"
         return make_run(folder, emulator=server, output=output, **RUN)
 
     for _ in range(2):  # The first start also waits for the imports.
@@ -74,12 +78,14 @@ def measure(kills: int, processes: int, server: str, scratch: Path) -> collectio
             return counts
         run, saved = new_run(number), 0
         while not run.store.exists("result.json"):
-            trainers = start(run, processes, server)
+            trainers, began, is_first = start(run, processes, server), time.monotonic(), not saved
             has_room = counts["SIGKILL"] + counts["SIGTERM"] < kills
             if sent := has_room and kill_one(trainers, draw.uniform(0, seconds), draw):
                 counts[sent] += 1
             elif any(each.wait() for each in trainers):
                 raise SystemExit(f"A start that was left alone failed:\n{trainers[0].log}")
+            elif is_first:  # Kills must keep falling inside a run if the machine gets faster.
+                seconds = time.monotonic() - began
             counts["lost checkpoints"] += max(run.saved_steps, default=0) < saved
             saved = max(run.saved_steps, default=0)
         counts["runs"] += 1
@@ -94,7 +100,6 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=1000, help="on one process, and again on two")
     kills, harmed = parser.parse_args().kills, False
     with tempfile.TemporaryDirectory() as scratch, fake_gcs_server() as server:
-        create_bucket(server, "bucket")
         for processes in (1, 2):
             counts = measure(kills, processes, server, Path(scratch))
             found = ", ".join(f"{name}: {count}" for name, count in sorted(counts.items()))

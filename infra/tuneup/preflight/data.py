@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tuneup.config.run import Run
 from tuneup.observe import Unknown
-from tuneup.observe.data import EVAL, TRAIN, DataFacts, also_held_out, has_the_same_files
+from tuneup.observe.data import EVAL, TRAIN, DataFacts, Part, also_held_out, has_the_same_files
 from tuneup.observe.data_changes import in_short
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight.findings import Finding, Reporter
@@ -14,6 +15,7 @@ from tuneup_trainer.data.excerpts import told
 from tuneup_trainer.data.labels import ALONE, class_key, ordered_labels
 from tuneup_trainer.data.measures import Answer, Measured
 from tuneup_trainer.data.sample import Sample
+from tuneup_trainer.data.splits import held_out_count
 from tuneup_trainer.spec import BadInput, Fault, Recipe
 from tuneup_trainer.spec.outputs import ON_TRAINING_ROWS, DataSummary
 
@@ -29,6 +31,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         for key in facts.parts:
             yield from _part(run, run.recipe, key, facts)
         yield from _overlap(run, run.recipe, facts)
+        yield from _gate(run, run.recipe, facts)
 
 
 def _since_it_began(run: RunPlan, changes: list[str] | Unknown) -> Finding:
@@ -54,6 +57,16 @@ def _overlap(run: RunPlan, recipe: Recipe, facts: DataFacts) -> Iterator[Finding
         else:
             among = f"of {train.summary.rows:,} rows read, {shared:,}"
             yield report.warning(f"{TRAIN}: {among} are in {EVAL} too, and are not trained on.")
+
+
+def _gate(run: RunPlan, recipe: Run, facts: DataFacts) -> Iterator[Finding]:
+    train, gate = facts.parts.get(TRAIN, Part()).sample, recipe.evaluate.gate
+    if not (gate and recipe.data.eval is None and train and train.whole):
+        return
+    if not held_out_count(train.summary.rows) or len(train.identities) < 2:
+        problem = f"has nothing to compare, as {TRAIN} has too few different rows to hold any out"
+        fault = Fault(f"{run.key}.evaluate.gate", gate, problem, f"give {EVAL}, or remove the gate")
+        yield Reporter("data", run).failed(fault)
 
 
 def _part(run: RunPlan, recipe: Recipe, key: str, facts: DataFacts) -> Iterator[Finding]:

@@ -387,6 +387,7 @@ def test_a_preview_counts_what_the_readers_change_and_quotes_no_row(world, tmp_p
             "nothing": on("set/test.jsonl", eval="set/"),
             "refused": on("notes.jsonl"),
             "skipped": on("notes.jsonl", skip_bad_rows=True),
+            "gated": {"evaluate": {"gate": "loss"}},
             "many": on("many.jsonl"),
             "long": on("long.jsonl"),
         }
@@ -403,6 +404,7 @@ def test_a_preview_counts_what_the_readers_change_and_quotes_no_row(world, tmp_p
     assert "so scores are on training rows" in said(checked, "same", "data", "warning")
     assert "holds every row of data.train" in said(checked, "nothing", "data", "failed")
     assert 'notes.jsonl:2: "text" is [withheld]' in said(checked, "refused", "data", "failed")
+    assert "too few different rows" in said(checked, "gated", "data", "failed")
     assert "gout" not in repr(checked.findings)
     assert checked.subject.data["many"].size.longest_tokens == 42
     assert "long.jsonl:9001: the row has 72 tokens" in said(checked, "long", "data", "failed")

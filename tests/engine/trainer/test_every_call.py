@@ -11,6 +11,7 @@ import pytest
 
 from tests.trainer_support.processes import stall_in_step, wait_until
 from tests.trainer_support.runs import make_run
+from tests.trainer_support.servers import create_bucket
 from tests.trainer_support.storage_calls import note_calls
 from tests.trainer_support.tiny import pairs
 
@@ -36,16 +37,18 @@ def as_the_next_start_sees_it(run):
 
 
 @pytest.fixture(params=["folder", "bucket"])
-def new_run(request, tmp_path, storage_server, bucket, monkeypatch):
+def new_run(request, tmp_path, storage_server, monkeypatch):
     """Makes a run with an output of its own, which holds `files`."""
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://{storage_server}")
-    outputs = tmp_path / "outputs" if request.param == "folder" else f"gs://{bucket}"
 
     def make(files):
-        output = f"{outputs}/{uuid.uuid4().hex}"
+        output = tmp_path / "outputs" / (name := uuid.uuid4().hex)
+        if request.param == "bucket":  # A new one, as the emulator slows with a bucket's size.
+            create_bucket(storage_server, name)
+            output = f"gs://{name}/run"
         run = make_run(tmp_path, pairs(4), emulator=storage_server, output=output, **RUN)
-        for name, content in files.items():
-            run.store.write(name, content)
+        for file, content in files.items():
+            run.store.write(file, content)
         return run
 
     yield make

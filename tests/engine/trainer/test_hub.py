@@ -57,17 +57,21 @@ def test_a_data_set_with_several_subsets_needs_one_named(tmp_path, start, hub):
     assert "en/train.jsonl, fr/train.jsonl" in run.json("failure.json")["message"]
 
 
-def reviews(count, label=None):
+def reviews(count, label=None, first=0):
     rows = [
         {"text": ["red cat", "blue dog"][i % 2] + " cat" * i, "label": label or i % 2}
-        for i in range(count)
+        for i in range(first, first + count)
     ]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), content := io.BytesIO())
     return content.getvalue()
 
 
 def test_the_vertex_ai_samples_flags_train_its_classifier(tmp_path, start, hub):
-    splits = {"train": reviews(12), "test": reviews(6), "unsupervised": reviews(5, label=-1)}
+    splits = {
+        "train": reviews(12),
+        "test": reviews(6, first=12),
+        "unsupervised": reviews(5, label=-1),
+    }
     repos = {
         "google-bert/bert-base-cased": {
             p.name: p.read_bytes() for p in tiny_model("bert").iterdir()

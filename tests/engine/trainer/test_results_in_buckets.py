@@ -18,7 +18,8 @@ def test_a_run_and_its_base_are_read_from_a_bucket(bucket, bucket_run, storage_s
     for path in tiny_model().iterdir():
         base.upload(path, path.name)
     evaluate = {"samples": 1, "max_new_tokens": 6}
-    run = bucket_run(pairs(1) * 24, model=base.address, lora=lora, evaluate=evaluate)
+    data = {"eval": "rows.jsonl"}
+    run = bucket_run(pairs(1) * 24, model=base.address, lora=lora, evaluate=evaluate, data=data)
     assert start(run).wait() == 0
     asked = ["predict", "--json", "--max-new-tokens=6", run.store.address, pairs(1)[0]["prompt"]]
     predicting = start(run, arguments=asked)

@@ -22,6 +22,7 @@ from tuneup_trainer.storage import Store
 _SECONDS_BETWEEN_WRITES = 5
 _LONGEST_SILENCE = 60  # The last write also tells how long a killed node had been running.
 _SECONDS_TO_CLOSE = 3  # Of the 15 that Spot allows, and only after the checkpoint.
+_SECONDS_FOR_A_FAULT = 15  # That log is the one that someone will read.
 _PART_BYTES = 64 << 10  # An object cannot be appended to, so each write repeats its part.
 _MOST_WAITING_LINES = 10_000
 _LONGEST_MESSAGE = 16_000
@@ -56,11 +57,11 @@ class KeptLog(logging.Handler):
                 self._writer = _Writer(store, file, self._waiting, self._spool.open("w+b"))
                 self._writer.start()
 
-    def finish(self) -> None:
+    def finish(self, *, explains_a_fault: bool = False) -> None:
         logging.getLogger().removeHandler(self)
         if self._writer:
             self._writer.ending.set()
-            self._writer.join(_SECONDS_TO_CLOSE)
+            self._writer.join(_SECONDS_FOR_A_FAULT if explains_a_fault else _SECONDS_TO_CLOSE)
 
 
 def _as_line(record: logging.LogRecord, message: str) -> bytes:

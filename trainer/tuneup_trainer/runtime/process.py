@@ -97,7 +97,8 @@ class Process:
             log.info("Waiting up to %d s, so that the cause is seen first.", self.linger_seconds)
             self.signalled.wait(self.linger_seconds)
         if self.start:
-            self.start.log.finish()
+            is_fault = bool(failure and failure.cause not in ("interrupted", "storage"))
+            self.start.log.finish(explains_a_fault=is_fault)
         if self._scratch and not self._shared:
             shutil.rmtree(self._scratch, ignore_errors=True)
         return failure.exit_code if failure else 0
