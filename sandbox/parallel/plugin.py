@@ -30,8 +30,9 @@ class Sharer:
         files: dict[Path, list[pytest.Item]] = {}
         for item in session.items:
             files.setdefault(item.path, []).append(item)
-        # Large files first, so that the workers end at about the same time.
-        for path in sorted(files, key=lambda path: -path.stat().st_size):
+        # Slow files first, so that the workers end at about the same time.
+        slow = {path for path, items in files.items() if items[0].get_closest_marker("slow")}
+        for path in sorted(files, key=lambda path: (path not in slow, -path.stat().st_size)):
             name = files[path][0].nodeid.partition("::")[0]
             if self._claim(name):
                 started = time.monotonic()

@@ -10,7 +10,7 @@ from tests.support.controllers import running
 from tests.support.project import log_of, needs_sandbox, uid
 from tests.trainer_support.runs import largest_difference
 
-pytestmark = needs_sandbox
+pytestmark = [needs_sandbox, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -13,7 +13,7 @@ from tests.support.controllers import running
 from tests.support.project import ended, eventually, kubectl, log_of, needs_sandbox
 from tests.trainer_support.tiny import labelled, tiny_model, write_jsonl
 
-pytestmark = needs_sandbox
+pytestmark = [needs_sandbox, pytest.mark.slow]
 ROLL_CALL = Path(__file__).with_name("roll_call.py").read_text()
 
 

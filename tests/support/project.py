@@ -130,7 +130,7 @@ class Project:
         return subprocess.Popen(
             ["pulumi", "up", "--yes", "--skip-preview", "--stack", self.stack, "--non-interactive"],
             cwd=self.folder,
-            env=self._variables(),
+            env=self.variables(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -174,7 +174,7 @@ class Project:
         return subprocess.Popen(
             ["tuneup", *arguments, "--stack", self.stack],
             cwd=self.folder,
-            env=self._variables(),
+            env=self.variables(),
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -193,7 +193,7 @@ class Project:
         assert (done.returncode != 0) == fails, operation.messages
         return operation
 
-    def _variables(self):
+    def variables(self):
         settings = {
             "PATH": f"{self.folder}/bin:{ROOT}/tests/stand_ins:{os.environ['PATH']}",
             "PYTHONPATH": str(self.folder / "trainer"),
@@ -212,7 +212,7 @@ class Project:
         return subprocess.run(
             command,
             cwd=self.folder,
-            env=self._variables(),
+            env=self.variables(),
             capture_output=True,
             text=True,
             timeout=1200,

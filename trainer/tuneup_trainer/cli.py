@@ -1,8 +1,11 @@
 """The command line. Heavy imports wait until there is work for them."""
 
 import argparse
+import gc
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from tuneup_trainer.legacy import FLAGS, MODEL_DIR, run_from_flags, run_from_variables
@@ -131,15 +134,30 @@ def _train(start: Start, process: Process, arguments: Sequence[str]) -> RunFailu
     if not is_worker():
         placement = Placement.from_environment(start.run.device)
         if not placement.is_alone:
-            from tuneup_trainer.runtime.launch import launch
+            with _importing_torch():
+                from tuneup_trainer.runtime.launch import launch
 
             return launch(placement, arguments, start, process)
     if is_leader():
         start.claim()
-    from tuneup_trainer.training.job import train
+    with _importing_torch():
+        from tuneup_trainer.training.job import train
 
     train(start)
     return None
+
+
+@contextmanager
+def _importing_torch() -> Iterator[None]:
+    """It makes many objects that live for ever, so searching them for garbage wastes time."""
+    is_first = "torch" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
+        gc.enable()
 
 
 def _finish(start: Start, result: RunResult) -> None:

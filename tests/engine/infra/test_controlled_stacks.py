@@ -11,7 +11,7 @@ from tests.support.images import push_stand_in
 from tests.support.project import conditions, eventually, items, kubectl, needs_sandbox, store, uid
 from tests.support.stacks import COMMAND, RUN, settings, shipped
 
-pytestmark = needs_sandbox
+pytestmark = [needs_sandbox, pytest.mark.slow]
 KINDS = {"job": "jobs", "jobset": "jobsets", "tfjob": "tfjobs"}
 
 

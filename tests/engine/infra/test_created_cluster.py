@@ -9,7 +9,7 @@ from tests.support.controllers import crd_file
 from tests.support.project import items, kubectl, needs_sandbox, uid
 from tests.support.stacks import RUN, settings, shipped
 
-pytestmark = needs_sandbox
+pytestmark = [needs_sandbox, pytest.mark.slow]
 RESERVATION = "projects/acme-ml-dev/zones/us-central1-c/reservations/ours"
 
 

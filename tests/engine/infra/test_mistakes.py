@@ -1,18 +1,21 @@
-"""The real `pulumi preview` refuses each stack of `mistakes.yaml`."""
+"""Each stack of `mistakes.yaml` is refused by `tuneup plan`, and some by `pulumi preview` too."""
 
 from pathlib import Path
 
 import pytest
 import yaml
+from typer.testing import CliRunner
 
 from sandbox.cluster import REGISTRY
 from tests.support.project import Project, needs_sandbox
 from tests.support.stacks import settings
 from tests.support.staged_data import NO_HUB, stage_reviews
 from tests.trainer_support.hub import stand_in_hub
+from tuneup.cli import app
 
 pytestmark = needs_sandbox
 MISTAKES = yaml.safe_load(Path(__file__).with_name("mistakes.yaml").read_text())
+ON_THE_ENGINE = ["a date that Pulumi would rewrite"]
 
 
 @pytest.fixture(scope="module")
@@ -26,15 +29,34 @@ def shared(tmp_path_factory):
         yield project, hub
 
 
-@pytest.mark.parametrize("name", MISTAKES)
-def test_a_mistake_is_refused_with_its_key_value_and_remedy(shared, name):
+def with_mistake(shared, name):
     (project, hub), mistake = shared, MISTAKES[name]
     run = mistake.get("run", {})
-    project.environment = {"HF_ENDPOINT": hub} if "model" in run else NO_HUB
+    online = {"HF_ENDPOINT": hub, "HF_HUB_OFFLINE": "0"}
+    project.environment = online if "model" in run else NO_HUB
     project.configure(settings(run) | mistake.get("config", {}))
-    refused = project.preview(fails=True)
-    faults = [line for line in refused.messages.splitlines() if line.startswith("  - ")]
-    print(name, *faults, sep="\n")
-    assert [fault for fault in faults if all(part in fault for part in mistake["refusal"])], faults
-    assert "Traceback" not in refused.messages
+    return project
+
+
+def assert_refused(name, messages):
+    faults = [line for line in messages.splitlines() if line.startswith("  - ")]
+    assert any(all(part in fault for part in MISTAKES[name]["refusal"]) for fault in faults), (
+        messages
+    )
+    assert "Traceback" not in messages
+
+
+@pytest.mark.parametrize("name", [name for name in MISTAKES if name not in ON_THE_ENGINE])
+def test_a_mistake_is_refused_with_its_key_value_and_remedy(shared, name, monkeypatch):
+    project = with_mistake(shared, name)
+    monkeypatch.chdir(project.folder)
+    done = CliRunner().invoke(app, ["plan", "--stack", project.stack], env=project.variables())
+    assert done.exit_code == 2, done.output
+    assert_refused(name, done.stderr)
+
+
+@pytest.mark.parametrize("name", ON_THE_ENGINE)
+def test_the_engine_refuses_a_mistake_before_it_creates_anything(shared, name):
+    refused = with_mistake(shared, name).preview(fails=True)
+    assert_refused(name, refused.messages)
     assert refused.changes <= {("create", "Stack")}

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from transformers import AutoModelForSequenceClassification
 
 from sandbox.cluster import STORAGE
@@ -12,7 +13,7 @@ from tests.support.stacks import shipped
 from tests.trainer_support.hub import TOKEN, stand_in_hub
 from tests.trainer_support.tiny import labelled, tiny_model, write_jsonl
 
-pytestmark = needs_sandbox
+pytestmark = [needs_sandbox, pytest.mark.slow]
 
 
 def connected(project, vertex, runs=None):

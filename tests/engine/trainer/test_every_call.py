@@ -15,6 +15,7 @@ from tests.trainer_support.servers import create_bucket
 from tests.trainer_support.storage_calls import note_calls
 from tests.trainer_support.tiny import pairs
 
+pytestmark = pytest.mark.slow
 RUN = {
     "id": "tiny",
     "data": {"eval": False},
