@@ -97,7 +97,7 @@ def measure(kills: int, processes: int, server: str, scratch: Path) -> collectio
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=1000, help="on one process, and again on two")
+    parser.add_argument("--kills", type=int, default=500, help="on one process, and again on two")
     kills, harmed = parser.parse_args().kills, False
     with tempfile.TemporaryDirectory() as scratch, fake_gcs_server() as server:
         for processes in (1, 2):

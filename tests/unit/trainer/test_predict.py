@@ -122,7 +122,7 @@ def test_a_base_that_has_moved_or_changed_is_named(tmp_path, predict, capsys):
     assert "with --base" in capsys.readouterr().err
     assert predict(run, "Say red", f"--base={tmp_path / 'moved'}") == before
     save_tiny_model(base, initializer_range=0.1)
-    assert main(["predict", str(run.folder), "Say red"]) == 0
+    assert main(["predict", str(run.folder), "Say red"]) == 2
     assert "has changed since the run" in capsys.readouterr().err
 
 

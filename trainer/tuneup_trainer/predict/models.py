@@ -2,7 +2,6 @@
 
 import gc
 import json
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,11 +15,11 @@ from tuneup_trainer.model.description import Description, describe_model
 from tuneup_trainer.model.loading import DTYPES, gpu_has_bf16, load_model
 from tuneup_trainer.model.stopping import Stopping, find_stopping
 from tuneup_trainer.predict.prompts import encoder_of
-from tuneup_trainer.spec import RESULT, BadInput, Recipe, RunResult
+from tuneup_trainer.spec import RESULT, BadInput, Fault, Recipe, RunResult
 from tuneup_trainer.spec.outputs import EffectiveSettings
 from tuneup_trainer.storage import open_store
 
-log = logging.getLogger(__name__)
+_NAME_THE_BASE = "name the run's base model with --base"
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,8 @@ class FinishedRun:
         # A copy elsewhere cannot be checked: a bucket and a folder have different checksums.
         moved = base or trained["model"].startswith("gs://") != self.base.startswith("gs://")
         if not moved and self._described.source.revision != revision:
-            log.warning("%s has changed since the run, so the answers may be wrong.", self.base)
+            problem = "has changed since the run, so the answers would be wrong"
+            raise BadInput([Fault("model", self.base, problem, _NAME_THE_BASE)])
         self._tuned = self._described
         if not self._recipe.lora:
             tuned = self._recipe.model_copy(update={"model": weights, "model_revision": None})
@@ -96,7 +96,7 @@ class FinishedRun:
             if fault.key != "model":
                 fault = replace(fault, key="the adapter", remedy="fetch the run's output again")
             elif "HF_TOKEN" not in fault.remedy:
-                fault = replace(fault, remedy="name the run's base model with --base")
+                fault = replace(fault, remedy=_NAME_THE_BASE)
             raise BadInput([fault]) from None
 
 
