@@ -26,7 +26,7 @@ from benchmarks.chunk_sink import ChunkSink
 from sandbox.local_stack import fetch_model
 from tests.trainer_support.gateway import Gateway, Request
 from tests.trainer_support.servers import create_bucket, fake_gcs_server
-from tuneup_trainer.cli import main as trainer
+from tuneup_trainer.cli.main import main as trainer
 from tuneup_trainer.runtime.endings import Interrupted
 from tuneup_trainer.runtime.logs import StepReporter
 from tuneup_trainer.spec import EXIT_INTERRUPTED

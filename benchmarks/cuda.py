@@ -18,9 +18,9 @@ import torch
 from benchmarks.speed.compare import Measured, compare
 from benchmarks.speed.work import Work, random_weights
 from tests.trainer_support.runs import make_run, merged, ready_to_step
+from tuneup_trainer.sizing.architecture import Architecture
+from tuneup_trainer.sizing.memory import GIB, Job, Layout
 from tuneup_trainer.spec import RunOptions
-from tuneup_trainer.spec.architecture import Architecture
-from tuneup_trainer.spec.memory import GIB, Job, Layout
 from tuneup_trainer.spec.outputs import EffectiveSettings
 from tuneup_trainer.training.setup import Ready
 

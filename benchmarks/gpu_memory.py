@@ -7,7 +7,7 @@ import gc
 import sys
 
 from tests.trainer_support.tracing import CONFIGS, estimated_and_traced
-from tuneup_trainer.spec.memory import GIB
+from tuneup_trainer.sizing.memory import GIB
 
 KEEPING, FULL = {"checkpointing": False}, {"lora": False}
 NF4, CLASSIFIER = {"train": {"quantize": "nf4"}}, {"task": "classification"}

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.speed.sides import RANK
 from benchmarks.speed.work import Work
 from tuneup_trainer.model.loading import DTYPES
-from tuneup_trainer.spec.architecture import Architecture
+from tuneup_trainer.sizing.architecture import Architecture
 
 
 def encoded(work: Work, file: str) -> list[tuple[list[int], int]]:

@@ -13,7 +13,7 @@ RANK, LEARNING_RATE = 16, 2e-4
 
 def ours(work: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The trainer's own entry point, with the default of every setting."""
-    from tuneup_trainer.cli import main
+    from tuneup_trainer.cli.main import main
     from tuneup_trainer.runtime.logs import StepReporter
 
     run = {

@@ -13,7 +13,6 @@ from typing import Any
 import pulumi
 from pulumi import ResourceOptions
 
-from tuneup import views
 from tuneup.components.buckets import Buckets
 from tuneup.components.cluster import ReadyCluster, declare_cluster
 from tuneup.components.run import Run
@@ -22,12 +21,15 @@ from tuneup.config.sources import RawStack, from_engine, laid_over
 from tuneup.image.cloud_build import CloudBuild
 from tuneup.observe.deployment import Surroundings, observe_for_deploying
 from tuneup.observe.workloads import vertex_site
+from tuneup.pipeline import plan_and_check
 from tuneup.plan.bootstrap import BootstrapPlan
 from tuneup.plan.stack import Plan, RunPlan
-from tuneup.preflight import Checked, plan_and_check, promotion
+from tuneup.preflight import promotion
+from tuneup.preflight.checked import Checked
 from tuneup.preflight.finished import attempt_to_record
 from tuneup.providers.completion import Completion
 from tuneup.providers.image import Image
+from tuneup.views import plan as views
 from tuneup_trainer.spec import BadInput
 
 # With any other status, Pulumi adds that "an unhandled error occurred".

@@ -10,9 +10,9 @@ from contextlib import suppress
 
 from sandbox.cache import ROOT
 from tests.support.project import kubectl, needs_sandbox, store
+from tuneup.cli.init.pin import build_wheel
 from tuneup.image import source
 from tuneup.image.registry import Repository, split_name
-from tuneup.scaffold.pin import build_wheel
 
 pytestmark = needs_sandbox
 

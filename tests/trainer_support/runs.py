@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load
 
 from tests.trainer_support.tiny import pairs, tiny_model, write_jsonl
-from tuneup_trainer.cli import main
+from tuneup_trainer.cli.main import main
 from tuneup_trainer.runtime.start import Start
 from tuneup_trainer.spec import RunFile
 from tuneup_trainer.storage import Store, open_store

@@ -24,10 +24,10 @@ from tuneup_trainer.model.adapters import make_tunable
 from tuneup_trainer.model.loading import DTYPES, Loaded
 from tuneup_trainer.model.objective import Objective
 from tuneup_trainer.model.quiet_import import import_bitsandbytes_offline
+from tuneup_trainer.sizing.activations import QUERIES_AT_ONCE
+from tuneup_trainer.sizing.architecture import Architecture
+from tuneup_trainer.sizing.memory import Job, Layout, logit_rows
 from tuneup_trainer.spec import RunOptions
-from tuneup_trainer.spec.activations import QUERIES_AT_ONCE
-from tuneup_trainer.spec.architecture import Architecture
-from tuneup_trainer.spec.memory import Job, Layout, logit_rows
 from tuneup_trainer.spec.outputs import EffectiveSettings
 from tuneup_trainer.training.loop import train_steps
 from tuneup_trainer.training.parallel import ParallelModel

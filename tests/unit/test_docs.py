@@ -14,8 +14,8 @@ from tuneup.cli import app
 from tuneup.config.load import load
 from tuneup.config.run import Run
 from tuneup.config.sources import from_file
-from tuneup.plan.recipe import MODEL_KEYS, locations
-from tuneup.preflight import plan_and_check
+from tuneup.pipeline import plan_and_check
+from tuneup.plan.kinds.recipe import MODEL_KEYS, locations
 from tuneup_trainer.spec import RunFile
 from tuneup_trainer.spec.benchmark import BenchmarkFile
 from tuneup_trainer.spec.documents import parse_document

@@ -6,7 +6,7 @@ import sys
 def run() -> None:
     # The first process of a container drops signals that it has no handler for; held, they wait.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    from tuneup_trainer.cli import main
+    from tuneup_trainer.cli.main import main
     from tuneup_trainer.runtime.process import Process, leave
 
     if isinstance(sys.stdout, io.TextIOWrapper):

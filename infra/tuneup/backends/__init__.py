@@ -7,7 +7,7 @@ from tuneup.backends.base import Backend
 from tuneup.backends.job import Job
 from tuneup.backends.jobset import JobSet
 from tuneup.backends.tfjob import TFJob
-from tuneup.backends.vertex import Vertex
+from tuneup.backends.vertex.backend import Vertex
 from tuneup.config.compute import BackendName
 
 BACKENDS: dict[BackendName, Backend] = {

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from tuneup.backends.base import Line, Log, NoAnswer
+from tuneup.clients.google import LOG_IN, google_session
 from tuneup.config.stack import Google
-from tuneup.google_rest import LOG_IN, google_session
 from tuneup_trainer.storage import StorageError
 
 _ENDPOINT = "https://logging.googleapis.com/v2/"

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any, ClassVar
 
-from tuneup.backends import cluster_api, pod_causes
+from tuneup.backends import pod_causes
 from tuneup.backends.base import (
     PAST_DEADLINE,
     Activity,
@@ -21,11 +21,12 @@ from tuneup.backends.base import (
     Submitted,
 )
 from tuneup.backends.cloud_logging import CloudLog
-from tuneup.backends.cluster_api import asking, connection
 from tuneup.backends.pod import TRAINER
 from tuneup.backends.pod_log import PodLog
+from tuneup.clients import cluster_api
+from tuneup.clients.cluster_api import asking, connection
+from tuneup.clients.kubernetes import REQUEST_SECONDS
 from tuneup.config.stack import Stack
-from tuneup.observe.cluster import REQUEST_SECONDS
 from tuneup.plan.names import Names, shortened
 from tuneup.plan.workload import ID_LABEL, RUN_LABEL, STACK_LABEL, Workload
 

@@ -11,15 +11,13 @@ from typing import Any
 
 from tuneup.backends import volumes
 from tuneup.backends.overlay import merge
+from tuneup.catalog.container import DRIVER_LIBRARIES, USER_ID
 from tuneup.catalog.labels import GPU, POOL_LABEL, QUEUED_LABEL, SPOT_LABEL
 from tuneup.plan.nodes import POOL_TAINT
 from tuneup.plan.placement import Placement
 from tuneup.plan.workload import Role, SecretValue, Workload
 
 TRAINER = "trainer"
-USER_ID = 65532
-# GKE mounts the driver here, and a plain Python image does not look there.
-DRIVER_LIBRARIES = "/usr/local/nvidia/lib64"
 
 _RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _SCRATCH = {"HOME": "/scratch", "TMPDIR": "/tmp", "HF_HOME": "/scratch/huggingface"}

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 
-from tuneup.backends import cluster_api
 from tuneup.backends.base import (
     LINGER,
     Images,
@@ -17,6 +16,7 @@ from tuneup.backends.base import (
 )
 from tuneup.backends.kubernetes import KubernetesBackend
 from tuneup.backends.pod import TRAINER, Variables, pod_template
+from tuneup.clients import cluster_api
 from tuneup.plan.stack import RunPlan
 from tuneup.plan.work import WORKER
 from tuneup.plan.workload import Role, Workload

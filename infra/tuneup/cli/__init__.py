@@ -12,8 +12,9 @@ app = typer.Typer(
 )
 # Each module's COMMANDS maps its functions to an example of their use.
 _MODULES = [
-    *("init", "doctor", "schema", "stacks", "comment"),
-    *("status", "logs", "train", "results", "storage_report"),
+    *("init.command", "doctor.command", "schema", "stacks", "review.command"),
+    *("runs.status.command", "runs.logs", "runs.train", "runs.results.command"),
+    "storage_report.command",
 ]
 for module in _MODULES:
     for command, example in importlib.import_module(f"{__name__}.{module}").COMMANDS.items():

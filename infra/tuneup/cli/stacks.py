@@ -8,13 +8,14 @@ from typing import Annotated
 
 import typer
 
-from tuneup import views
 from tuneup.cli.files import write
 from tuneup.cli.options import AsJson, StackFile, StackName, raw_stack
 from tuneup.config.sources import too_large_for_pulumi
 from tuneup.observe.deployment import observe_for_planning
 from tuneup.observe.hub import local_token
-from tuneup.preflight import Checked, Refused, plan_and_check
+from tuneup.pipeline import plan_and_check
+from tuneup.preflight.checked import Checked, Refused
+from tuneup.views import plan as views
 from tuneup_trainer.spec import EXIT_BAD_INPUT, BadInput
 
 

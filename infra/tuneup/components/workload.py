@@ -10,12 +10,12 @@ from tuneup.backends import BACKENDS
 from tuneup.backends.base import Live
 from tuneup.backends.fingerprint import fingerprint as fingerprint_of
 from tuneup.backends.kubernetes import FINGERPRINT, KubernetesBackend
+from tuneup.backends.vertex import REQUEST_LABEL, VertexAccess
 from tuneup.components.kubernetes import KubernetesObject
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.providers.image import ImagePin
 from tuneup.providers.submitted import Handle
 from tuneup.providers.vertex import VertexJob
-from tuneup.vertex import REQUEST_LABEL, VertexAccess
 
 
 def submit(

@@ -6,11 +6,11 @@ from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
 
-from tuneup.google_rest import LOG_IN, GoogleClient, GoogleError, Json
+from tuneup.clients.google import LOG_IN, GoogleClient, GoogleError, Json
+from tuneup.clients.waiting import tries
 from tuneup.image.builders import LINES_OF_A_FAILURE, build_options
 from tuneup.image.errors import ImageError
 from tuneup.image.source import packed_context
-from tuneup.waiting import tries
 from tuneup_trainer.storage import StorageError, open_store
 
 _ENDPOINT = "https://cloudbuild.googleapis.com/v1/"

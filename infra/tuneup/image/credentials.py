@@ -6,7 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from tuneup.google_rest import LOG_IN, GoogleClient, GoogleError
+from tuneup.clients.google import LOG_IN, GoogleClient, GoogleError
 from tuneup.image.errors import ImageError
 
 Login = tuple[str, str]

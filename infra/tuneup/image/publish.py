@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from tuneup.backends.pod import DRIVER_LIBRARIES, USER_ID
+from tuneup.catalog.container import DRIVER_LIBRARIES, USER_ID
 from tuneup.image import source
 from tuneup.image.builders import build_and_push
 from tuneup.image.cloud_build import CloudBuild

@@ -5,8 +5,8 @@ from http import HTTPStatus
 from typing import Any
 
 from tuneup.backends.volumes import FUSE_DRIVER
+from tuneup.clients.kubernetes import ClusterAccess, cluster_errors, describe
 from tuneup.observe import Unknown
-from tuneup.observe.cluster import ClusterAccess, cluster_errors, describe
 from tuneup.observe.fields import readable
 from tuneup.observe.nodes import NodeGroup, nodes_of
 from tuneup.plan.stack import Plan

@@ -7,7 +7,7 @@ from pathlib import Path
 from tuneup.observe import Unknown
 from tuneup.observe.hub import HubAccess, HubRepo
 from tuneup.observe.parallel import once_each
-from tuneup.plan.recipe import MODEL_KEYS, locations
+from tuneup.plan.kinds.recipe import MODEL_KEYS, locations
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup_trainer.data import local_files, names_one_file
 from tuneup_trainer.data.locations import GLOB, no_data_files

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tuneup.catalog.quotas import Quota
+from tuneup.clients.kubernetes import ClusterAccess
 from tuneup.config.sources import RawStack
 from tuneup.image.errors import ImageError
 from tuneup.image.publish import resolve
 from tuneup.observe import NoAccess, Unknown
-from tuneup.observe.cluster import ClusterAccess
 from tuneup.observe.contents import Contents, observe_contents
 from tuneup.observe.engine import in_empty_preview
 from tuneup.observe.state import StackState, observe_state

@@ -8,9 +8,9 @@ from typing import Any
 
 import pulumi
 
+from tuneup.clients.kubernetes import ClusterAccess
 from tuneup.config.cluster import Cluster
 from tuneup.config.stack import Stack
-from tuneup.observe.cluster import ClusterAccess
 from tuneup.observe.fields import readable
 from tuneup.observe.google import look_up
 from tuneup.observe.nodes import NodeGroup, Provisioner, pools_of, provisioner_of

@@ -9,7 +9,7 @@ from pathlib import Path
 from tuneup.config.run import Run
 from tuneup.config.stack import Stack
 from tuneup.plan.grants import split_address
-from tuneup.plan.recipe import MODEL_KEYS, locations
+from tuneup.plan.kinds.recipe import MODEL_KEYS, locations
 from tuneup.plan.uploads import LocalInput, LocalInputs
 from tuneup_trainer.data import local_files, names_one_file
 from tuneup_trainer.spec import BadInput, Fault

@@ -8,9 +8,9 @@ from typing import Any
 
 from tuneup.backends.base import Submitted
 from tuneup.backends.kubernetes import FINGERPRINT
+from tuneup.backends.vertex import REQUEST_LABEL
 from tuneup.config.compute import BackendName
 from tuneup.observe import Unknown
-from tuneup.vertex import REQUEST_LABEL
 
 Resource = dict[str, Any]
 

@@ -117,7 +117,7 @@ def _question(job: Job, folder: Path) -> Question:
 def _ask(questions: list[Question]) -> list[Answer | str] | Unknown:
     try:
         done = subprocess.run(
-            [sys.executable, "-P", "-m", "tuneup_trainer.measure"],
+            [sys.executable, "-P", "-m", "tuneup_trainer.cli.measure"],
             input=pickle.dumps(questions),
             env=os.environ | {"HF_HUB_OFFLINE": "1"},
             capture_output=True,

@@ -7,9 +7,9 @@ from typing import Any
 
 from tuneup.backends import BACKENDS
 from tuneup.backends.base import Live, NoAnswer, Phase, Site, is_same_place
+from tuneup.clients.kubernetes import ClusterAccess
 from tuneup.config.compute import BackendName
 from tuneup.observe import Unknown
-from tuneup.observe.cluster import ClusterAccess
 from tuneup.observe.parallel import once_each
 from tuneup.observe.state import Owned, StackState
 from tuneup.observe.storage import may_have_begun

@@ -8,7 +8,8 @@ from typing import get_args
 from tuneup.config.run import Benchmark, Command, Run, Runnable
 from tuneup.config.stack import Stack
 from tuneup.config.values import seconds
-from tuneup.plan import benchmark, command, grants, recipe
+from tuneup.plan import grants
+from tuneup.plan.kinds import benchmark, command, recipe
 from tuneup.plan.names import Names, account_address
 from tuneup.plan.nodes import NodePool
 from tuneup.plan.uploads import LocalInput, LocalInputs, RunDocument

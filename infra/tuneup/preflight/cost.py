@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from tuneup.backends import BACKENDS
 from tuneup.catalog import GPUS, prices
 from tuneup.config.compute import AUTO
+from tuneup.formatting import dollars
 from tuneup.observe import Unknown
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.storage import Progress
@@ -17,9 +18,8 @@ from tuneup.plan.stack import RunPlan
 from tuneup.preflight.dearest import dearest_price, depends_on_pools
 from tuneup.preflight.findings import Finding, Reporter
 from tuneup.preflight.subject import Subject
-from tuneup.spelling import dollars
+from tuneup_trainer.sizing.architecture import Architecture
 from tuneup_trainer.spec import Fault
-from tuneup_trainer.spec.architecture import Architecture
 
 _POOLS_NOT_SEEN = (
     "Whether the cluster has dearer nodes than the smallest that suits the run. `pulumi preview` "

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from tuneup.backends.base import Phase
 from tuneup.backends.fingerprint import fingerprint
+from tuneup.formatting import output_is_gone
 from tuneup.observe import Unknown
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.state import StackState
 from tuneup.observe.storage import Progress, observe_runs
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight.subject import Subject
-from tuneup.spelling import output_is_gone
 from tuneup_trainer.storage.exports import BEYOND_REPAIR
 
 

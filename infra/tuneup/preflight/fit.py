@@ -12,8 +12,8 @@ from tuneup.preflight import auto, placement, remedies
 from tuneup.preflight.findings import Finding, Reporter, is_waived
 from tuneup.preflight.sizing import Sizing
 from tuneup.preflight.subject import Subject
+from tuneup_trainer.sizing.memory import ASSUMED_LENGTH, GIB
 from tuneup_trainer.spec import Fault
-from tuneup_trainer.spec.memory import ASSUMED_LENGTH, GIB
 
 
 def check(subject: Subject) -> Iterator[Finding]:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from tuneup.catalog import GPUS
+from tuneup.formatting import dollars
 from tuneup.preflight.sizing import Sizing
-from tuneup.spelling import dollars
-from tuneup_trainer.spec.memory import GIB
+from tuneup_trainer.sizing.memory import GIB
 from tuneup_trainer.spec.recipe import Lora
 from tuneup_trainer.spec.run import Export, Memory
 

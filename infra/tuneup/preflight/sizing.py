@@ -13,15 +13,15 @@ from tuneup.observe import Unknown
 from tuneup.observe.data import DataSize
 from tuneup.observe.storage import Progress
 from tuneup.plan.cost import hourly
+from tuneup.plan.kinds.recipe import trainers_of
 from tuneup.plan.placement import Placement
-from tuneup.plan.recipe import trainers_of
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight import move, placement
 from tuneup.preflight.subject import Subject
+from tuneup_trainer.sizing.architecture import Architecture, has_fast_path
+from tuneup_trainer.sizing.layout import choose_layout
+from tuneup_trainer.sizing.memory import ASSUMED_LENGTH, GIB, Job, Layout, Peak, longest_example
 from tuneup_trainer.spec import Device, Precision, auto_precision
-from tuneup_trainer.spec.architecture import Architecture, has_fast_path
-from tuneup_trainer.spec.layout import choose_layout
-from tuneup_trainer.spec.memory import ASSUMED_LENGTH, GIB, Job, Layout, Peak, longest_example
 from tuneup_trainer.spec.outputs import EffectiveSettings
 
 _MIB = 2**20

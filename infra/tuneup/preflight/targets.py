@@ -8,8 +8,8 @@ from tuneup.observe import Unknown
 from tuneup.observe.model import named_targets
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight.findings import Finding, Reporter
+from tuneup_trainer.sizing.architecture import Architecture
 from tuneup_trainer.spec import Fault, Recipe
-from tuneup_trainer.spec.architecture import Architecture
 
 # A head may be new, or tied to the embeddings, and so be in no file.
 _HEADS = ("lm_head", "score", "classifier", "pre_classifier", "out_proj", "dense")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tuneup.config.compute import NO_GPU
 from tuneup.config.run import Benchmark, Command
 from tuneup.config.values import LONGEST_VARIABLE
-from tuneup.plan import command
+from tuneup.plan.kinds import command
 from tuneup.plan.stack import RunPlan
 from tuneup_trainer.spec import Fault
 

@@ -8,8 +8,8 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
+from tuneup.backends.vertex import REQUEST_LABEL, CustomJobs, VertexAccess, VertexError
 from tuneup.providers.base import Failed, Properties, Provider, found, plain_errors
-from tuneup.vertex import REQUEST_LABEL, CustomJobs, VertexAccess, VertexError
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import json
 
 from tests.support.project import needs_sandbox
 from tests.support.stacks import RUN, settings
-from tuneup.views import REPORT_FILE
+from tuneup.views.plan import REPORT_FILE
 
 pytestmark = needs_sandbox
 

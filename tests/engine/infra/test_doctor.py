@@ -17,7 +17,7 @@ from tests.support.controllers import crd_file
 from tests.support.project import eventually, items, kubectl, needs_sandbox
 from tests.support.stacks import RUN, settings, shipped
 from tuneup.cli import app
-from tuneup.doctor import cluster, services
+from tuneup.cli.doctor import cluster, services
 
 pytestmark = needs_sandbox
 

@@ -22,13 +22,14 @@ from tests.trainer_support.hub import COMMIT, NO_SUCH_REVISION, TOKEN, stand_in_
 from tests.trainer_support.processes import free_port
 from tests.trainer_support.servers import create_bucket, fake_gcs_server
 from tuneup.cli import app
+from tuneup.cli.runs.status import runs as statuses
+from tuneup.cli.runs.status import text
+from tuneup.cli.runs.status.deployed import Deployed, Deployment
 from tuneup.config.sources import from_file
 from tuneup.observe import Unknown, tokenizing
 from tuneup.observe.data import DataSize
-from tuneup.preflight import Refused, plan_and_check
-from tuneup.status import runs as statuses
-from tuneup.status import text
-from tuneup.status.deployed import Deployed, Deployment
+from tuneup.pipeline import plan_and_check
+from tuneup.preflight.checked import Refused
 from tuneup_trainer.spec import RunRecord
 from tuneup_trainer.storage import open_store, sha256_of
 

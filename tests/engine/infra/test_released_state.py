@@ -9,7 +9,7 @@ from tests.support import deployed
 from tests.support.controllers import running
 from tests.support.project import needs_sandbox
 from tests.support.releases import each_release
-from tuneup.views import REPORT_FILE
+from tuneup.views.plan import REPORT_FILE
 
 pytestmark = needs_sandbox
 # Making or changing one of these would start a run, or move it to another image or GPU.

@@ -16,7 +16,8 @@ from tests.trainer_support.tiny import TEMPLATE, save_tiny_model, tiny_model
 from tuneup.config.sources import from_file
 from tuneup.observe import tokenizing
 from tuneup.observe.storage import Progress
-from tuneup.preflight import Refused, plan_and_check
+from tuneup.pipeline import plan_and_check
+from tuneup.preflight.checked import Refused
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.model.description import describe_model
 from tuneup_trainer.spec import BadInput, Recipe, RunRecord

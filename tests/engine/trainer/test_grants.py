@@ -27,8 +27,8 @@ from tests.trainer_support.servers import create_bucket
 from tests.trainer_support.tiny import pairs, tiny_model, write_jsonl
 from tuneup.cli import app
 from tuneup.config.sources import from_file
+from tuneup.pipeline import plan_and_check
 from tuneup.plan.grants import READ, Grant
-from tuneup.preflight import plan_and_check
 from tuneup_trainer.storage import open_store
 
 SHORT = {

@@ -20,7 +20,7 @@ from tests.trainer_support.runs import make_run
 from tests.trainer_support.servers import create_bucket
 from tests.trainer_support.tiny import tiny_model
 from tuneup.config.sources import from_file
-from tuneup.preflight import plan_and_check
+from tuneup.pipeline import plan_and_check
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.model.source import find_model
 from tuneup_trainer.spec import BadInput

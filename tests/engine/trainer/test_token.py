@@ -8,9 +8,9 @@ from tests.stand_ins.vertex_ai import FakeVertex
 from tests.trainer_support.hub import TOKEN, stand_in_hub
 from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import tiny_model
-from tuneup_trainer.hub import provide_token
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.storage import StorageError
+from tuneup_trainer.storage.hub import provide_token
 
 VERSION = "projects/acme/secrets/hf-token/versions/latest"
 

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from tuneup.config.sources import from_file
-from tuneup.preflight import plan_and_check
+from tuneup.pipeline import plan_and_check
 
 
 @pytest.fixture(autouse=True)

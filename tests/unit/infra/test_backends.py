@@ -7,9 +7,9 @@ import yaml
 
 from tests.stand_ins.vertex_ai.rules import parse_job
 from tests.support.stacks import COMMAND, SMALL_MODEL, settings
-from tuneup import views
 from tuneup.backends import BACKENDS
 from tuneup.plan import grants
+from tuneup.views import plan as views
 
 GKE = "cloud.google.com"
 RESERVATION = "projects/acme-shared/zones/us-central1-a/reservations/l4s"

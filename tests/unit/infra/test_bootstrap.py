@@ -8,9 +8,9 @@ from sandbox.cache import ROOT
 from tests.support.iam import CREATE, GET, LIST, allows
 from tests.support.stacks import RUN, settings, shipped
 from tuneup.config.sources import from_file
+from tuneup.pipeline import plan_and_check
 from tuneup.plan.bootstrap import IDENTITIES, BootstrapPlan
 from tuneup.plan.grants import NODE_ROLES, Grant
-from tuneup.preflight import plan_and_check
 from tuneup_trainer.spec import BadInput
 
 MERGE = {

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.support.stacks import COMMAND, GKE, RUN, settings, shipped
-from tuneup import views
+from tuneup.views import plan as views
 from tuneup_trainer.spec import BadInput
 
 LOCAL = {"kind": "kubeconfig", "context": "kind-kind"}

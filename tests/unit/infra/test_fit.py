@@ -15,7 +15,8 @@ from tuneup.config.sources import from_file
 from tuneup.observe import storage
 from tuneup.observe.data import DataFacts, DataSize
 from tuneup.observe.model import ModelFacts
-from tuneup.preflight import auto, fit, plan_and_check
+from tuneup.pipeline import plan_and_check
+from tuneup.preflight import auto, fit
 from tuneup.preflight.subject import Subject
 from tuneup.providers import gpu as provider
 from tuneup.providers.base import Failed

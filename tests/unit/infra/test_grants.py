@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from tests.support.iam import GET, LIST, allows, extract
 from tests.support.releases import each_release, files_in
 from tests.support.stacks import COMMAND, settings
+from tuneup.cli.review.permissions import on_bucket
 from tuneup.plan.grants import to_read, to_read_models
-from tuneup.review.permissions import on_bucket
 from tuneup_trainer.data.locations import matches
 
 NAMES = [

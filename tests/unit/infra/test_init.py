@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 from sandbox.cache import ROOT
 from tuneup.cli import app
+from tuneup.cli.init import pin
 from tuneup.config.sources import from_file
-from tuneup.preflight import plan_and_check
-from tuneup.scaffold import pin
+from tuneup.pipeline import plan_and_check
 from tuneup_trainer.storage import sha256_of
 
 GIT = "git+https://git.acme.example/ml/tuneup.git@0123abc"

@@ -9,10 +9,11 @@ from typer.testing import CliRunner
 from tests.stand_ins.vertex_ai import FakeVertex
 from tests.support.stacks import COMMAND, settings
 from tuneup.backends.base import Submitted
-from tuneup.cli import app, logs
-from tuneup.status import runs
-from tuneup.status.deployed import Deployed, Deployment, Submission
-from tuneup.status.verdict import State
+from tuneup.cli import app
+from tuneup.cli.runs import logs
+from tuneup.cli.runs.status import runs
+from tuneup.cli.runs.status.deployed import Deployed, Deployment, Submission
+from tuneup.cli.runs.status.verdict import State
 
 JOB = {"type": "ml_job", "labels": {"job_id": "7", "task_name": "workerpool0-0"}}
 

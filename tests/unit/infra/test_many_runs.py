@@ -6,10 +6,11 @@ import re
 import pytest
 
 from tests.support.stacks import COMMAND, RUN, SMALL_MODEL, settings
-from tuneup import views
 from tuneup.config.sources import from_file
 from tuneup.config.stack import Config
-from tuneup.preflight import Refused, plan_and_check
+from tuneup.pipeline import plan_and_check
+from tuneup.preflight.checked import Refused
+from tuneup.views import plan as views
 from tuneup_trainer.spec import BadInput
 
 SMALL = RUN | SMALL_MODEL

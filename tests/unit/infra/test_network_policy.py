@@ -5,7 +5,6 @@ import yaml
 
 from tests.support.capacity import OUTSIDE_GKE, said, subject_of
 from tests.support.stacks import COMMAND, RUN, settings
-from tuneup import views
 from tuneup.backends import BACKENDS
 from tuneup.observe import gke
 from tuneup.observe.contents import Contents
@@ -13,6 +12,7 @@ from tuneup.observe.deployment import Surroundings
 from tuneup.observe.fields import readable
 from tuneup.observe.workloads import Workloads
 from tuneup.preflight import cluster
+from tuneup.views import plan as views
 
 READERS = {"prefixes": ["gs://acme-rows"]}
 TWO_NODES = {"compute": {"nodes": 2}}

@@ -7,11 +7,11 @@ import pytest
 
 from tests.support.json_schema import is_valid
 from tests.support.stacks import COMMAND, GKE, RUN, SMALL_MODEL, settings
-from tuneup import views
 from tuneup.config.load import load
 from tuneup.config.run import Run
 from tuneup.config.schema import stack_file_schema
 from tuneup.config.sources import from_file
+from tuneup.views import plan as views
 from tuneup_trainer.spec import BadInput, RunFile, RunOptions, recipe_hash
 from tuneup_trainer.spec.shapes import nested
 

@@ -8,19 +8,19 @@ from typer.testing import CliRunner
 
 from sandbox.cache import ROOT
 from tests.support.stacks import COMMAND, RUN, settings
-from tuneup import views
 from tuneup.backends import BACKENDS
 from tuneup.backends.base import PAST_DEADLINE, Activity, Phase, Replica, Status, Submitted
 from tuneup.cli import app
+from tuneup.cli.runs.status import runs, text
+from tuneup.cli.runs.status.bucket import Version
+from tuneup.cli.runs.status.cost import logged_seconds
+from tuneup.cli.runs.status.deployed import Deployed, Deployment, Submission, deployment_in
+from tuneup.cli.runs.status.progress import Progress, progress_of
+from tuneup.cli.runs.status.runs import RunStatus, summarise
+from tuneup.cli.runs.status.signs import Signs, gather
+from tuneup.cli.runs.status.verdict import State, judge
 from tuneup.observe.state import resources_in
-from tuneup.status import runs, text
-from tuneup.status.bucket import Version
-from tuneup.status.cost import logged_seconds
-from tuneup.status.deployed import Deployed, Deployment, Submission, deployment_in
-from tuneup.status.progress import Progress, progress_of
-from tuneup.status.runs import RunStatus, summarise
-from tuneup.status.signs import Signs, gather
-from tuneup.status.verdict import State, judge
+from tuneup.views import plan as views
 from tuneup_trainer.spec import BadInput, RunFailure
 from tuneup_trainer.spec.log_files import LogFile
 from tuneup_trainer.storage.exports import Shortfall
@@ -218,7 +218,7 @@ def gather_from(monkeypatch):
     def gather_from(files, written=NOW):
         store = Mock(**{"written.return_value": written, "exists.return_value": False})
         store.read, store.tail, store.log_files = files.get, lambda *_: b"", dict
-        monkeypatch.setattr("tuneup.status.bucket.DatedStore", lambda *_: store)
+        monkeypatch.setattr("tuneup.cli.runs.status.bucket.DatedStore", lambda *_: store)
         activity = Activity(Status(Phase.FAILED, "Exit 2."))
         monkeypatch.setattr(BACKENDS["job"], "activity", lambda _: activity)
         workload = Submission("job", Submitted({}, "a-1", "u"), ago(20))

@@ -15,14 +15,15 @@ from tuneup.backends import BACKENDS
 from tuneup.backends.base import Live, NoAnswer, Phase, Status, Submitted
 from tuneup.backends.fingerprint import fingerprint
 from tuneup.cli import app
+from tuneup.clients.kubernetes import ClusterAccess
 from tuneup.config.sources import from_file
 from tuneup.observe import Unknown, workloads
-from tuneup.observe.cluster import ClusterAccess
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.state import Owned, StackState, observe_state
 from tuneup.observe.storage import Progress
+from tuneup.pipeline import plan_and_check
 from tuneup.plan.earlier import earlier_forms
-from tuneup.preflight import finished, move, plan_and_check, stop, surroundings, upgrade
+from tuneup.preflight import finished, move, stop, surroundings, upgrade
 from tuneup.preflight import stack as stack_check
 
 NOTHING = "passed: `up` stops nothing that is running."

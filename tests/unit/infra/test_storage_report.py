@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy
 import pytest
 
-from tuneup.storage_report import as_json, as_svg, as_text, read_report
+from tuneup.cli.storage_report import as_json, as_svg, as_text, read_report
 from tuneup_trainer.spec import BadInput, RunFailure
 from tuneup_trainer.spec.benchmark import RankFailure, RankSummary
 

@@ -10,12 +10,12 @@ from pulumi.dynamic.dynamic import serialize_provider
 
 from tests.support.releases import copy_inputs, each_release
 from tests.support.stacks import SHIPPED, settings, shipped
-from tuneup import views
 from tuneup.backends.fingerprint import fingerprint
 from tuneup.config.sources import from_file
 from tuneup.observe.state import StackState, resources_in
+from tuneup.pipeline import plan_and_check
 from tuneup.plan.earlier import earlier_forms
-from tuneup.preflight import plan_and_check
+from tuneup.views import plan as views
 
 
 def test_run_ids_never_change(run_plan, tmp_path):

@@ -16,11 +16,11 @@ from pulumi.runtime.rpc import UNKNOWN
 
 from tests.stand_ins.vertex_ai import PROJECT_NUMBER, FakeVertex
 from tests.trainer_support.processes import wait_until
-from tuneup import waiting
+from tuneup.backends.vertex import CustomJobs, VertexAccess, VertexError
+from tuneup.backends.vertex.api import Api
+from tuneup.clients import waiting
 from tuneup.providers.base import Failed
 from tuneup.providers.vertex import VertexJobProvider
-from tuneup.vertex import CustomJobs, VertexAccess, VertexError
-from tuneup.vertex.api import Api
 
 PROVIDER = VertexJobProvider()
 API_OFF = "Vertex AI API has not been used in project 1 before or it is disabled."

@@ -8,7 +8,7 @@ import pytest
 
 from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import pairs, save_tiny_model, tiny_model, write_jsonl
-from tuneup_trainer.cli import main
+from tuneup_trainer.cli.main import main
 from tuneup_trainer.runtime.machine import usable_cores
 
 REAL_DATA = Path(__file__).parents[4] / "shared/data"

@@ -9,7 +9,7 @@ from tests.support.releases import each_release
 from tests.trainer_support.hub import COMMIT, OLD_COMMIT, files_in
 from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import TEMPLATE, labelled, save_tiny_model, tiny_model
-from tuneup_trainer.cli import main
+from tuneup_trainer.cli.main import main
 
 SHOUTING = TEMPLATE.replace("m.role", "m.role | upper")
 HELD_OUT = {"data": {"eval": "rows.jsonl"}}

@@ -15,7 +15,7 @@ from tuneup_trainer.fast import attention, elementwise
 from tuneup_trainer.fast.blockwise import Scoring, blockwise
 from tuneup_trainer.fast.packing import Packing
 from tuneup_trainer.model.objective import Objective
-from tuneup_trainer.spec.activations import QUERIES_AT_ONCE
+from tuneup_trainer.sizing.activations import QUERIES_AT_ONCE
 from tuneup_trainer.training.batches import micro_batches
 
 

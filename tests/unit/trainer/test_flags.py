@@ -3,8 +3,8 @@
 import pytest
 
 from tests.trainer_support.runs import make_run
-from tuneup_trainer.cli import main
-from tuneup_trainer.legacy import run_from_flags
+from tuneup_trainer.cli.main import main
+from tuneup_trainer.cli.samples import run_from_flags
 
 VERTEX = {"AIP_MODEL_DIR": "gs://acme/jobs/model/"}
 

@@ -11,7 +11,7 @@ from tests.trainer_support.gateway import CUT_OFF
 from tests.trainer_support.hub import COMMIT, files_in
 from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import TEMPLATE, pairs, tiny_model
-from tuneup_trainer.cli import main
+from tuneup_trainer.cli.main import main
 from tuneup_trainer.data.sources import Inputs, fetch_files, hub_address
 from tuneup_trainer.model.description import describe_model
 from tuneup_trainer.spec import BadInput, Recipe

@@ -13,10 +13,11 @@ from tests.trainer_support.tiny import pairs, tiny_model
 from tests.trainer_support.tracing import CONFIGS, estimated_and_traced
 from tuneup_trainer.fast import head
 from tuneup_trainer.model.objective import Objective
-from tuneup_trainer.spec import RunFile, memory
-from tuneup_trainer.spec.architecture import Architecture
-from tuneup_trainer.spec.layout import choose_layout
-from tuneup_trainer.spec.memory import GIB, Job, Layout
+from tuneup_trainer.sizing import memory
+from tuneup_trainer.sizing.architecture import Architecture
+from tuneup_trainer.sizing.layout import choose_layout
+from tuneup_trainer.sizing.memory import GIB, Job, Layout
+from tuneup_trainer.spec import RunFile
 from tuneup_trainer.spec.outputs import DataRecord, EffectiveSettings
 from tuneup_trainer.training.evaluation import Evaluator
 from tuneup_trainer.training.settings import first_settings, fitted

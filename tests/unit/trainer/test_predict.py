@@ -15,7 +15,7 @@ from tests.trainer_support.tiny import (
     tiny_model,
     write_jsonl,
 )
-from tuneup_trainer.cli import main
+from tuneup_trainer.cli.main import main
 
 ROWS = pairs(8)
 SAMPLED = {"data": {"eval": "eval.jsonl"}, "evaluate": {"samples": 2, "max_new_tokens": 6}}

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from tests.support.releases import FOLDER, VERSION, each_release, files_in
 from tests.trainer_support.runs import Run
 from tuneup.cli import app
-from tuneup_trainer.cli import main
+from tuneup_trainer.cli.main import main
 from tuneup_trainer.storage import open_store
 
 

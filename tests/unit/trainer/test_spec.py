@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel, ValidationError
 
-from tuneup_trainer.legacy import run_from_variables
+from tuneup_trainer.cli.samples import run_from_variables
 from tuneup_trainer.spec import (
     BadInput,
     Recipe,
@@ -194,7 +194,7 @@ def test_faults_in_the_variables_are_named_as_variables():
 
 def test_deploying_and_finding_a_finished_run_import_nothing_heavy():
     script = (
-        "import sys, tuneup_trainer.cli, tuneup_trainer.data, tuneup_trainer.storage\n"
+        "import sys, tuneup_trainer.cli.main, tuneup_trainer.data, tuneup_trainer.storage\n"
         "print({'torch', 'transformers', 'pyarrow', 'google.auth', 'numpy'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -256,5 +256,5 @@ def test_sigterm_is_an_interruption_and_leaves_nothing(start, data, tmp_path):
 
 def test_only_the_barrier_needs_torch():
     modules = "tuneup_trainer.storagebench.cli, tuneup_trainer.storagebench.bucket"
-    code = f"import sys, tuneup.storage_report, {modules}; print('torch' in sys.modules)"
+    code = f"import sys, tuneup.cli.storage_report, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

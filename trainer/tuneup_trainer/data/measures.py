@@ -1,4 +1,4 @@
-"""What a preview asks of `tuneup_trainer.measure`, and what it is told."""
+"""What a preview asks of `tuneup_trainer.cli.measure`, and what it is told."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -14,10 +14,10 @@ from tuneup_trainer.data.locations import (
     names_one_file,
     no_data_files,
 )
-from tuneup_trainer.hub import LISTING_SECONDS, ask_hub, provide_token
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.outputs import DataFile
 from tuneup_trainer.storage import Store, open_store, sha256_of
+from tuneup_trainer.storage.hub import LISTING_SECONDS, ask_hub, provide_token
 
 _SPLITS = {"data.train": ("train",), "data.eval": ("validation", "valid", "dev", "eval", "test")}
 

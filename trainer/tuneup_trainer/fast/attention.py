@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from tuneup_trainer.fast.blockwise import Scoring, blockwise
 from tuneup_trainer.fast.packing import Packing
-from tuneup_trainer.spec.activations import takes_flash
+from tuneup_trainer.sizing.activations import takes_flash
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, packing: Packing, how: Scoring) -> Tensor:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tuneup_trainer.spec.activations import QUERIES_AT_ONCE
+from tuneup_trainer.sizing.activations import QUERIES_AT_ONCE
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tuneup_trainer.fast.elementwise import Arithmetic, gated, rms_norm, rotary
 from tuneup_trainer.fast.packing import Packing
 from tuneup_trainer.fast.projections import has_simple_adapter, project
 from tuneup_trainer.fast.swapping import Swap
-from tuneup_trainer.spec.architecture import FAMILIES
+from tuneup_trainer.sizing.architecture import FAMILIES
 
 
 def activation_of(config: Any) -> str:

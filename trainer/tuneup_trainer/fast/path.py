@@ -11,7 +11,7 @@ from tuneup_trainer.fast.elementwise import Arithmetic
 from tuneup_trainer.fast.packing import Packing
 from tuneup_trainer.fast.parts import Parts
 from tuneup_trainer.fast.projections import trained_rows, with_trained_rows
-from tuneup_trainer.spec.architecture import ENCODERS
+from tuneup_trainer.sizing.architecture import ENCODERS
 
 
 class FastPath:

@@ -14,8 +14,8 @@ from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.data.tokens import Encoder
 from tuneup_trainer.model.earlier_base import find_base
 from tuneup_trainer.model.source import Source, find_adapter, find_model
+from tuneup_trainer.sizing.architecture import Architecture
 from tuneup_trainer.spec import BadInput, Recipe
-from tuneup_trainer.spec.architecture import Architecture
 from tuneup_trainer.spec.model_files import CONFIG
 from tuneup_trainer.storage import StorageError
 

@@ -22,11 +22,11 @@ from huggingface_hub import (
 )
 from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
-from tuneup_trainer.hub import LISTING_SECONDS, ask_hub, provide_token
 from tuneup_trainer.model.cache import ModelCache
 from tuneup_trainer.spec.model_files import CONFIG, Algorithm, Contents, small_files
 from tuneup_trainer.spec.outputs import Stored
 from tuneup_trainer.storage import StorageError
+from tuneup_trainer.storage.hub import LISTING_SECONDS, ask_hub, provide_token
 from tuneup_trainer.storage.partial import partial_beside
 from tuneup_trainer.storage.store import checksum_of
 

@@ -16,7 +16,7 @@ from tuneup_trainer.fast.packing import Packing
 from tuneup_trainer.fast.path import FastPath
 from tuneup_trainer.fast.swapping import swapped
 from tuneup_trainer.model.batch import Batch, Collator
-from tuneup_trainer.spec.architecture import CAPPING_LOGITS
+from tuneup_trainer.sizing.architecture import CAPPING_LOGITS
 from tuneup_trainer.spec.precision import Kernels
 
 

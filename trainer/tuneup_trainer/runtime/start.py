@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.runtime.kept_log import KeptLog
@@ -27,7 +27,7 @@ from tuneup_trainer.spec import (
     Settings,
     recipe_hash,
 )
-from tuneup_trainer.spec.outputs import EXAMPLES, DataRecord
+from tuneup_trainer.spec.outputs import EXAMPLES, DataRecord, Scores
 from tuneup_trainer.spec.run import FINISHING, local_path
 from tuneup_trainer.storage import open_store, sha256_of
 from tuneup_trainer.storage.exports import BEYOND_REPAIR, Shortfall, shortfall_of
@@ -35,11 +35,15 @@ from tuneup_trainer.storage.folder import FolderStore
 from tuneup_trainer.storage.output import LEDGER, Ledger, Output, housekeeping
 from tuneup_trainer.storage.verified import fetch_verified
 
-if TYPE_CHECKING:
-    from tuneup_trainer.training.tracking import Tracker
-
 log = logging.getLogger(__name__)
 S = TypeVar("S", bound=Settings)
+
+
+class Tracking(Protocol):
+    """A mirror of the run in an experiment tracker, which must be told how the start ended."""
+
+    def close(self, status: str, tuned: Scores | None = None, patience: float = ...) -> None: ...
+
 
 _SHORT_PATIENCE_SECONDS = 10
 
@@ -72,7 +76,7 @@ class Start:
         self.record: RunRecord | None = None
         self.rescue: Callable[[Output], None] | None = None
         """Stores the last finished step, while there is one to store."""
-        self.tracker: Tracker | None = None
+        self.tracker: Tracking | None = None
         self.log = KeptLog(scratch)
 
     def impatient_output(self) -> Output:

@@ -9,7 +9,7 @@ import torch
 from tuneup_trainer.data.examples import Example
 from tuneup_trainer.model.stopping import Stopping
 from tuneup_trainer.runtime.endings import RunFailed
-from tuneup_trainer.spec.memory import ANSWERED_TOKENS
+from tuneup_trainer.sizing.memory import ANSWERED_TOKENS
 from tuneup_trainer.spec.outputs import DataRecord, Sample, Scores
 from tuneup_trainer.spec.run import Evaluate
 from tuneup_trainer.training.parallel import ParallelModel

@@ -10,10 +10,9 @@ from transformers import AutoModel
 from tuneup_trainer.model.description import Description
 from tuneup_trainer.model.loading import DTYPES, gpu_has_bf16
 from tuneup_trainer.runtime.machine import image_variant, usable_memory
-from tuneup_trainer.spec import BadInput, Device, Precision, RunFile, auto_precision
-from tuneup_trainer.spec.architecture import has_fast_path
-from tuneup_trainer.spec.layout import choose_layout
-from tuneup_trainer.spec.memory import (
+from tuneup_trainer.sizing.architecture import has_fast_path
+from tuneup_trainer.sizing.layout import choose_layout
+from tuneup_trainer.sizing.memory import (
     ASSUMED_LENGTH,
     GIB,
     MICRO_BATCH_TOKENS,
@@ -21,6 +20,7 @@ from tuneup_trainer.spec.memory import (
     Layout,
     longest_example,
 )
+from tuneup_trainer.spec import BadInput, Device, Precision, RunFile, auto_precision
 from tuneup_trainer.spec.outputs import DataRecord, EffectiveSettings
 from tuneup_trainer.spec.precision import overflows_in_fp16
 from tuneup_trainer.training.ranks import Ranks

@@ -19,8 +19,8 @@ from tuneup_trainer.model.loading import DTYPES, check_embeddings, load_model
 from tuneup_trainer.model.objective import Objective
 from tuneup_trainer.model.stopping import Stopping, find_stopping
 from tuneup_trainer.runtime.start import Start
+from tuneup_trainer.sizing.memory import logit_rows
 from tuneup_trainer.spec import METRICS, RECORD, BadInput, RunFile, RunRecord
-from tuneup_trainer.spec.memory import logit_rows
 from tuneup_trainer.spec.outputs import DataRecord, EffectiveSettings
 from tuneup_trainer.spec.run import Evaluate
 from tuneup_trainer.storage.output import housekeeping

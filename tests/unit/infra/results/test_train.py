@@ -10,7 +10,7 @@ from sandbox.cache import ROOT
 from tests.support.outputs import write_output
 from tests.support.stacks import COMMAND, settings
 from tests.trainer_support.tiny import pairs, tiny_model, write_jsonl
-from tuneup_trainer.cli import main
+from tuneup_trainer.cli.main import main
 
 
 def test_a_trial_trains_here_and_no_other_run_accepts_its_output(

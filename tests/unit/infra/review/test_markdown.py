@@ -5,13 +5,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from tuneup.cli.review.documents import Difference
+from tuneup.cli.review.markdown import LIMIT, MARKER, comment_for
+from tuneup.cli.review.outcome import Outcome
+from tuneup.cli.review.permissions import Access, Permission, access_of
+from tuneup.cli.review.runs import Fate, RunChange, run_changes
+from tuneup.cli.review.steps import UNKNOWN, Step, steps_of
 from tuneup.plan.grants import READ, to_read
-from tuneup.review.documents import Difference
-from tuneup.review.markdown import LIMIT, MARKER, comment_for
-from tuneup.review.outcome import Outcome
-from tuneup.review.permissions import Access, Permission, access_of
-from tuneup.review.runs import Fate, RunChange, run_changes
-from tuneup.review.steps import UNKNOWN, Step, steps_of
 
 BUCKET, GRANT = "gcp:storage/bucket:Bucket", "gcp:storage/bucketIAMMember:BucketIAMMember"
 HOSTILE = [

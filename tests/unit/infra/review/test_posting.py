@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from tests.stand_ins.github import ACTIONS, NUMBER, TOKEN
-from tuneup.review.github import NotPosted, PullRequest
-from tuneup.review.markdown import MARKER
+from tuneup.cli.review.github import NotPosted, PullRequest
+from tuneup.cli.review.markdown import MARKER
 from tuneup_trainer.spec import BadInput
 
 FIRST, SECOND = f"{MARKER}\nfirst", f"{MARKER}\nsecond"

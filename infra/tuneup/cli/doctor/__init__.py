@@ -1,0 +1,1 @@
+"""`tuneup doctor`: whether this machine can deploy, with the fix for each fault."""

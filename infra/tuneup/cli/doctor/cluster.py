@@ -1,0 +1,125 @@
+"""The stack's cluster, and the controllers that its runs need."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+from kubernetes import client, config
+
+from tuneup.backends import BACKENDS
+from tuneup.backends.kubernetes import KubernetesBackend
+from tuneup.cli.doctor.diagnosis import Diagnosis
+from tuneup.cli.doctor.services import CHECK_NETWORK
+from tuneup.clients.google import GoogleClient, GoogleError
+from tuneup.clients.kubernetes import REQUEST_SECONDS, ClusterAccess, cluster_errors, describe
+from tuneup.config.cluster import Cluster
+from tuneup.observe.contents import KUEUE
+from tuneup.observe.gke import kubeconfig, without_workload_identity
+from tuneup.plan.stack import Plan
+from tuneup.preflight.cluster import INSTALL_KUEUE
+from tuneup_trainer.spec import BadInput
+
+_GKE = "https://container.googleapis.com/v1"
+# As each project's own release names it.
+_DEPLOYMENTS = {
+    "jobset": "jobset-controller-manager",
+    "tfjob": "training-operator",
+    "kueue": "kueue-controller-manager",
+}
+
+
+@dataclass(frozen=True)
+class _Controller:
+    name: str
+    api_version: str
+    fix: str
+
+
+def examine(plan: Plan, settings: Cluster, google: GoogleClient) -> Iterator[Diagnosis]:
+    try:
+        access = _access(plan, settings, google)
+    except BadInput as error:
+        yield Diagnosis.of_fault("cluster", error.faults[0])
+        return
+    if access is None:
+        yield Diagnosis("cluster", "ok", f"`pulumi up` will create {settings.name}.")
+        return
+    try:
+        api = access.client()
+        groups = client.ApisApi(api).get_api_versions(_request_timeout=REQUEST_SECONDS).groups
+    except cluster_errors() as error:
+        yield Diagnosis("cluster", "failed", f"{describe(error).rstrip('.')}.", _reach(plan, error))
+        return
+    yield Diagnosis("cluster", "ok", f"{settings.name or settings.context} answers.")
+    served = {version.group_version for group in groups for version in group.versions}
+    for controller in _controllers(plan):
+        if controller.api_version in served:
+            yield _running(api, controller)
+        elif getattr(settings.install, controller.name, False):
+            yield Diagnosis(controller.name, "ok", "`pulumi up` will install it.")
+        else:
+            problem = f"The cluster does not serve {controller.api_version}."
+            yield Diagnosis(controller.name, "failed", problem, controller.fix)
+
+
+def _access(plan: Plan, settings: Cluster, google: GoogleClient) -> ClusterAccess | None:
+    """None if the stack has yet to create it."""
+    if settings.context:
+        return ClusterAccess.by_context(settings.context)
+    stack, name = plan.stack, str(settings.name)
+    place = f"projects/{stack.google.project}/locations/{stack.cluster_location}"
+    try:
+        found = google.call("GET", f"{_GKE}/{place}/clusters/{name}")
+    except GoogleError as error:
+        is_absent = error.status == HTTPStatus.NOT_FOUND or error.api_is_off
+        if is_absent and settings.create:
+            return None
+        remedy = CHECK_NETWORK if error.may_pass else "ask for roles/container.developer"
+        if is_absent:
+            remedy = "check it and tuneup:cluster.location against `gcloud container clusters list`"
+        problem = f"cannot be read in {stack.cluster_location} ({error})"
+        raise BadInput.of("tuneup:cluster.name", name, problem, remedy) from None
+    if not found.get("workloadIdentityConfig", {}).get("workloadPool"):
+        raise without_workload_identity(stack, name)
+    authority = found.get("masterAuth", {}).get("clusterCaCertificate", "")
+    return ClusterAccess(kubeconfig(name, found.get("endpoint", ""), authority))
+
+
+def _reach(plan: Plan, error: Exception) -> str:
+    if isinstance(error, config.ConfigException):
+        return (
+            "Start a cluster, such as with `kind create cluster`, and set tuneup:cluster.context."
+        )
+    if getattr(error, "status", None) in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        return "Run `gcloud auth login`." if plan.stack.on_gke else "Log in to the cluster again."
+    return "Check that it is running, and that its API admits this machine's address."
+
+
+def _controllers(plan: Plan) -> Iterator[_Controller]:
+    for name in sorted({run.workload.backend for run in plan.in_cluster}):
+        backend = BACKENDS[name]
+        if isinstance(backend, KubernetesBackend) and backend.controller:
+            fix = f"Set tuneup:cluster.install.{name} to true, or run `{backend.controller}`."
+            yield _Controller(name, backend.api_version, fix)
+    if plan.queues:
+        yield _Controller("kueue", "/".join(KUEUE), f"Run `{INSTALL_KUEUE}`, and make a queue.")
+
+
+def _running(api: Any, controller: _Controller) -> Diagnosis:
+    """A controller's definitions outlive it, and then its workloads are refused or never start."""
+    name, served = _DEPLOYMENTS[controller.name], f"{controller.api_version} is served"
+    try:
+        found: Any = client.AppsV1Api(api).list_deployment_for_all_namespaces(
+            field_selector=f"metadata.name={name}", _request_timeout=REQUEST_SECONDS
+        )
+    except cluster_errors():
+        return Diagnosis(controller.name, "not checked", f"{served}; Deployments cannot be listed.")
+    if not found.items:
+        problem = f"{served}, but there is no Deployment {name}."
+        fix = f"That is fine if the controller runs under another name. If not: {controller.fix}"
+        return Diagnosis(controller.name, "warning", problem, fix)
+    if any(each.status.available_replicas for each in found.items):
+        return Diagnosis(controller.name, "ok", f"{served}, and {name} is running.")
+    fix = f"See why with `kubectl describe pods --namespace {found.items[0].metadata.namespace}`."
+    return Diagnosis(controller.name, "failed", f"{name} has no pod that is ready.", fix)

@@ -1,0 +1,166 @@
+"""Which stacks a change affects, and which of those can be deployed.
+
+Merging deploys every stack, so a changed file affects them all unless it is known not to.
+"""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tuneup.cli.review.documents import flattened
+from tuneup.cli.review.git import Change
+from tuneup.config import project as projects
+from tuneup.config.load import load
+from tuneup.config.project import Project, mapping_in, stack_name
+from tuneup.config.run import Run
+from tuneup.config.sources import RawStack, from_file
+from tuneup.config.stack import Stack
+from tuneup.plan.kinds.recipe import locations
+from tuneup_trainer.data import local_files
+from tuneup_trainer.spec import BadInput, Fault
+
+NOT_INITIALISED = "is not initialised"
+# tuneup itself, in a clone or a project that carries it. Any file there may be code or its data.
+_CODE = ["trainer", "infra", "vendor"]
+_ABOUT_THE_PROJECT = re.compile(
+    r"(readme|changelog|contributing|licen[cs]e|notice)(\.(md|rst|txt))?|docs/.*\.(md|rst|png|svg)"
+)
+# The usual program reads these only where a stack names them.
+_DATA_OR_PROSE = re.compile(r".*\.(jsonl|ndjson|csv|tsv|parquet|md|rst)(\.gz)?")
+# `pulumi stack init` writes one of these, unless Pulumi Cloud keeps the stack's key.
+_KEYS_OF_INIT = {"encryptionsalt", "secretsprovider", "encryptedkey"}
+
+
+@dataclass(frozen=True)
+class Affected:
+    name: str
+    folder: Path
+    """The project's."""
+    file: Path
+    asked_for: bool
+    """Its own file changed, or --stack names it. Then it fails where others are skipped."""
+    placeholders: list[Fault] = field(default_factory=list)
+    changed_inputs: dict[str, list[str]] = field(default_factory=dict)
+    """By run, the local data and models whose content changed."""
+    values: dict[str, object] = field(default_factory=dict)
+    named_files: frozenset[Path] = frozenset()
+    """The changed files that its settings name."""
+    may_read_anything: bool = False
+    """Whether some of its settings, and so some of the files that it reads, are not known."""
+
+    @property
+    def is_bootstrap(self) -> bool:
+        return self.name == "bootstrap" or "tuneup:bootstrap" in self.values
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it is not for a workflow to deploy."""
+        if self.is_bootstrap:
+            return "is deployed by an administrator"
+        if not self.file.exists():
+            return "has been removed"
+        storage = self.values.get("tuneup:storage")
+        if self.name == "local" and isinstance(storage, dict) and storage.get("emulator"):
+            return "runs on a developer's own machine"
+        return "still holds a placeholder" if self.placeholders else None
+
+    @property
+    def looks_initialised(self) -> bool:
+        """Judged without the backend, which needs credentials."""
+        in_cloud = bool(os.environ.get("PULUMI_ACCESS_TOKEN"))
+        return in_cloud or not _KEYS_OF_INIT.isdisjoint(mapping_in(self.file))
+
+
+def project_folder() -> Path:
+    if folder := projects.project_folder(here := Path.cwd()):
+        return folder
+    raise BadInput.of(str(here), None, "has no Pulumi.yaml, here or above", "run this in a project")
+
+
+def affected_stacks(
+    folder: Path, change: Change | None, named: Sequence[str] = ()
+) -> list[Affected]:
+    """Stacks that are `named` are taken whether they changed or not, and no others."""
+    project, changed = Project.at(folder), change.paths if change else frozenset()
+    stacks_folder = project.stacks_folder.resolve()
+    edited = {x for x in changed if x.parent == stacks_folder and x.match(project.stack_pattern)}
+    files = {stack_name(path): path for path in edited} | project.stack_files
+    if unknown := [name for name in named if name not in files]:
+        raise project.lacks_stack(unknown[0])
+
+    stacks = []
+    for name in sorted(set(named) or files):
+        own = {stacks_folder / files[name].name, files[name].resolve()}
+        asked_for = bool(named) or not own.isdisjoint(changed)
+        stacks.append(_read(Affected(name, folder, files[name], asked_for), changed))
+    roots = [folder.resolve(), *([change.root] if change else [])]
+    # Another stack's file, or a page about the project, changes nothing for any program.
+    others = {path for path in changed - edited if not _is_about_the_project(path, roots)}
+    named_files = {path for stack in stacks for path in stack.named_files}
+    affects_all = any(_touched(folder, name, changed) for name in _CODE) or any(
+        path not in named_files and not _DATA_OR_PROSE.fullmatch(path.name.lower())
+        for path in others
+    )
+    return [
+        each
+        for each in stacks
+        if affects_all or each.asked_for or each.named_files or (others and each.may_read_anything)
+    ]
+
+
+def _is_about_the_project(path: Path, roots: list[Path]) -> bool:
+    names = (path.relative_to(root).as_posix() for root in roots if path.is_relative_to(root))
+    return any(_ABOUT_THE_PROJECT.fullmatch(name.lower()) for name in names)
+
+
+def _read(stack: Affected, changed: frozenset[Path]) -> Affected:
+    try:
+        raw = from_file(stack.file, stack.folder, offline=True)
+    except BadInput:  # removed, or broken in a way that its preview will report
+        return replace(stack, may_read_anything=True)
+    loaded = load(raw)
+    changed_inputs: dict[str, list[str]] = {}
+    named_files = {x for at in _cluster_files(raw) for x in _touched(stack.folder, at, changed)}
+    find = functools.cache(lambda location: _touched(stack.folder, location, changed))
+    for run, location in _inputs(loaded.stack):
+        if touched := find(location):
+            changed_inputs.setdefault(run, []).append(location)
+            named_files |= touched
+    return replace(
+        stack,
+        placeholders=[fault for fault in loaded.faults if "placeholder" in fault.problem],
+        changed_inputs=changed_inputs,
+        values=raw.values,
+        named_files=frozenset(named_files),
+        may_read_anything=bool(raw.unseen),
+    )
+
+
+def _cluster_files(raw: RawStack) -> list[str]:
+    settings = flattened(raw.values.get("tuneup:cluster")).items()
+    return [str(at) for key, at in settings if key.startswith(("install.", "federation.jwks"))]
+
+
+def _inputs(stack: Stack) -> Iterator[tuple[str, str]]:
+    for name, run in stack.config.runs.items():
+        if isinstance(run, Run):
+            yield from ((name, at) for _, at in locations(run) if "://" not in at)
+
+
+def _touched(folder: Path, location: str, changed: frozenset[Path]) -> set[Path]:
+    """`location` is a file, a folder or a glob, and need not exist any more."""
+    written = Path(os.path.normpath(folder / location))
+    touched = {
+        path
+        for named in {written, written.resolve()}
+        for path in changed
+        if path.is_relative_to(named) or fnmatchcase(str(path), str(named).replace("**/", "*"))
+    }
+    with suppress(BadInput, OSError):  # What it holds may be links to files that lie elsewhere.
+        touched |= changed & {path.resolve() for path in local_files(location, folder)}
+    return touched

@@ -1,0 +1,101 @@
+"""Run the real `pulumi preview` for one stack."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tuneup.cli.review.affected import NOT_INITIALISED, Affected
+from tuneup.cli.review.outcome import Outcome
+from tuneup.cli.review.permissions import access_of
+from tuneup.cli.review.runs import run_changes
+from tuneup.cli.review.secrets import named_as_secret
+from tuneup.cli.review.steps import steps_of
+from tuneup.views.plan import REPORT_FILE
+from tuneup_trainer.spec import Fault
+
+# The program has no use for the first, and the second changes the form of `--json`.
+_WITHHELD = {"GITHUB_TOKEN", "PULUMI_ENABLE_STREAMING_JSON_PREVIEW"}
+
+
+class _Failed(Exception):
+    pass
+
+
+def previewed(stack: Affected) -> Outcome:
+    try:
+        deployed = _read(stack, "stack", "output")
+        config = _read(stack, "config", "--show-secrets")  # only to know what to mask
+    except _Failed as error:
+        if "no stack named" not in str(error):
+            return Outcome(stack.name, error=str(error))
+        if not stack.asked_for:
+            return Outcome(stack.name, skipped=NOT_INITIALISED)
+        remedy = f"run `pulumi stack init {stack.name}`, and commit what it adds to the stack file"
+        fault = Fault("The stack", None, NOT_INITIALISED, remedy)
+        return Outcome(stack.name, report={"faults": [vars(fault)]})
+    marked = {each["value"] for each in config.values() if each.get("secret") and "value" in each}
+    secrets = frozenset(marked | named_as_secret(deployed))
+
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "report.json")
+        done = _pulumi(stack, "preview", variables={REPORT_FILE: str(file)})
+        report = _parsed(file.read_text(encoding="utf-8")) if file.exists() else {}
+    preview = _parsed(done.stdout)
+    if report.get("faults"):
+        return Outcome(stack.name, report=report, secrets=secrets)
+    if done.returncode or not (report and preview):
+        return Outcome(stack.name, error=_errors(preview, done), report=report, secrets=secrets)
+
+    steps = steps_of(preview)
+    operations: dict[str, set[str]] = {}
+    for step in steps:
+        if step.is_workload:
+            operations.setdefault(step.name, set()).add(step.operation)
+    runs = run_changes(deployed, report, operations, stack.changed_inputs)
+    return Outcome(
+        stack.name, report=report, steps=steps, runs=runs, access=access_of(steps), secrets=secrets
+    )
+
+
+def _errors(preview: dict[str, Any], done: subprocess.CompletedProcess[str]) -> str:
+    """Never the JSON itself, which holds every resource's state."""
+    said = preview.get("diagnostics") or []
+    errors = [each["message"].strip() for each in said if each["severity"] in ("error", "info#err")]
+    text = "\n".join([*errors, done.stderr.strip()]).strip()
+    return text or f"`pulumi preview` ended with status {done.returncode}, and gave no plan."
+
+
+def _read(stack: Affected, *arguments: str) -> dict[str, Any]:
+    try:
+        done = _pulumi(stack, *arguments)
+    except FileNotFoundError:
+        raise _Failed("pulumi is not on PATH. Install it, or use --offline.") from None
+    if done.returncode:
+        raise _Failed(done.stderr.strip() or f"`pulumi {arguments[0]}` failed.")
+    return _parsed(done.stdout)
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text) or {})
+    except ValueError:
+        return {}
+
+
+def _pulumi(
+    stack: Affected, *arguments: str, variables: dict[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
+    options = [f"--stack={stack.name}", "--json", "--non-interactive", "--color=never"]
+    return subprocess.run(
+        ["pulumi", *arguments, *options],
+        cwd=stack.folder,
+        env=inherited | (variables or {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )

@@ -1,0 +1,199 @@
+"""One stack's part of the comment."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from tuneup.cli.review.inert import Quoter, as_text, fenced, table
+from tuneup.cli.review.outcome import Outcome
+from tuneup.cli.review.permissions import ROLES, Permission
+from tuneup.cli.review.runs import RunChange
+from tuneup.cli.review.steps import Step
+from tuneup.cli.review.summary import ceiling, counted
+from tuneup.formatting import dollars
+from tuneup.preflight.findings import Verdict
+from tuneup_trainer.spec import Fault
+
+_SIGNS = {"replace": "!", "delete": "-", "create": "+", "import": "+", "update": "~"}
+_VERDICTS = [Verdict.FAILED, Verdict.WAIVED, Verdict.WARNING, Verdict.NOT_CHECKED]
+_IN_A_CELL = 6
+_ERROR_LINES = 30
+
+
+@dataclass(frozen=True)
+class Detail:
+    rows: int
+    """The most in each list or table."""
+    resources: bool = True
+    properties: bool = True
+
+
+@dataclass(frozen=True)
+class Sections:
+    outcome: Outcome
+    quote: Quoter
+    detail: Detail
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._failure()
+        yield from self._destruction()
+        yield from self._runs()
+        yield from self._cost()
+        yield from self._permissions()
+        yield from self._checks()
+        yield from self._resources()
+
+    def _failure(self) -> Iterator[str]:
+        if faults := self._faults:
+            yield self._list("Faults", [f"❌ {self.quote.prose(fault)}" for fault in faults])
+        if self.outcome.error:
+            lines = self.quote.lines(self.outcome.error)
+            most = min(_ERROR_LINES, self.detail.rows)
+            yield fenced(["…", *lines[-most:]] if len(lines) > most else lines, "text")
+
+    def _destruction(self) -> Iterator[str]:
+        lines = []
+        for step in self.outcome.destructive:
+            line = f"{step.operation.capitalize()}s the {step.kind} {self.quote.code(step.name)}"
+            if step.forced_by and not step.is_workload:  # a workload's cause is under Runs
+                keys = [self.quote.code(key) for key in sorted(step.forced_by)]
+                line += f", because of {_few(keys, ', ')}"
+            lines.append(line + " (it only leaves the stack, and is kept)" * step.retained)
+        if lines:
+            yield self._list("Replaced or deleted", lines)
+
+    def _runs(self) -> Iterator[str]:
+        rows = [
+            [
+                self.quote.code(run.name),
+                f"**{run.fate}**" + f"<br>{run.detail}" * bool(run.detail),
+                self._cause(run),
+                *((self._fit(run.name), self._price(run.name)) if run.bills else ("", "")),
+            ]
+            for run in self.outcome.runs
+        ]
+        if rows:
+            yield self._table("Runs", ["Run", "On merge", "Because of", "Fit", "Cost"], rows)
+
+    def _cause(self, run: RunChange) -> str:
+        def shown(value: object) -> str:
+            return "unset" if value is None else self.quote.value(value)
+
+        causes = [
+            *(f"{self.quote.code(x.key)}: {shown(x.old)} → {shown(x.new)}" for x in run.settings),
+            *(f"the content of {self.quote.code(location)}" for location in run.inputs),
+        ]
+        return _few(causes, "<br>") or run.otherwise
+
+    def _fit(self, run: str) -> str:
+        found = [x for x in self._findings if (x["check"], x["run"]) == ("fit", run)]
+        if not found:
+            return "not checked"
+        if doubts := [each["verdict"] for each in found if each["verdict"] != Verdict.PASSED]:
+            return f"{doubts[0]}; see below"
+        return self.quote.prose(found[0]["message"].partition(". ")[0].rstrip("."))
+
+    def _price(self, run: str) -> str:
+        cost = ((self.outcome.report.get("cost") or {}).get("runs") or {}).get(run) or {}
+        parts = [ceiling(cost)]
+        if left_out := cost.get("leaves_out"):
+            parts.append(f"without {self.quote.prose(' and '.join(left_out))}")
+        if cost.get("estimate") and cost.get("hours"):
+            (low, high), (soon, late) = map(dollars, cost["estimate"]), cost["hours"]
+            parts.insert(0, f"estimated {low} to {high}, in {soon:.3g} to {late:.3g} h")
+        return "<br>".join(parts)
+
+    def _cost(self) -> Iterator[str]:
+        cost = self.outcome.report.get("cost") or {}
+        if cost.get("most") and any(run.bills for run in self.outcome.runs):
+            yield (
+                f"If every unfinished run lasts until its deadline: **{ceiling(cost)}**, "
+                f"at prices of {self.quote.prose(str(cost['prices_dated']))}."
+            )
+
+    def _permissions(self) -> Iterator[str]:
+        access, rows = self.outcome.access, []
+        for word, permissions in [("**gains**", access.gained), ("loses", access.lost)]:
+            for _, alike in groupby(permissions, key=lambda each: (each.member, each.role)):
+                first, *others = alike
+                what = ROLES.get(first.role) or self.quote.code(first.role)
+                places = [self.quote.code(each.place) for each in [first, *others]]
+                for start in range(0, len(places), _IN_A_CELL):
+                    where = "<br>".join(places[start : start + _IN_A_CELL])
+                    rows.append([self._who(first), word, what, where])
+        if rows:
+            yield self._table("Permissions", ["Who", "On merge", "The right to", "Where"], rows)
+
+    def _who(self, permission: Permission) -> str:
+        if account := permission.kubernetes_account:
+            return f"pods of {self.quote.code(account)}"
+        return self.quote.code(permission.member)
+
+    def _checks(self) -> Iterator[str]:
+        told = [{"id": run.old_id, "certain": True} for run in self.outcome.runs]
+        runs: dict[tuple[str, str, str], list[str]] = {}
+        for each in self._findings:
+            verdict, message = each["verdict"], each["message"]
+            if verdict in _VERDICTS and not (
+                verdict == "warning" and each.get("interrupts") in told
+            ):
+                about = runs.setdefault((verdict, each["check"], message), [])
+                about += [self.quote.code(each["run"])] if each["run"] else []
+        lines = [
+            f"**{verdict.capitalize()}**: {check}{f' of {_few(about)}' if about else ''}. "
+            + self.quote.prose(message)
+            for (verdict, check, message), about in sorted(
+                runs.items(), key=lambda item: _VERDICTS.index(Verdict(item[0][0]))
+            )
+        ]
+        warnings = self.outcome.report.get("warnings", [])
+        lines += [f"**Warning**: {self.quote.prose(warning)}" for warning in warnings]
+        if lines:
+            yield self._list("Checks", lines)
+
+    def _resources(self) -> Iterator[str]:
+        if not (self.outcome.steps and self.detail.resources):
+            return
+        steps = sorted(self.outcome.steps, key=lambda x: (list(_SIGNS).index(x.operation), x.kind))
+        counts = Counter(step.operation for step in steps)
+        summary = ", ".join(f"{count} to {operation}" for operation, count in counts.items())
+        lines = [self.quote.line(line) for step in steps for line in self._diff(step)]
+        title = f"{counted(len(steps), 'resource')}: {summary}"
+        yield f"<details><summary>{title}</summary>\n\n{fenced(lines, 'diff')}\n\n</details>"
+
+    def _diff(self, step: Step) -> Iterator[str]:
+        yield f"{_SIGNS[step.operation]} {step.operation} {step.kind} {step.name}"
+        for each in step.changes if self.detail.properties else []:
+            old, new = (
+                "unset" if value is None else self.quote.line(as_text(value), 150)
+                for value in [each.old, each.new]
+            )
+            yield f"      {each.key}" + f": {old} → {new}" * (not step.holds_secrets)
+
+    @property
+    def _findings(self) -> list[dict[str, Any]]:
+        return list(self.outcome.report.get("checks", []))
+
+    @property
+    def _faults(self) -> list[str]:
+        """Those of a named check are told with its name, by which it can be waived."""
+        named = tuple(each["message"] for each in self._findings)
+        faults = (str(Fault(**each)) for each in self.outcome.report.get("faults", []))
+        return [fault for fault in faults if not fault.startswith(named)]
+
+    def _list(self, title: str, lines: Sequence[str]) -> str:
+        return self._titled(title, "\n".join(f"- {x}" for x in lines[: self.detail.rows]), lines)
+
+    def _table(self, title: str, header: list[str], rows: Sequence[list[str]]) -> str:
+        return self._titled(title, table(header, rows[: self.detail.rows]), rows)
+
+    def _titled(self, title: str, body: str, whole: Sequence[object]) -> str:
+        more = len(whole) - self.detail.rows
+        return f"**{title}**\n\n{body}" + f"\n\n…and {more} more." * (more > 0)
+
+
+def _few(parts: Sequence[str], separator: str = ", ") -> str:
+    more = len(parts) - _IN_A_CELL
+    return separator.join([*parts[:_IN_A_CELL], *([f"and {more} more"] if more > 0 else [])])

@@ -1,0 +1,1 @@
+"""The commands that follow runs and use their results."""

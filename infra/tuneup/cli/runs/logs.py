@@ -1,0 +1,148 @@
+"""`tuneup logs`."""
+
+import difflib
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from tuneup.backends.base import Line, Log, NoAnswer
+from tuneup.cli.files import explained
+from tuneup.cli.options import DeployedStack
+from tuneup.cli.runs.status import runs, text
+from tuneup.cli.runs.status.deployed import Deployment, read_deployment, selected_stack
+from tuneup.cli.runs.status.logs import backend_log, stored_log
+from tuneup.cli.runs.status.verdict import State
+from tuneup_trainer.spec import BadInput, printable
+
+
+def logs(
+    run: Annotated[str, typer.Argument(help="A run's name or id.")],
+    stack: DeployedStack = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing until the run has ended.")
+    ] = False,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Ask the backend for all that the trainer printed.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each line as JSON.")] = False,
+) -> None:
+    """Print a run's log, from every start and node. Exits with 1 if it cannot be read."""
+    with explained():
+        name = stack or selected_stack()
+        deployment = _only(run, read_deployment(name))
+        printer = _Printer(deployment, as_json)
+        _print(
+            deployment,
+            partial(_reread, name, deployment.runs[0].id),
+            printer,
+            follow=follow,
+            raw=raw,
+        )
+    raise typer.Exit(int(printer.has_failed))
+
+
+def _print(
+    deployment: Deployment,
+    reread: Callable[[], Deployment],
+    printer: "_Printer",
+    *,
+    follow: bool,
+    raw: bool,
+) -> None:
+    stack, (run,) = deployment.stack, deployment.runs
+    stored, from_backend = None if raw else stored_log(stack, run), backend_log(stack, run)
+    for found in runs.watch(deployment, reread):
+        printer.print(stored or from_backend)
+        if not found:
+            printer.note(f"{run.id} is no longer deployed.")
+            return
+        (status,) = found
+        if status.run.workload and status.run.workload != run.workload:  # An `up` has moved it.
+            run = status.run
+            from_backend = backend_log(stack, replace(run, since=status.run.workload.at))
+        is_last = not (follow and status.state.may_change)
+        if stored and is_last and not printer.lines:  # It failed before it could store anything.
+            had_failed = printer.has_failed
+            printer.print(from_backend)
+            printer.has_failed |= had_failed and not printer.lines
+        if status.state not in (State.RUNNING, State.FINISHED):
+            printer.note(f"{run.name}: {status.state}", *text.barred(status.reason))
+        if not follow:
+            break
+    if not (printer.lines or printer.has_failed):
+        printer.note("It has no log." if from_backend else "It has no log, and no workload to ask.")
+
+
+def _reread(stack: str, run_id: str) -> Deployment:
+    now = read_deployment(stack)
+    return replace(now, runs=[run for run in now.runs if run.id == run_id])
+
+
+def _only(name: str, deployment: Deployment) -> Deployment:
+    if found := [run for run in deployment.runs if name in (run.name, run.id)]:
+        return replace(deployment, runs=found[:1])
+    known = [run.name for run in deployment.runs]
+    if name in deployment.stack.config.runnables or not known:
+        raise BadInput.of("RUN", name, "is not deployed", "run `pulumi up`")
+    close = difflib.get_close_matches(name, known, n=1)
+    remedy = f"did you mean {close[0]}?" if close else f"use {', '.join(known)}"
+    raise BadInput.of("RUN", name, f"is not a run of the stack {deployment.stack.name}", remedy)
+
+
+class _Printer:
+    """The log goes to standard output, and what tuneup has to say to standard error."""
+
+    def __init__(self, deployment: Deployment, as_json: bool) -> None:
+        self._deployment, self._as_json = deployment, as_json
+        self._noted: set[tuple[str, ...]] = set()
+        self.lines = 0
+        self.has_failed = False
+        """Whether the latest reading did."""
+
+    def print(self, log: Log | None) -> None:
+        if log is None:
+            return
+        try:
+            lines, self.has_failed = log.fresh(), False
+        except NoAnswer as error:
+            lines, self.has_failed = [], True
+            self.note(str(error))
+        try:
+            for line in lines:
+                named = replace(line, text=self._deployment.with_file_names(line.text))
+                print(_as_json(named) if self._as_json else _as_text(named))
+            sys.stdout.flush()
+        except BrokenPipeError:  # `head` has had enough, and Python would flush again at its exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit from None
+        self.lines += len(lines)
+        if log.caveat:
+            self.note(log.caveat)
+
+    def note(self, *lines: str) -> None:
+        if (gist := lines[:2]) not in self._noted:  # The rest may count the time.
+            self._noted.add(gist)
+            typer.echo(printable("\n".join(lines)), err=True)
+
+
+def _as_json(line: Line) -> str:
+    return json.dumps(vars(line) | {"time": line.time.isoformat()})
+
+
+def _as_text(line: Line) -> str:
+    """Every line opens with our own words, so that a program's cannot pass for another's."""
+    opening = f"{line.time.astimezone():%Y-%m-%d %H:%M:%S} {line.source} | "
+    level = "" if line.severity in (None, "INFO") else f"{str(line.severity).lower()}: "
+    # A progress bar redraws itself after a carriage return.
+    parts = re.split(r"\r?\n|\r", level + line.text.strip("\r"))
+    return printable("\n".join(opening + part.expandtabs() for part in parts))
+
+
+COMMANDS = {logs: "logs reviews --stack dev --follow"}

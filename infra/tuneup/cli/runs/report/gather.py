@@ -1,0 +1,129 @@
+"""Read each run's output into figures. One that cannot be read does not stop the rest."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from statistics import fmean
+
+from tuneup.cli.runs.report.cost import with_cost
+from tuneup.cli.runs.report.figures import Comparison, RunFigures, State
+from tuneup.cli.runs.report.settings import differing, is_local, settings_of
+from tuneup.cli.runs.results.stored import StoredRun
+from tuneup.config.load import Loaded
+from tuneup.config.stack import Stack
+from tuneup_trainer.spec import (
+    FAILURE,
+    METRICS,
+    RECORD,
+    RESULT,
+    BadInput,
+    RunFailure,
+    RunRecord,
+    RunResult,
+)
+from tuneup_trainer.spec.outputs import Step, steps_in
+from tuneup_trainer.storage import StorageError
+from tuneup_trainer.storage.output import LEDGER
+
+_MOST_POINTS = 200
+
+
+def compare(
+    given: Sequence[StoredRun], loaded: Loaded | None, hourly_price: float | None, *, samples: bool
+) -> Comparison:
+    """`hourly_price` is for the runs that the stack does not price."""
+    # The kind of cluster decides the price, and one that is at fault has been replaced.
+    stack = loaded.stack if loaded and loaded.is_sound("tuneup:cluster") else None
+    by_address: dict[str, StoredRun] = {}
+    for place in given:
+        for run in [place] if place.planned else place.runs_within():
+            if run.planned or run.address not in by_address:
+                by_address[run.address] = run
+    runs = list(by_address.values())
+    with ThreadPoolExecutor(8) as pool:
+        read = list(pool.map(lambda run: _figures_or_fault(run, stack, hourly_price), runs))
+
+    names = Counter(figures.name for figures, _ in read)
+    sets = list(dict.fromkeys(held_out for _, held_out in read if held_out))
+    compared = []
+    for figures, held_out in read:
+        update = {
+            "name": figures.name if names[figures.name] == 1 else figures.output,
+            "held_out_set": sets.index(held_out) + 1 if held_out else None,
+            "samples": figures.samples if samples else [],
+        }
+        compared.append(figures.model_copy(update=update))
+    keys = differing([run.settings for run in compared])
+    return Comparison(stack=loaded.stack.name if loaded else None, runs=compared, differing=keys)
+
+
+def _figures_or_fault(
+    run: StoredRun, stack: Stack | None, hourly_price: float | None
+) -> tuple[RunFigures, Hashable]:
+    """The figures, and what decided the held-out tokens."""
+    known = RunFigures(
+        name=run.planned.name if run.planned else run.folder_name,
+        id=run.folder_name,
+        output=run.address,
+        state="unreadable",
+    )
+    if run.planned and not run.planned.recipe:
+        problem = "is a command of your own, and has no loss to report"
+        raise BadInput.of(run.planned.name, None, problem, "leave it out")
+    try:
+        figures, held_out = _figures(run, known)
+        return with_cost(figures, run, stack, hourly_price), held_out
+    except (BadInput, StorageError) as error:
+        return known.model_copy(update={"notes": [str(error)]}), None
+
+
+def _figures(run: StoredRun, known: RunFigures) -> tuple[RunFigures, Hashable]:
+    result = run.read(RESULT, RunResult)
+    failure = None if result else run.read(FAILURE, RunFailure)
+    record = (result and result.as_record()) or run.read(RECORD, RunRecord)
+    steps, damaged = steps_in(run.store.read(METRICS) or b"")
+    state: State = "finished" if result else "failed" if failure else "unfinished"
+    if state == "unfinished" and not (record or run.store.exists(LEDGER)):
+        state = "not started"
+    notes = [failure.message] if failure else []
+    if run.gone:
+        state, notes = "gone", [run.gone]
+    if result and (damage := run.damage(result)):
+        notes.append(str(damage))
+    if damaged:
+        notes.append(f"Rows of {METRICS} that cannot be read are left out: {damaged}.")
+    update: dict[str, object] = {
+        "state": state,
+        "local": is_local(record),
+        "notes": notes,
+        "steps": steps[-1].step if steps else 0,
+        "planned_steps": record.settings.steps if record else None,
+        "tokens": sum(step.tokens for step in steps),
+        "seconds": sum(step.seconds for step in steps),
+        "on_training_rows": bool(record and record.data.is_scored_on_training_rows),
+        "base": record.base_scores if record else None,
+        "settings": settings_of(record, run.planned),
+        "curve": _curve(steps),
+    }
+    held_out = None
+    if result:
+        update |= {
+            "id": result.id,
+            "steps": result.steps,
+            "tokens": result.tokens,
+            "seconds": result.seconds,
+            "held_out_rows": result.eval.rows,
+            "tuned": result.eval.tuned,
+            "samples": result.eval.samples,
+        }
+        if result.eval.tuned:
+            seed = result.provenance.recipe.get("train", {}).get("seed")
+            held_out = (result.data.examples_sha256, seed, result.eval.rows)
+    return known.model_copy(update=update), held_out
+
+
+def _curve(steps: Sequence[Step]) -> list[tuple[float, float]]:
+    size = math.ceil(len(steps) / _MOST_POINTS) or 1
+    groups = (steps[start : start + size] for start in range(0, len(steps), size))
+    return [(fmean(s.step for s in group), fmean(s.loss for s in group)) for group in groups]

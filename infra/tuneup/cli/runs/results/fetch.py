@@ -1,0 +1,72 @@
+"""Copy a finished run's output to this machine, without changing any file that is there."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuneup.cli.runs.results.stored import StoredRun
+from tuneup.plan.stack import FINISHED
+from tuneup_trainer.spec import METRICS, RESULT, BadInput, Fault
+from tuneup_trainer.spec.log_files import LOGS
+from tuneup_trainer.storage import sha256_of
+from tuneup_trainer.storage.output import LEDGER
+from tuneup_trainer.storage.partial import PARTIAL, partial_beside, remove_partial_files
+from tuneup_trainer.storage.store import crc32c_of
+
+_FOR_RESUMING = ("checkpoints/", LEDGER)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    downloaded: list[str]
+    already_here: list[str]
+
+
+def fetch_output(
+    run: StoredRun, folder: Path, *, checkpoints: bool, on_file: Callable[[str], None]
+) -> Fetched:
+    checksums = _wanted_files(run, checkpoints)
+    # The file that says "finished" comes last, so that a copy that was cut short does not say so.
+    names = sorted(checksums, key=lambda name: (name in (RESULT, FINISHED), name))
+    here = [name for name in names if os.path.lexists(folder / name)]
+    remedy = "move it away, or name another folder with --out"
+    if clashes := [
+        Fault(str(folder / name), None, "differs from the run's, so nothing was fetched", remedy)
+        for name in here
+        # A log still grows for a moment after the result.
+        if not name.startswith(LOGS) and not _has_checksum(folder / name, checksums[name], run)
+    ]:
+        raise BadInput(clashes)
+    for each in {(folder / name).parent for name in names}:
+        remove_partial_files(each)  # of a copy that was killed
+    missing = [name for name in names if name not in here]
+    for name in missing:
+        on_file(name)
+        with partial_beside(folder / name) as partial:
+            run.store.download(name, partial)
+            partial.rename(folder / name)
+    return Fetched(missing, here)
+
+
+def _wanted_files(run: StoredRun, checkpoints: bool) -> dict[str, str]:
+    is_recipe = not run.store.exists(FINISHED)
+    if is_recipe:
+        run.result()
+    left_out = _FOR_RESUMING if is_recipe and not checkpoints else ()
+    files = {n: sum_ for n, sum_ in run.store.checksums().items() if not n.startswith(left_out)}
+    files.pop(METRICS + PARTIAL, None)  # Rows that a killed start was about to append.
+    for name in files:
+        if {"", ".", ".."} & set(name.split("/")):
+            problem = "has a name that no file in a folder can have"
+            raise BadInput.of(f"{run.address}/{name}", None, problem, "rename or delete it")
+    return files
+
+
+def _has_checksum(path: Path, checksum: str, run: StoredRun) -> bool:
+    if not path.is_file():
+        return False
+    if not run.address.startswith("gs://"):
+        return sha256_of(path) == checksum
+    with path.open("rb") as file:
+        return crc32c_of(file) == checksum

@@ -1,0 +1,72 @@
+"""`tuneup status`."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+from pydantic import TypeAdapter, ValidationError
+
+from tuneup.cli.files import explained
+from tuneup.cli.options import DeployedStack
+from tuneup.cli.runs.status import runs, text
+from tuneup.cli.runs.status.deployed import read_deployment, selected_stack
+from tuneup.config import values
+from tuneup_trainer.spec import BadInput
+from tuneup_trainer.spec.spellings import duration
+
+
+def status(
+    stack: DeployedStack = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Keep looking until every run has ended.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON; with --watch, a line for each change.")
+    ] = False,
+    stuck_after: Annotated[
+        str, typer.Option(help="How long a run may wait for a node, or make no progress.")
+    ] = "1h",
+) -> None:
+    """Show each deployed run. Exits with 1 if one failed, is lost or stuck, or cannot be seen."""
+    with explained(), _display(in_place=watch and not as_json) as show:
+        limit, name = _duration(stuck_after), stack or selected_stack()
+        shown = None
+        for found in runs.watch(read_deployment(name), lambda: read_deployment(name), limit):
+            if as_json:
+                view = json.dumps(text.as_json(name, found), indent=None if watch else 2)
+            else:
+                view = text.as_text(name, found)
+            if view != shown:
+                show(shown := view)
+            if not watch:
+                break
+    raise typer.Exit(0 if text.is_ok(found) else 1)
+
+
+def _duration(given: str) -> timedelta:
+    try:
+        return timedelta(
+            seconds=values.seconds(TypeAdapter(values.Duration).validate_python(duration(given)))
+        )
+    except (ValidationError, OverflowError):
+        problem = "is not a length of time"
+        raise BadInput.of("--stuck-after", given, problem, "write it as 90m or 6h") from None
+
+
+@contextmanager
+def _display(*, in_place: bool) -> Iterator[Callable[[str], None]]:
+    if not (in_place and sys.stdout.isatty()):
+        yield lambda view: print(view + "\n" * in_place, flush=True)
+        return
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(auto_refresh=False) as live:
+        yield lambda view: live.update(Text(view), refresh=True)  # A Text has no markup.
+
+
+COMMANDS = {status: "status --stack dev --watch"}

@@ -1,0 +1,132 @@
+"""Look at a deployment's runs, once or until they have ended."""
+
+import time
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+
+from tuneup.cli.runs.status.cost import Cost, held_seconds, priced
+from tuneup.cli.runs.status.deployed import Deployed, Deployment, read_deployment
+from tuneup.cli.runs.status.progress import Progress
+from tuneup.cli.runs.status.signs import Signs, gather
+from tuneup.cli.runs.status.verdict import State, joined, judge
+from tuneup.config.sources import RawStack
+from tuneup.observe.data_changes import stale_runs
+from tuneup.observe.hub import local_token
+from tuneup.plan.stack import plan_stack
+from tuneup_trainer.spec import BadInput, RunResult
+from tuneup_trainer.spec.secrets import Scrubber
+from tuneup_trainer.storage import StorageError
+
+SECONDS_BETWEEN_LOOKS = 5
+STUCK_AFTER = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    run: Deployed
+    state: State
+    reason: str = ""
+    progress: Progress | None = None
+    restarts: int | None = None
+    cost: Cost = field(default_factory=Cost)
+    result: RunResult | None = None
+    is_stale: bool = False
+    """Whether its data has changed since it finished."""
+
+
+def look_at(deployment: Deployment, stuck_after: timedelta) -> list[RunStatus]:
+    def look(run: Deployed) -> RunStatus:
+        try:
+            signs = gather(run, deployment.stack.emulator)
+        except StorageError as error:
+            return RunStatus(run, State.UNKNOWN, str(error))
+        return summarise(deployment, run, signs, stuck_after, datetime.now(UTC))
+
+    with ThreadPoolExecutor(max_workers=8) as pool:
+        return _with_staleness(deployment, list(pool.map(look, deployment.runs)))
+
+
+def _with_staleness(deployment: Deployment, found: list[RunStatus]) -> list[RunStatus]:
+    planned = {x.run.name: x.run.planned for x in found if x.result and x.run.planned}
+    if not planned:
+        return found
+    trained = {x.run.name: x.result.data for x in found if x.result and x.run.name in planned}
+    bare = deployment.stack.config.model_copy(update={"runs": {}, "benchmarks": {}})
+    plan = replace(plan_stack(replace(deployment.stack, config=bare), {}), runs=planned)
+    stale = stale_runs(plan, trained, local_token())
+    return [
+        replace(x, reason=joined(x.reason, stale[x.run.name]), is_stale=True)
+        if x.run.name in stale
+        else x
+        for x in found
+    ]
+
+
+def gone_outputs(stack: str, raw: RawStack, outputs: Collection[str]) -> dict[str, str]:
+    """Of the outputs with no result, those that once had one, each with what to say of it.
+
+    Only the stack's state and workloads know that. Where they are out of reach, none is found.
+    """
+    with suppress(BadInput):
+        deployment = read_deployment(stack, raw)
+        asked = replace(deployment, runs=[run for run in deployment.runs if run.output in outputs])
+        found = look_at(asked, STUCK_AFTER)
+        return {each.run.output: each.reason for each in found if each.state is State.GONE}
+    return {}
+
+
+def summarise(
+    deployment: Deployment, run: Deployed, signs: Signs, stuck_after: timedelta, now: datetime
+) -> RunStatus:
+    state, reason = judge(run, signs, stuck_after, now)
+    reason = joined(reason, *signs.refusals)
+    progress, activity = signs.progress, signs.activity
+    if progress and state is not State.RUNNING:
+        progress = replace(progress, seconds_left=None)
+    # The trainer misses a start that died early, and a backend one whose pod has gone.
+    counts = [max(signs.starts - 1, 0)] if progress else []
+    if activity and activity.restarts is not None:
+        counts.append(activity.restarts)
+    seconds, cost = signs.machine_seconds, Cost(machine_seconds=signs.machine_seconds)
+    if run.planned:
+        if activity and not run.planned.recipe:
+            seconds = held_seconds(activity, run.planned.workload.replicas, now)
+        cost = priced(deployment.stack, run.planned, seconds)
+    return RunStatus(
+        run=run,
+        state=state,
+        # A command's last words are the end of its log, and this is shown in CI.
+        reason=Scrubber([])(deployment.with_file_names(reason)),
+        progress=progress,
+        restarts=max(counts, default=None),
+        cost=cost,
+        result=signs.result,
+    )
+
+
+def watch(
+    deployment: Deployment, reread: Callable[[], Deployment], stuck_after: timedelta = STUCK_AFTER
+) -> Iterator[list[RunStatus]]:
+    """Until nothing is going on. The state is read each time, since an `up` may come between."""
+    settled: dict[str, RunStatus] = {}
+    found: list[RunStatus] = []
+    while True:
+        earlier = found
+        others = replace(deployment, runs=[x for x in deployment.runs if x.id not in settled])
+        known = settled | {each.run.id: each for each in look_at(others, stuck_after)}
+        found = [known[run.id] for run in deployment.runs]
+        yield found
+        # It takes two looks: a workload that is being replaced seems lost, and a log ends late.
+        if not any(each.state.may_change for each in [*earlier, *found]):
+            return
+        settled |= {x.run.id: known[x.run.id] for x in earlier if _stays(x, known)}
+        time.sleep(SECONDS_BETWEEN_LOOKS)
+        with suppress(BadInput):  # The network may blink, or the stack file be half edited.
+            deployment = reread()
+
+
+def _stays(earlier: RunStatus, known: dict[str, RunStatus]) -> bool:
+    return earlier.state is State.FINISHED and known.get(earlier.run.id) == earlier

@@ -1,0 +1,96 @@
+"""Runs' states as text or JSON."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from tuneup.cli.runs.status.progress import Progress
+from tuneup.cli.runs.status.runs import RunStatus
+from tuneup.cli.runs.status.verdict import joined
+from tuneup.formatting import dollars, length_of_time
+from tuneup_trainer.spec import printable
+
+_HEADINGS = ["RUN", "STATE", "STEP", "LOSS", "TOKENS/S", "LEFT", "RESTARTS", "COST"]
+
+
+def is_ok(found: Sequence[RunStatus]) -> bool:
+    return not any(each.state.needs_attention for each in found)
+
+
+def as_json(stack: str, found: Sequence[RunStatus]) -> dict[str, Any]:
+    runs = {
+        each.run.name: {
+            "id": each.run.id,
+            "state": each.state,
+            "reason": each.reason or None,
+            "stale": each.is_stale,
+            "progress": each.progress and asdict(each.progress),
+            "restarts": each.restarts,
+            "cost": asdict(each.cost),
+            "output": each.run.output,
+            "image": each.result and each.result.provenance.image,
+        }
+        for each in found
+    }
+    return {"stack": stack, "ok": is_ok(found), "runs": runs}
+
+
+def as_text(stack: str, found: Sequence[RunStatus]) -> str:
+    if not found:
+        return printable(f"Stack {stack} has no deployed runs. `pulumi up` starts them.")
+    rows = [_HEADINGS, *map(_row, found)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [f"Stack {stack}", ""]
+    lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    # The runs of a sweep tend to wait for the same thing.
+    names: dict[str, list[str]] = {}
+    for each in found:
+        names.setdefault(
+            joined(_scores(each) * (each.is_stale or not each.reason), each.reason), []
+        ).append(each.run.name)
+    for words in filter(None, names):
+        lines += ["", ", ".join(names[words]), *barred(words)]
+    return printable("\n".join([*lines, *_about_cost(found)]))
+
+
+def barred(words: str) -> list[str]:
+    """The bar keeps a pod's own words from opening a line, where GitHub reads commands."""
+    return [f"  | {line.expandtabs()}" for line in words.splitlines()]
+
+
+def _row(status: RunStatus) -> list[str]:
+    progress = status.progress or Progress()
+    step, steps, left = progress.step, progress.steps, progress.seconds_left
+    cells = [
+        status.run.name,
+        status.state,
+        f"{step}/{steps} ({100 * step // steps}%)" if steps else None,
+        None if progress.loss is None else f"{progress.loss:.4f}",
+        None if progress.tokens_per_second is None else f"{progress.tokens_per_second:,.0f}",
+        None if left is None else length_of_time(left),
+        None if status.restarts is None else str(status.restarts),
+        None if status.cost.dollars is None else dollars(status.cost.dollars),
+    ]
+    return [cell or "-" for cell in cells]
+
+
+def _scores(status: RunStatus) -> str:
+    scores = status.result and status.result.eval
+    if not (status.result and scores and scores.base and scores.tuned):
+        return ""
+    before, after = scores.base.model_dump(), scores.tuned.model_dump()
+    return "\n".join(
+        status.result.data.score_line(name, before[name], after[name])
+        for name in before
+        if None not in (before[name], after[name])
+    )
+
+
+def _about_cost(found: Sequence[RunStatus]) -> Iterator[str]:
+    used = [each for each in found if each.cost.machine_seconds]
+    known = [each.cost.dollars for each in used if each.cost.dollars is not None]
+    gaps = "; ".join(dict.fromkeys(gap for each in used for gap in each.cost.leaves_out))
+    if known:
+        yield f"\nAbout {dollars(sum(known))} so far" + (f", without {gaps}." if gaps else ".")
+    elif gaps:
+        yield f"\nThe cost is not known without {gaps}."

@@ -1,0 +1,29 @@
+"""`tuneup storage-report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuneup.cli.files import explained, write
+from tuneup.cli.options import AsJson
+
+
+def storage_report(
+    place: Annotated[str, typer.Argument(help="A benchmark's output, or a folder of them.")],
+    as_json: AsJson = False,
+    plot: Annotated[Path | None, typer.Option(help="Draw latency into this SVG file.")] = None,
+) -> None:
+    """Report a storage benchmark's throughput, latency and time spent waiting for data."""
+    from tuneup.cli import storage_report as reports
+
+    if plot and plot.suffix.lower() != ".svg":
+        raise typer.BadParameter("the plot is an SVG; end its name in .svg", param_hint="--plot")
+    with explained():
+        report = reports.read_report(place)
+    print(reports.as_json(report) if as_json else reports.as_text(report))
+    if plot:
+        write(plot, reports.as_svg(report))
+
+
+COMMANDS = {storage_report: "storage-report gs://acme-metrics/benchmark --plot latency.svg"}

@@ -1,0 +1,73 @@
+"""Find the benchmarks under a folder or prefix, and read their files."""
+
+import re
+import tempfile
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from tuneup.cli.storage_report.figures import Benchmark, Report
+from tuneup.cli.storage_report.rows import Rows, read_rows
+from tuneup.cli.storage_report.summary import summarize
+from tuneup_trainer.data.textfile import open_text
+from tuneup_trainer.spec import FAILURE, BadInput
+from tuneup_trainer.spec.benchmark import RankFailure, RankSummary
+from tuneup_trainer.spec.outputs import Document
+from tuneup_trainer.storage import Store, open_store
+
+D = TypeVar("D", bound=Document)
+
+_RESULTS = re.compile(r"results-(0|[1-9][0-9]{0,4})\.(csv|json)")
+
+
+def read_report(place: str | Path) -> Report:
+    """Every benchmark at or below `place`. Raises BadInput, or StorageError."""
+    address = str(place)
+    store = open_store(address, patience=20)
+    folders: dict[PurePosixPath, list[str]] = defaultdict(list)
+    for name in store.list():
+        path = PurePosixPath(name)
+        if _RESULTS.fullmatch(path.name) or path.name == FAILURE:
+            folders[path.parent].append(name)
+    whole = address.rstrip("/") if address.startswith("gs://") else str(Path(address).resolve())
+    with tempfile.TemporaryDirectory(prefix="tuneup-") as scratch:
+        files = _Files(store, Path(scratch, "file"))
+        benchmarks = [
+            files.benchmark(str(folder) if folder.name else whole.rpartition("/")[2], names)
+            for folder, names in sorted(folders.items())
+        ]
+    benchmarks = [b for b in benchmarks if b.ranks or b.missing_ranks or b.failure]
+    if not benchmarks:
+        problem = "holds no results-INDEX.csv, which a reader writes when it finishes"
+        remedy = "name the folder of a benchmark or of its label"
+        raise BadInput.of(address, None, problem, remedy)
+    return Report(place=address, benchmarks=benchmarks)
+
+
+class _Files:
+    def __init__(self, store: Store, copy: Path) -> None:
+        self._store, self._copy = store, copy
+
+    def benchmark(self, title: str, names: list[str]) -> Benchmark:
+        rows: dict[int, Rows] = {}
+        summaries: dict[int, RankSummary] = {}
+        failure = None
+        for name in names:
+            try:
+                self._store.download(name, self._copy)
+            except FileNotFoundError:
+                continue  # A reader that starts again clears its files.
+            address = f"{self._store.address}/{name}"
+            if not (found := _RESULTS.fullmatch(name.rpartition("/")[2])):
+                left = self._document(address, RankFailure)
+                failure = left if "rank" in left.model_fields_set else None  # Else a trainer's.
+            elif found[2] == "json":
+                summaries[int(found[1])] = self._document(address, RankSummary)
+            else:
+                rows[int(found[1])] = read_rows(self._copy, address)
+        return summarize(title, rows, summaries, failure)
+
+    def _document(self, address: str, kind: type[D]) -> D:
+        remedy = "copy it again, or remove it to report from the CSV files alone"
+        with open_text(self._copy, address, None) as text:
+            return kind.from_bytes(text.read(), address, remedy)

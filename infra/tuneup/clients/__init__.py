@@ -1,0 +1,1 @@
+"""One client each for Google Cloud, Kubernetes and the Pulumi CLI."""

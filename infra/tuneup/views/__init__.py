@@ -1,0 +1,1 @@
+"""A checked plan as text, JSON or YAML, and figures as charts."""

@@ -1,0 +1,198 @@
+"""A plan as text, JSON or manifests."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from tuneup.backends import BACKENDS
+from tuneup.backends.network_policy import network_policy
+from tuneup.observe import Unknown
+from tuneup.observe.storage import Progress
+from tuneup.plan.stack import Plan, RunPlan
+from tuneup.plan.workload import Role
+from tuneup.preflight import cost
+from tuneup.preflight.checked import Checked, Refused
+from tuneup.preflight.findings import Finding, Verdict
+from tuneup_trainer.spec import BadInput, Fault, printable
+
+UNKNOWN_IMAGE = "<unknown until pulumi up: the image's digest>"
+REPORT_FILE = "TUNEUP_REPORT_FILE"
+"""A variable that asks the Pulumi program to write its plan, as JSON, to this path."""
+_WORTH_A_NOTE = ("fit", "cost")
+
+
+def describe_faults(faults: Sequence[Fault]) -> str:
+    count = "a fault" if len(faults) == 1 else f"{len(faults)} faults"
+    return "\n".join([f"The stack has {count}:", *(f"  - {fault}" for fault in faults)])
+
+
+def manifest(plan: Plan, run: RunPlan, trainer_image: str | None = None) -> str:
+    prebuilt = plan.stack.config.image.prebuilt or ""
+    trainer = trainer_image or (prebuilt if "@sha256:" in prebuilt else UNKNOWN_IMAGE)
+    images = {image: image if image in run.own_images else trainer for image in run.workload.images}
+    document = BACKENDS[run.workload.backend].manifest(run.workload, images)
+    documents = filter(None, [network_policy(run.workload, plan.names), document])
+    return yaml.dump_all(documents, Dumper=_WithoutAliases, sort_keys=False, explicit_start=True)
+
+
+def manifests(plan: Plan, trainer_image: str | None = None) -> str:
+    return "".join(manifest(plan, run, trainer_image) for run in plan.runs.values())
+
+
+class _WithoutAliases(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def plan_as_json(checked: Checked) -> dict[str, Any]:
+    plan = checked.plan
+    return {
+        "stack": plan.stack.name,
+        "namespace": plan.names.namespace if plan.stack.config.cluster else None,
+        **{
+            section: {
+                name: _run_as_json(run, checked)
+                for name, run in plan.runs.items()
+                if run.section == section
+            }
+            for section in ["runs", "benchmarks"]
+        },
+        "settings": settings_as_json(plan),
+        "cost": cost.as_json(checked.subject, checked.facts),
+        "checks": list(map(_finding_as_json, checked.findings)),
+        "warnings": checked.warnings,
+    }
+
+
+def _finding_as_json(finding: Finding) -> dict[str, Any]:
+    told = {key: getattr(finding, key) for key in ["check", "run", "verdict", "message"]}
+    return told | ({"interrupts": vars(finding.interrupts)} if finding.interrupts else {})
+
+
+def refusal_as_json(error: BadInput) -> dict[str, Any]:
+    planned = plan_as_json(error.checked) if isinstance(error, Refused) else {}
+    return planned | {"faults": [vars(fault) for fault in error.faults]}
+
+
+def settings_as_json(plan: Plan) -> dict[str, Any]:
+    """Each run's keys, as the user set them."""
+    return {
+        name: run.settings.model_dump(mode="json", exclude_unset=True)
+        for name, run in plan.runs.items()
+    }
+
+
+def preview_messages(checked: Checked) -> tuple[str, list[str]]:
+    """What Pulumi is to show: one note, and the warnings."""
+    shown = [
+        x for x in checked.findings if x.verdict is Verdict.PASSED and x.check in _WORTH_A_NOTE
+    ]
+    notes = "\n".join(f"{each.run or 'The stack'}, {each.check}: {each.message}" for each in shown)
+    # Many runs go unchecked for one reason, which is worth saying once.
+    runs: dict[tuple[str, str, str], list[str]] = {}
+    for each in checked.findings:
+        if each.verdict is not Verdict.PASSED:
+            runs.setdefault((each.verdict, each.check, each.message), []).append(each.run or "")
+    warnings = [
+        f"{'Check' if verdict == Verdict.WARNING else verdict.capitalize()}: "
+        f"{check}{f' of {names}' if (names := ', '.join(filter(None, about))) else ''}. {message}"
+        for (verdict, check, message), about in runs.items()
+    ]
+    return printable(notes), list(map(printable, [*warnings, *checked.warnings]))
+
+
+def _run_as_json(run: RunPlan, checked: Checked) -> dict[str, Any]:
+    return {
+        **run.outputs,
+        "state": _state(run, checked),
+        "model": run.recipe and run.recipe.model,
+        "backend": run.workload.backend,
+        "roles": {
+            role.name: {
+                "replicas": role.replicas,
+                "gpu": role.placement.gpu,
+                "gpus": role.placement.gpus,
+                "spot": role.placement.spot,
+                "machine": role.placement.whole_machine or None,
+            }
+            for role in run.workload.roles
+        },
+        "grants": [
+            {"bucket": grant.bucket, "role": grant.role, "condition": grant.condition}
+            for grant in run.grants
+        ],
+    }
+
+
+def plan_as_text(checked: Checked) -> str:
+    plan, cluster = checked.plan, checked.plan.stack.config.cluster
+    lines = [
+        f"Stack {plan.stack.name}" + f", in the namespace {plan.names.namespace}" * bool(cluster)
+    ]
+    for pool, most in plan.node_pools.items():
+        lines.append(f"  pool      {pool.name}, of 0 to {most} nodes")
+    for name, run in plan.runs.items():
+        rows = [
+            *([("model", run.recipe.model)] if run.recipe else []),
+            ("runs as", _backend(run)),
+            *((role.name, _where(role)) for role in run.workload.roles),
+            ("output", run.output),
+            *(
+                ("uploads", f"{path} as {name}")
+                for each in run.uploads
+                for name, path in each.files
+            ),
+            *(("may", f"{grant.purpose} in gs://{grant.bucket}") for grant in run.grants),
+        ]
+        lines += ["", f"{run.id} ({_state(run, checked)})"]
+        lines += [f"  {label:<9} {value}" for label, value in rows]
+        lines += _findings(checked, name)
+    if about_the_stack := _findings(checked, None):
+        lines += ["", "The stack", *about_the_stack]
+    lines += [f"\nwarning: {warning}" for warning in checked.warnings]
+    return printable("\n".join(lines))
+
+
+def _findings(checked: Checked, run: str | None) -> list[str]:
+    own = [each for each in checked.findings if each.run == run]
+    return [f"  {each.check:<9} {each.verdict}: {each.message}" for each in own]
+
+
+def _backend(run: RunPlan) -> str:
+    parts = [
+        f"a {BACKENDS[run.workload.backend].title}",
+        f"in the queue {run.workload.queue}" if run.workload.queue else "",
+        f"for at most {run.settings.compute.deadline}",
+        "" if run.settings.submit else "which `pulumi up` does not submit",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _where(role: Role) -> str:
+    placement = role.placement
+    parts = [
+        f"{placement.gpus} x {placement.gpu}" if placement.gpu else "no GPU",
+        f"sized for {placement.machine.name}" if placement.machine else "",
+        "Spot" if placement.spot else "flex-start" if placement.flex_start else "",
+        f"reserved as {placement.reservation.name}" if placement.reservation else "",
+        f"{placement.millicpu / 1000:g} CPU and {placement.memory_mib / 1024:g} GiB",
+    ]
+    return f"{role.replicas} of: " * (role.replicas > 1) + ", ".join(filter(None, parts))
+
+
+def _state(run: RunPlan, checked: Checked) -> str:
+    progress = checked.subject.progress[run.name]
+    if isinstance(progress, Progress) and progress.is_gone:
+        return "gone"
+    if isinstance(progress, Progress) and progress.shortfall.damaged:
+        return "damaged"
+    if isinstance(progress, Progress) and (progress.finished or progress.finishing):
+        return "finished" if progress.finished else "finishing"
+    if run.settings.paused:
+        return "paused"
+    if isinstance(progress, Unknown):
+        return "not checked"
+    # Only a recipe leaves a record.
+    seen = checked.facts.workloads.seen if checked.facts and not run.recipe else []
+    return "started" if progress.record or any(each.id == run.id for each in seen) else "new"

@@ -1,0 +1,1 @@
+"""The trainer's commands: train, check, measure and predict."""

@@ -1,0 +1,116 @@
+"""Load a finished run's base and tuned models, by the code that loaded them for training."""
+
+import gc
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tuneup_trainer.cli.predict.prompts import encoder_of
+from tuneup_trainer.data.sources import Inputs
+from tuneup_trainer.model.adapters import make_tunable
+from tuneup_trainer.model.description import Description, describe_model
+from tuneup_trainer.model.loading import DTYPES, gpu_has_bf16, load_model
+from tuneup_trainer.model.stopping import Stopping, find_stopping
+from tuneup_trainer.spec import RESULT, BadInput, Fault, Recipe, RunResult
+from tuneup_trainer.spec.outputs import EffectiveSettings
+from tuneup_trainer.storage import open_store
+
+_NAME_THE_BASE = "name the run's base model with --base"
+
+
+@dataclass(frozen=True)
+class Model:
+    module: Any
+    stopping: Stopping
+    dtype: torch.dtype
+    head_is_random: bool = False
+
+
+class FinishedRun:
+    def __init__(self, address: str, scratch: Path, base: str | None, trust: bool) -> None:
+        store = open_store(address if "://" in address else str(Path(address).resolve()))
+        stored = store.read(RESULT)
+        result = RunResult.from_bytes(stored, f"{store.address}/{RESULT}") if stored else None
+        if not (result and result.settings and result.artifacts):
+            raise BadInput.of(address, None, f"has no {RESULT}", "name a finished run's output")
+        self.result, self._settings = result, _on_this_machine(result.settings)
+        trained, artifact = result.provenance.recipe, result.artifacts[0]
+        weights, revision = f"{store.address}/{artifact}", result.provenance.model_revision
+        # The adapter names its base by a whole path, where a recipe's may be relative.
+        adapter = json.loads(store.read(f"{artifact}/adapter_config.json") or "{}")
+        self.base = base or adapter.get("base_model_name_or_path") or trained["model"]
+        if trained["trust_remote_code"] and not trust:
+            remedy = "read that code, and then pass --trust-remote-code"
+            raise BadInput.of("model", self.base, "runs Python code of its own", remedy)
+        self._recipe = Recipe.model_validate(
+            {
+                "model": self.base,
+                "model_revision": None if base or revision.startswith("files:") else revision,
+                "trust_remote_code": trust,
+                "task": trained["task"],
+                "data": {"train": "unused"},
+                "lora": {"start_from": weights, "same_base": True}
+                if artifact == "adapter"
+                else False,
+                "train": {key: trained["train"][key] for key in ("seed", "quantize")},
+            }
+        )
+        self._described = self._describe_base(scratch / "base")
+        # A copy elsewhere cannot be checked: a bucket and a folder have different checksums.
+        moved = base or trained["model"].startswith("gs://") != self.base.startswith("gs://")
+        if not moved and self._described.source.revision != revision:
+            problem = "has changed since the run, so the answers would be wrong"
+            raise BadInput([Fault("model", self.base, problem, _NAME_THE_BASE)])
+        self._tuned = self._described
+        if not self._recipe.lora:
+            tuned = self._recipe.model_copy(update={"model": weights, "model_revision": None})
+            self._tuned = describe_model(tuned, Inputs(Path.cwd(), scratch / "tuned", 60))
+        limit = self._tuned.encoder.max_length
+        self.encoder = encoder_of(self._tuned.tokenizer, self._recipe, result, limit)
+
+    def base_then_tuned(self) -> Iterator[Model]:
+        """One at a time: let go of the first before asking for the second."""
+        recipe, data, settings = self._recipe, self.result.data, self._settings
+        device, dtype = torch.device(settings.device), DTYPES[settings.precision]
+        loaded = load_model(recipe, self._described, settings, data, device)
+        stopping = find_stopping(self.encoder, loaded.model, data)
+        yield Model(loaded.model.eval(), stopping, dtype, bool(loaded.new_modules))
+        if recipe.lora:
+            tuned = make_tunable(recipe, self._described, loaded, stopping).model
+        else:
+            del loaded
+            gc.collect()
+            torch.cuda.empty_cache()
+            tuned = load_model(recipe, self._tuned, settings, data, device).model
+        yield Model(tuned.eval(), stopping, dtype)
+
+    def _describe_base(self, scratch: Path) -> Description:
+        try:
+            return describe_model(self._recipe, Inputs(Path.cwd(), scratch, 60))
+        except BadInput as error:
+            (fault, *_) = error.faults
+            if fault.key != "model":
+                fault = replace(fault, key="the adapter", remedy="fetch the run's output again")
+            elif "HF_TOKEN" not in fault.remedy:
+                fault = replace(fault, remedy=_NAME_THE_BASE)
+            raise BadInput([fault]) from None
+
+
+def _on_this_machine(trained: EffectiveSettings) -> EffectiveSettings:
+    """Training's precision, or fp32 where this machine lacks it."""
+    on_gpu = torch.cuda.is_available()
+    lacking = "bf16" if on_gpu else "fp16"
+    if on_gpu and gpu_has_bf16():
+        lacking = ""
+    return trained.model_copy(
+        update={
+            "device": "cuda" if on_gpu else "cpu",
+            "precision": "fp32" if trained.precision == lacking else trained.precision,
+            # Any other kernel may be missing here; eager is kept, as Gemma 2's soft cap needs it.
+            "attention": "eager" if trained.attention == "eager" else "",
+        }
+    )

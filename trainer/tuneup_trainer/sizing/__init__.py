@@ -1,0 +1,1 @@
+"""How much memory and disk a run needs. Preview and the trainer share it, without torch."""

@@ -1,0 +1,308 @@
+"""The memory and disk that a run needs. Preflight and the trainer both decide by this."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tuneup_trainer.sizing.activations import FP32, Kernel, PackedPass, Pass, takes_flash
+from tuneup_trainer.sizing.architecture import Architecture, Linear
+from tuneup_trainer.spec.outputs import DataRecord
+from tuneup_trainer.spec.precision import Device, Precision
+from tuneup_trainer.spec.run import RunOptions
+
+GIB = 2**30
+ASSUMED_LENGTH = 2048
+"""Without `max_length`, a preview that has not seen every row sizes for at least this."""
+MICRO_BATCH_TOKENS = {"cuda": 2048, "cpu": 1280}
+ANSWERED_TOKENS = 2048
+"""The most that are generated for at once, prompts included."""
+
+# Allowances for what no trace of tensors shows.
+_CUDA_CONTEXT = int(0.6 * GIB)
+_NCCL_BUFFERS = GIB // 2
+_HEADROOM_ON_STATE, _HEADROOM_ON_PASS = 0.01, 0.2
+_PROCESS = {"cuda": 3 * GIB, "cpu": GIB}
+_SAVED_SHARD = 2 * 10**9
+_OTHER_FILES = GIB // 2
+
+_LOGITS_AT_ONCE = {"cuda": 2**26, "cpu": 2**24}
+_NF4_BYTES = 0.5 + 1 / 64 + 4 / (64 * 256)  # With a scale for each block, and for each 256 scales.
+_CHECKPOINT_BYTES = 3 * FP32  # A weight and Adam's two moments.
+_UPLOAD_BYTES_A_SECOND = 50e6
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a step is fitted into memory."""
+
+    micro_batch_tokens: int
+    activation_checkpointing: bool
+    sharded: bool = False
+
+
+@dataclass(frozen=True)
+class Peak:
+    """Bytes on one device, at the moment when there are most."""
+
+    phase: str
+    state: int
+    """Weights, gradients and the optimizer's moments."""
+    passing: int
+    context: int = 0
+
+    @property
+    def tensors(self) -> int:
+        """What PyTorch calls allocated, and a trace can check."""
+        return self.state + self.passing
+
+    @property
+    def headroom(self) -> int:
+        """For the allocator's rounding and fragments."""
+        return int(_HEADROOM_ON_STATE * self.state + _HEADROOM_ON_PASS * self.passing)
+
+    @property
+    def total(self) -> int:
+        return self.tensors + self.headroom + self.context
+
+
+def longest_example(data: DataRecord, max_length: int) -> int:
+    lengths = [part.lengths.get("max", max_length) for part in (data.train, data.eval) if part]
+    return min(max(lengths), max_length)
+
+
+def logit_rows(vocabulary: int, run: RunOptions, device: Device) -> int | None:
+    """How many tokens' logits the trainer makes at once, or None for all of a micro-batch's."""
+    # It calls the head itself for that, which needs a head that is known and frozen.
+    if not run.lora or run.trust_remote_code or run.task != "sft":
+        return None
+    return max(_LOGITS_AT_ONCE[device] // vocabulary, 1)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run on one kind of device."""
+
+    model: Architecture
+    run: RunOptions
+    device: Device
+    precision: Precision
+    longest: int
+    """Tokens in the longest example."""
+    processes: int = 1
+    flash: bool = True
+    """Whether the GPU has the flash kernel, as those with bf16 do."""
+
+    def peak(self, layout: Layout) -> Peak:
+        phases = [self.step(*shape, layout) for shape in self.micro_batches(layout)]
+        if self.run.data.eval is not False:
+            phases.append(self._evaluating(layout))
+        if self.run.export.merged and not layout.sharded:
+            phases.append(self.merging)
+        context = _CUDA_CONTEXT + _NCCL_BUFFERS * (self.processes > 1)
+        worst = max(phases, key=lambda phase: phase.total)
+        return replace(worst, context=context if self.device == "cuda" else 0)
+
+    def micro_batches(self, layout: Layout) -> set[tuple[int, int]]:
+        """The tokens and width of the largest. More padded rows can hold more if they are short."""
+        examples, longest = math.ceil(self.run.train.batch_size / self.processes), self.longest
+        if self._packs:
+            return {(min(max(layout.micro_batch_tokens, longest), examples * longest), longest)}
+        full = max(layout.micro_batch_tokens // longest, 1)
+        shapes = {(min(full, examples) * longest, longest)}
+        if examples > full and (width := layout.micro_batch_tokens // (full + 1)):
+            shapes.add(((full + 1) * width, width))
+        return shapes
+
+    def step(self, tokens: int, width: int, layout: Layout) -> Peak:
+        """A micro-batch in which every token has a label, and which is not its step's first."""
+        model, each = self.model, self._pass(width)
+        recomputes = layout.activation_checkpointing
+        kept = (model.layers * each.stream if recomputes else each.kept_in_all_blocks) + each.mask
+        # The backward pass keeps a rounded copy of each trained weight that is not recomputed.
+        rounding = self._size * (self._size < FP32)
+        head = 0 if self.run.lora else self._head
+        blocks = self.trained if self.run.lora else model.layers * model.block_parameters
+        held = 0 if recomputes else blocks * rounding
+
+        predicted = self._predicted(tokens)
+        logits = predicted * model.vocabulary * self._size * (1 + model.caps_logits)
+        ends = tokens * (2 * each.stream + 2 * model.hidden * FP32)
+        outside, in_blocks = self._gathered(layout)
+        in_block = each.in_block(tokens) - (0 if recomputes else each.kept * tokens)
+        in_block += held + blocks * rounding // model.layers + self._layer_scratch
+        forward = held + head * rounding + outside + in_blocks
+        # A trained table's gradient is made whole, and a tied head's waits for the embeddings'.
+        table = 0 if self.run.lora else model.embedding_parameters * FP32
+        waiting = head * FP32 * (model.tied or layout.sharded)
+        moments = [
+            forward + each.inference * tokens,
+            forward + ends + predicted * each.logits_in_forward,
+            held + ends + head * rounding + predicted * each.logits,
+            held
+            + ends
+            + logits
+            + outside
+            + max(outside + in_blocks // 3, head * (rounding + FP32)),
+            in_block + waiting + outside + in_blocks,
+        ]
+        last = max(table + waiting + table * model.tied + outside, 2 * outside * bool(table))
+        return Peak("training", self._state(layout), max(kept * tokens + max(moments), last + ends))
+
+    @property
+    def merging(self) -> Peak:
+        """4-bit weights are expanded first. peft works on copies of one layer at a time."""
+        state = self.model.parameters * self._size + self.trained * FP32
+        return Peak("merging", state, self._largest_layer * (2 * FP32 + 2 * self._size))
+
+    def host(self, layout: Layout, processes_on_node: int) -> int:
+        """Bytes on the leader's node. Files that are only mapped count as free."""
+        loading = 0
+        if layout.sharded and self.model.stored_bytes != self._weight_size:
+            loading = processes_on_node * self.model.parameters * self._weight_size
+        saving = min(self._exported, _SAVED_SHARD)
+        if layout.sharded and self.run.export.merged:
+            saving += self.merging.tensors
+        # One is being uploaded and one waits. When uploads fall behind, a third replaces it.
+        policy, snapshot = self.run.checkpoint, self.trained * _CHECKPOINT_BYTES
+        queue_up = policy.every_steps or snapshot > policy.every_seconds * _UPLOAD_BYTES_A_SECOND
+        training = snapshot * (3 if queue_up else 2)
+        on_device = self.peak(layout).total if self.device == "cpu" else 0
+        each = _PROCESS[self.device] + on_device
+        return processes_on_node * each + max(loading, training, saving)
+
+    @property
+    def disk(self) -> int:
+        """The model's files, and a checkpoint to resume from or else the results. Not the data."""
+        later = max(self.trained * _CHECKPOINT_BYTES, self._exported)
+        return self.model.parameters * self.model.stored_bytes + later + _OTHER_FILES
+
+    @cached_property
+    def trained(self) -> int:
+        """How many weights learn."""
+        model, lora = self.model, self.run.lora
+        if not lora:
+            return self._parameters
+        in_block = sum(
+            lora.rank * (layer.inputs + layer.outputs) + layer.outputs * lora.dora
+            for layer in self._adapted
+        )
+        tables = len({"embed_tokens", "word_embeddings", "lm_head"} & set(self._targets))
+        classifier = model.head_parameters * model.is_encoder
+        outside = tables * lora.rank * (model.vocabulary + model.hidden) + classifier
+        return model.layers * in_block + outside
+
+    @property
+    def _targets(self) -> list[str]:
+        return self.run.lora.target_names if self.run.lora else []
+
+    @property
+    def _packs(self) -> bool:
+        return self.run.kernels != "plain"
+
+    @cached_property
+    def _adapted(self) -> list[Linear]:
+        """A layer that is named in any block is counted in all of them."""
+        if self._targets == ["all-linear"]:
+            return self.model.linears
+        endings, blocks = tuple(f".{name}" for name in self._targets), self.model.block_paths
+        return [
+            layer
+            for layer in self.model.linears
+            if any(f".{block}.{layer.path}".endswith(endings) for block in blocks)
+        ]
+
+    @property
+    def _size(self) -> int:
+        return FP32 if self.precision == "fp32" else 2
+
+    @property
+    def _weight_size(self) -> int:
+        return self._size if self.run.lora else FP32
+
+    @property
+    def _head(self) -> int:
+        return self.model.vocabulary * self.model.hidden * (self.run.task == "sft")
+
+    @property
+    def _parameters(self) -> int:
+        """A decoder that classifies has no use for its output layer."""
+        unused = self.run.task != "sft" and not self.model.is_encoder
+        return self.model.parameters - self.model.head_parameters * unused
+
+    @property
+    def _largest_layer(self) -> int:
+        return max(layer.parameters for layer in self.model.linears)
+
+    @property
+    def _layer_scratch(self) -> int:
+        """Whole copies of one layer's weight: expanded from 4 bits, DoRA's, or its gradient."""
+        lora, quantized = self.run.lora, bool(self.run.train.quantize)
+        copies = 3 * FP32 * lora.dora if lora else FP32 + self._size
+        dora = self._largest_layer * copies
+        return dora + self._largest_layer * self._size * quantized
+
+    @property
+    def _exported(self) -> int:
+        merged = self.model.parameters * self._size * self.run.export.merged
+        return self.trained * FP32 + merged
+
+    def _state(self, layout: Layout) -> int:
+        frozen = self._parameters * self._size if self.run.lora else 0
+        if self.run.train.quantize:
+            packed = self.model.layers * sum(x.inputs * x.outputs for x in self.model.linears)
+            frozen -= int(packed * (self._size - _NF4_BYTES))
+        state = frozen + self.trained * (_CHECKPOINT_BYTES + FP32)
+        if layout.sharded:
+            return state // self.processes
+        return state + self.trained * FP32 * (self.processes > 1)  # DDP's buckets.
+
+    def _gathered(self, layout: Layout) -> tuple[int, int]:
+        """What FSDP makes whole: all outside the blocks; and a block, the next, and gradients."""
+        if not layout.sharded:
+            return 0, 0
+        model, size = self.model, self._weight_size
+        outside = self._parameters - model.layers * model.block_parameters
+        gradients = min(self.trained // model.layers, model.block_parameters) * FP32
+        return outside * size, 3 * model.block_parameters * size + 2 * gradients
+
+    def _evaluating(self, layout: Layout) -> Peak:
+        """Scoring takes the trainer's own path, and generating always the plain one."""
+        options, each = self.run.evaluate, self._pass(self.longest)
+        tokens = max(layout.micro_batch_tokens, self.longest)
+        in_head = self._predicted(tokens) * each.logits + 3 * tokens * each.stream
+        passing = max(tokens * (each.inference + each.mask), in_head)
+        if self.run.task == "sft" and (options.samples or options.exact_match):
+            plain, one = self._plain_pass(self.longest), self.longest + options.max_new_tokens
+            tokens = max(min(layout.micro_batch_tokens, ANSWERED_TOKENS), one)
+            passing = max(passing, tokens * (plain.inference + plain.mask + plain.cache))
+        return Peak("evaluating", self._state(layout), passing + sum(self._gathered(layout)))
+
+    def _predicted(self, tokens: int) -> int:
+        """Tokens whose logits exist at once."""
+        if self.run.task != "sft":
+            return 0
+        return min(tokens, logit_rows(self.model.vocabulary, self.run, self.device) or tokens)
+
+    def _pass(self, width: int) -> Pass:
+        if not self._packs:
+            return self._plain_pass(width)
+        model, narrow = self.model, self._size < FP32
+        slides = model.window is not None and model.window < width
+        kernel: Kernel = "fused"
+        suits = takes_flash(model.head_size, model.caps_attention)
+        if self.device == "cuda" and self.flash and narrow and suits:
+            kernel = "flash"
+        elif model.is_encoder and self.device == "cpu":
+            return self._plain_pass(width)  # With dropout, a CPU's kernel holds every score.
+        elif model.caps_attention or slides or (self.device == "cpu" and narrow):
+            kernel = "blockwise"
+        return PackedPass(model, self.run.lora or None, self._adapted, self._size, kernel, width)
+
+    def _plain_pass(self, width: int) -> Pass:
+        kernel: Kernel = "fused"
+        model, on_gpu = self.model, self.device == "cuda"
+        if model.caps_attention or (not on_gpu and (self._size < FP32 or model.is_encoder)):
+            kernel = "eager"
+        elif on_gpu and model.kv_heads < model.heads and not (self.flash and self._size < FP32):
+            kernel = "math"  # No other fused kernel takes fewer key heads than query heads.
+        return Pass(model, self.run.lora or None, self._adapted, self._size, kernel, width)
