@@ -33,10 +33,6 @@ def is_same_place(one: Site, other: Site) -> bool:
     return all(one.get(k) == other.get(k) for k in ("context", "namespace", "project", "region"))
 
 
-class NoAnswer(Exception):
-    """The service could not be asked. That stops no run."""
-
-
 class Phase(Enum):
     QUEUED = auto()
     ACTIVE = auto()

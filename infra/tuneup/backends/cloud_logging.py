@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-from tuneup.backends.base import Line, Log, NoAnswer
+from tuneup.backends.base import Line, Log
+from tuneup.clients import NoAnswer
 from tuneup.clients.google import LOG_IN, google_session
 from tuneup.config.stack import Google
 from tuneup_trainer.storage import StorageError

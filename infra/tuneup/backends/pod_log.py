@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 from datetime import datetime
 
-from tuneup.backends.base import Line, Log, Manifest, NoAnswer, Site
-from tuneup.clients import cluster_api
+from tuneup.backends.base import Line, Log, Manifest, Site
+from tuneup.clients import NoAnswer, cluster_api
 from tuneup_trainer.spec.log_files import LogEntry
 
 _OVERLAP_SECONDS = 30

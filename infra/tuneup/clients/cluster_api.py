@@ -1,13 +1,16 @@
 """Calls to a cluster, which answer with plain JSON."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
-from tuneup.backends.base import Manifest, NoAnswer, Site
+from tuneup.clients import NoAnswer
 from tuneup.clients.kubernetes import REQUEST_SECONDS, ClusterAccess, cluster_errors, describe
+
+Manifest = dict[str, Any]
+Site = Mapping[str, Any]
 
 
 def connection(site: Site) -> Any:

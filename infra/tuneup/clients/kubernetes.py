@@ -6,7 +6,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from tuneup.observe import NoAccess
+from tuneup.clients import NoAccess
 
 REQUEST_SECONDS = 20
 _LOGGING_IN = threading.Lock()

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tuneup.catalog.quotas import Quota
+from tuneup.clients import NoAccess
 from tuneup.clients.kubernetes import ClusterAccess
 from tuneup.config.sources import RawStack
 from tuneup.image.errors import ImageError
 from tuneup.image.publish import resolve
-from tuneup.observe import NoAccess, Unknown
+from tuneup.observe import Unknown
 from tuneup.observe.contents import Contents, observe_contents
 from tuneup.observe.engine import in_empty_preview
 from tuneup.observe.state import StackState, observe_state
@@ -71,14 +72,14 @@ def observe_for_planning(
         try:
             google = in_empty_preview(lambda: _on_google(plan, finished, marks), raw.values)
         except NoAccess as error:
-            google = error.as_unknown()
+            google = Unknown(str(error.faults[0]))
     access: ClusterAccess | Unknown | None = None
     if isinstance(google, Unknown):
         access, google = google if plan.stack.on_gke else None, _OnGoogle(quotas=google)
     try:
         access = access or _access(plan, google)
     except NoAccess as error:
-        access = error.as_unknown()
+        access = Unknown(str(error.faults[0]))
     state = observe_state(stack, plan.stack.folder)
     return _surroundings(plan, google, access, state, marks, {}, deploying=False)
 

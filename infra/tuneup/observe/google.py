@@ -7,7 +7,7 @@ from typing import Any
 
 import pulumi_gcp as gcp
 
-from tuneup.observe import NoAccess
+from tuneup.clients import NoAccess
 from tuneup.plan.stack import Plan
 from tuneup.plan.workload import GOOGLE_STACK_LABEL
 from tuneup_trainer.spec import BadInput

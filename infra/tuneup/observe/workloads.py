@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tuneup.backends import BACKENDS
-from tuneup.backends.base import Live, NoAnswer, Phase, Site, is_same_place
+from tuneup.backends.base import Live, Phase, Site, is_same_place
+from tuneup.clients import NoAnswer
 from tuneup.clients.kubernetes import ClusterAccess
 from tuneup.config.compute import BackendName
 from tuneup.observe import Unknown

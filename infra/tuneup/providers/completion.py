@@ -13,7 +13,8 @@ from pulumi import dynamic
 from pydantic import ValidationError
 
 from tuneup.backends import BACKENDS
-from tuneup.backends.base import NoAnswer, Phase, Status, Submitted
+from tuneup.backends.base import Phase, Status, Submitted
+from tuneup.clients import NoAnswer
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.providers.base import Failed, Properties, Provider, plain_errors
 from tuneup.providers.submitted import Handle, opened

@@ -9,7 +9,8 @@ import json
 import pulumi
 from pulumi import dynamic
 
-from tuneup.backends.base import NoAnswer, Phase
+from tuneup.backends.base import Phase
+from tuneup.clients import NoAnswer
 from tuneup.plan.stack import FINISHED
 from tuneup.providers.base import Properties, plain_errors
 from tuneup.providers.submitted import Handle, WatchingProvider, opened

@@ -11,8 +11,9 @@ import pulumi
 from pulumi import dynamic
 
 from tuneup.backends import BACKENDS
-from tuneup.backends.base import NoAnswer, Phase, Submitted, is_same_place
+from tuneup.backends.base import Phase, Submitted, is_same_place
 from tuneup.backends.fingerprint import fingerprint
+from tuneup.clients import NoAnswer
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.providers.base import Failed, Properties, Provider, plain_errors
 from tuneup.providers.stop import stop_and_wait

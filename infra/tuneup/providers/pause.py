@@ -9,7 +9,8 @@ from collections.abc import Iterable
 import pulumi
 from pulumi import dynamic
 
-from tuneup.backends.base import NoAnswer, Phase
+from tuneup.backends.base import Phase
+from tuneup.clients import NoAnswer
 from tuneup.observe.state import Owned
 from tuneup.providers.base import Failed, Properties, Provider, plain_errors
 from tuneup.providers.stop import stop_and_wait

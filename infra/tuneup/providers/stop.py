@@ -13,7 +13,8 @@ import time
 import pulumi
 from pulumi import dynamic
 
-from tuneup.backends.base import Backend, NoAnswer, Submitted
+from tuneup.backends.base import Backend, Submitted
+from tuneup.clients import NoAnswer
 from tuneup.plan.stack import RunPlan
 from tuneup.providers.base import Failed, Properties, plain_errors
 from tuneup.providers.submitted import Handle, WatchingProvider, opened

@@ -12,9 +12,10 @@ from tests.support.capacity import said, subject_of
 from tests.support.iam import GET, allows
 from tests.support.stacks import COMMAND, RUN, SMALL_MODEL, settings
 from tuneup.backends import BACKENDS
-from tuneup.backends.base import Live, NoAnswer, Phase, Status, Submitted
+from tuneup.backends.base import Live, Phase, Status, Submitted
 from tuneup.backends.fingerprint import fingerprint
 from tuneup.cli import app
+from tuneup.clients import NoAnswer
 from tuneup.clients.kubernetes import ClusterAccess
 from tuneup.config.sources import from_file
 from tuneup.observe import Unknown, workloads

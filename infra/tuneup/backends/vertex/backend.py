@@ -19,7 +19,6 @@ from tuneup.backends.base import (
     Live,
     Log,
     Manifest,
-    NoAnswer,
     Phase,
     Replica,
     Site,
@@ -32,6 +31,7 @@ from tuneup.backends.cloud_logging import CloudLog
 from tuneup.backends.pod import literal, process_variables
 from tuneup.backends.vertex.errors import Settling
 from tuneup.catalog import GPUS
+from tuneup.clients import NoAnswer
 from tuneup.config.run import LEADING_ROLES
 from tuneup.config.stack import Stack
 from tuneup.plan.nodes import IMAGES_GIB

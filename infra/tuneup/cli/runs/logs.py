@@ -12,13 +12,14 @@ from typing import Annotated
 
 import typer
 
-from tuneup.backends.base import Line, Log, NoAnswer
+from tuneup.backends.base import Line, Log
 from tuneup.cli.files import explained
 from tuneup.cli.options import DeployedStack
 from tuneup.cli.runs.status import runs, text
 from tuneup.cli.runs.status.deployed import Deployment, read_deployment, selected_stack
 from tuneup.cli.runs.status.logs import backend_log, stored_log
 from tuneup.cli.runs.status.verdict import State
+from tuneup.clients import NoAnswer
 from tuneup_trainer.spec import BadInput, printable
 
 

@@ -7,8 +7,9 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from tuneup.backends import BACKENDS
-from tuneup.backends.base import Line, Log, NoAnswer
+from tuneup.backends.base import Line, Log
 from tuneup.cli.runs.status.deployed import Deployed
+from tuneup.clients import NoAnswer
 from tuneup.config.stack import Stack
 from tuneup_trainer.spec.log_files import LogEntry, LogFile
 from tuneup_trainer.storage import StorageError

@@ -5,10 +5,11 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, TypeVar
 
 from tuneup.backends import BACKENDS
-from tuneup.backends.base import Activity, NoAnswer, Phase
+from tuneup.backends.base import Activity, Phase
 from tuneup.cli.runs.status.cost import logged_seconds
 from tuneup.cli.runs.status.deployed import Deployed
 from tuneup.cli.runs.status.progress import TAIL_BYTES, Progress, progress_of
+from tuneup.clients import NoAnswer
 from tuneup.plan.stack import FINISHED
 from tuneup_trainer.spec import (
     FAILURE,
