@@ -89,7 +89,7 @@ class JobSet(KubernetesBackend):
 
     def _passed_deadline(self, submitted: Submitted, failure: Manifest) -> bool:
         own = f"{self.pod_label}={submitted.name}"
-        groups = job.Job()._list(submitted.site, label_selector=own) or []
+        groups = job.Job()._list(submitted.site, labelSelector=own) or []
         failures = (conditions(group).get("Failed", {}) for group in groups)
         return any(each.get("reason") == "DeadlineExceeded" for each in failures)
 

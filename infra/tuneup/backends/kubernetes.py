@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from http import HTTPStatus
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from tuneup.backends import pod_causes
 from tuneup.backends.base import (
@@ -23,9 +23,7 @@ from tuneup.backends.base import (
 from tuneup.backends.cloud_logging import CloudLog
 from tuneup.backends.pod import TRAINER
 from tuneup.backends.pod_log import PodLog
-from tuneup.clients import cluster_api
-from tuneup.clients.cluster_api import asking, connection
-from tuneup.clients.kubernetes import REQUEST_SECONDS
+from tuneup.clients.kubernetes import NamespaceClient, last_seen
 from tuneup.config.stack import Stack
 from tuneup.plan.names import Names, shortened
 from tuneup.plan.workload import ID_LABEL, RUN_LABEL, STACK_LABEL, Workload
@@ -70,7 +68,7 @@ class KubernetesBackend(Backend):
         return functools.reduce(dict.__getitem__, self.fixed_path.split("."), manifest)
 
     def live(self, site: Site, stack: str) -> list[Live] | None:
-        found = self._list(site, label_selector=f"{STACK_LABEL}={stack}")
+        found = self._list(site, labelSelector=f"{STACK_LABEL}={stack}")
         if found is None:
             return None
         return [
@@ -122,35 +120,20 @@ class KubernetesBackend(Backend):
         return PodLog(submitted.site, self._selector(submitted), self.container, archive)
 
     def stop(self, submitted: Submitted) -> bool:
-        from kubernetes import client
-
-        options = {"propagationPolicy": "Foreground", "preconditions": {"uid": submitted.uid}}
-        with asking(HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-            client.CustomObjectsApi(connection(submitted.site)).delete_namespaced_custom_object(
-                *self._address(submitted.site),
-                submitted.name,
-                body=client.V1DeleteOptions.from_dict(options),
-                _request_timeout=REQUEST_SECONDS,
-            )
-            return False
-        return True
+        namespace = NamespaceClient(submitted.site)
+        return not namespace.delete(self.api_version, self._plural, submitted.name, submitted.uid)
 
     def stop_command(self, site: Site, name: str) -> str:
         return f"kubectl delete {self.title.lower()} -n {site['namespace']} {name}"
 
-    def _address(self, site: Site) -> tuple[str, str, str, str]:
-        group, version = self.api_version.split("/")
-        return group, version, site["namespace"], f"{self.title.lower()}s"
+    @property
+    def _plural(self) -> str:
+        return f"{self.title.lower()}s"
 
-    def _list(self, site: Site, **selector: Any) -> list[Manifest] | None:
-        from kubernetes import client
-
-        with asking(HTTPStatus.NOT_FOUND):
-            found: Any = client.CustomObjectsApi(connection(site)).list_namespaced_custom_object(
-                *self._address(site), **selector, _request_timeout=REQUEST_SECONDS
-            )
-            return list(found["items"])
-        return None
+    def _list(self, site: Site, **selector: str) -> list[Manifest] | None:
+        """None if the cluster does not know this kind of workload."""
+        namespace = NamespaceClient(site)
+        return namespace.objects(self.api_version, self._plural, HTTPStatus.NOT_FOUND, **selector)
 
     def _phase(self, workload: Manifest) -> Phase:
         phases = {self.success: Phase.SUCCEEDED, "Failed": Phase.FAILED, "Suspended": Phase.QUEUED}
@@ -160,7 +143,7 @@ class KubernetesBackend(Backend):
         return failure.get("reason") == "DeadlineExceeded"
 
     def _find(self, submitted: Submitted) -> Manifest | None:
-        found = self._list(submitted.site, field_selector=f"metadata.name={submitted.name}")
+        found = self._list(submitted.site, fieldSelector=f"metadata.name={submitted.name}")
         return found[0] if found and found[0]["metadata"]["uid"] == submitted.uid else None
 
     def _status(self, submitted: Submitted, workload: Manifest | None) -> Status:
@@ -179,7 +162,7 @@ class KubernetesBackend(Backend):
         return f"{self.pod_label}={submitted.name}"
 
     def _pods(self, submitted: Submitted) -> list[Manifest]:
-        return cluster_api.pods(submitted.site, self._selector(submitted))
+        return NamespaceClient(submitted.site).pods(self._selector(submitted))
 
     def _replicas_now(
         self, submitted: Submitted, workload: Manifest, pods: list[Manifest]
@@ -188,9 +171,9 @@ class KubernetesBackend(Backend):
         newest = max(each["metadata"]["creationTimestamp"] for each in [workload, *pods])
         refusals = [
             event.get("message", "")
-            for event in cluster_api.events(site, f"reason={self.cannot_create}")
+            for event in NamespaceClient(site).events(f"reason={self.cannot_create}")
             if event["involvedObject"]["name"].startswith(submitted.name)  # or its child's
-            and cluster_api.last_seen(event) > newest
+            and last_seen(event) > newest
         ]
         if refusals:
             yield Replica(None, pod_causes.refusal(refusals[-1]))
@@ -200,7 +183,7 @@ class KubernetesBackend(Backend):
             yield Replica(None, f"Its {self.title} has no pod. {why}")
         for pod in living:
             own = f"involvedObject.uid={pod['metadata']['uid']},source=cluster-autoscaler"
-            events = cluster_api.events(site, own) if pod_causes.unplaced(pod) else []
+            events = NamespaceClient(site).events(own) if pod_causes.unplaced(pod) else []
             yield pod_causes.described(pod, events)
 
     def _setback(self, submitted: Submitted, pods: list[Manifest]) -> str | None:
@@ -217,7 +200,7 @@ def _why_queued(submitted: Submitted, workload: Manifest) -> str:
         return "Someone has suspended it in the cluster."
     said = [
         each.get("message", "")
-        for entry in cluster_api.queue_entries(submitted.site, submitted.uid)
+        for entry in NamespaceClient(submitted.site).queue_entries(submitted.uid)
         for each in entry.get("status", {}).get("conditions", [])
         if (each["type"], each["status"]) == ("QuotaReserved", "False")
     ]

@@ -6,7 +6,8 @@ from contextlib import suppress
 from datetime import datetime
 
 from tuneup.backends.base import Line, Log, Manifest, Site
-from tuneup.clients import NoAnswer, cluster_api
+from tuneup.clients import NoAnswer
+from tuneup.clients.kubernetes import NamespaceClient
 from tuneup_trainer.spec.log_files import LogEntry
 
 _OVERLAP_SECONDS = 30
@@ -16,12 +17,12 @@ class PodLog(Log):
     """From the pods that exist, and from `archive` for those that have gone."""
 
     def __init__(self, site: Site, selector: str, container: str, archive: Log | None) -> None:
-        self._site, self._selector, self._container = site, selector, container
-        self._archive = archive
+        self._namespace, self._archive = NamespaceClient(site), archive
+        self._selector, self._container = selector, container
         self._last_read: dict[str, tuple[float, set[str]]] = {}
 
     def fresh(self) -> list[Line]:
-        pods = cluster_api.pods(self._site, self._selector)
+        pods = self._namespace.pods(self._selector)
         read = {pod["metadata"]["uid"]: self._read(pod["metadata"]) for pod in pods}
         lines = self._archived(pods)
         for pod in pods:
@@ -36,7 +37,7 @@ class PodLog(Log):
         now, seconds = time.monotonic(), None
         if earlier := self._last_read.get(pod["uid"]):
             seconds = math.ceil(now - earlier[0]) + _OVERLAP_SECONDS
-        text = cluster_api.container_log(self._site, pod["name"], self._container, seconds)
+        text = self._namespace.container_log(pod["name"], self._container, seconds)
         return now, text.split("\n")
 
     def _archived(self, pods: list[Manifest]) -> list[Line]:

@@ -16,7 +16,7 @@ from tuneup.backends.base import (
 )
 from tuneup.backends.kubernetes import KubernetesBackend
 from tuneup.backends.pod import TRAINER, Variables, pod_template
-from tuneup.clients import cluster_api
+from tuneup.clients.kubernetes import NamespaceClient
 from tuneup.plan.stack import RunPlan
 from tuneup.plan.work import WORKER
 from tuneup.plan.workload import Role, Workload
@@ -86,8 +86,8 @@ class TFJob(KubernetesBackend):
     def _setback(self, submitted: Submitted, pods: list[Manifest]) -> str | None:
         """The operator deletes a pod that it replaces, and only an event has its exit code."""
         own = f"involvedObject.uid={submitted.uid},reason=ExitedWithCode"
-        said = (event.get("message", "") for event in cluster_api.events(submitted.site, own))
-        if any(re.search(r"code 137\b", each) for each in said):
+        events = NamespaceClient(submitted.site).events(own)
+        if any(re.search(r"code 137\b", each.get("message", "")) for each in events):
             return "A pod was killed, which is usually for lack of memory. Raise compute.memory."
         return super()._setback(submitted, pods)
 

@@ -1,6 +1,10 @@
 """One client each for Google Cloud, Kubernetes and the Pulumi CLI."""
 
+from typing import Any
+
 from tuneup_trainer.spec import BadInput
+
+Json = dict[str, Any]
 
 
 class NoAnswer(Exception):

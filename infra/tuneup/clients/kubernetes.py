@@ -1,15 +1,27 @@
-"""How to reach a cluster."""
+"""Calls to a cluster, in plain JSON: the typed client takes a second to import."""
 
 import functools
 import json
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
-from tuneup.clients import NoAccess
+from tuneup.clients import Json, NoAccess, NoAnswer
 
-REQUEST_SECONDS = 20
+KUEUE = "kueue.x-k8s.io/v1beta2"
+_REQUEST_SECONDS = 20
 _LOGGING_IN = threading.Lock()
+
+
+class ClusterError(NoAnswer):
+    """`status` is None when nothing answered."""
+
+    def __init__(self, cause: Exception) -> None:
+        reason = str(getattr(cause, "reason", None) or cause).partition("\n")[0]
+        super().__init__(f"The cluster did not answer: {reason}")
+        self.status: int | None = getattr(cause, "status", None)
 
 
 @dataclass(frozen=True)
@@ -32,17 +44,35 @@ class ClusterAccess:
             raise NoAccess.of("tuneup:cluster.context", context, problem, f"use {', '.join(known)}")
         return cls(context=context)
 
-    def client(self) -> Any:
-        with _LOGGING_IN:
-            return self._client()
+    def read(self, path: str, *expected: HTTPStatus, **query: Any) -> Any:
+        """The JSON at a path of the API, or None after an `expected` refusal."""
+        return json.loads(self.call("GET", path, *expected, **query) or "null")
 
-    def read(self, path: str) -> Any:
-        """The JSON at a path of the API, without the typed client's second of importing."""
-        client = self.client()
-        request = client.param_serialize("GET", path, auth_settings=["BearerToken"])
-        reply = client.call_api(*request, _request_timeout=REQUEST_SECONDS)
-        reply.read()
-        return client.response_deserialize(reply, {"200": "object"}).data
+    def call(
+        self, method: str, path: str, *expected: HTTPStatus, body: Json | None = None, **query: Any
+    ) -> bytes | None:
+        """The reply's content, or None after an `expected` refusal. Raises ClusterError."""
+        from kubernetes import client, config
+        from urllib3.exceptions import HTTPError
+
+        try:
+            with _LOGGING_IN:
+                api = self._client()
+            request = api.param_serialize(
+                method,
+                path,
+                query_params={key: value for key, value in query.items() if value is not None},
+                header_params={"Content-Type": "application/json"},
+                body=body,
+                auth_settings=["BearerToken"],
+            )
+            reply = api.call_api(*request, _request_timeout=_REQUEST_SECONDS)
+            reply.read()
+            if reply.status in expected:
+                return None
+            return bytes(api.response_deserialize(reply, {}).raw_data)  # raises for a refusal
+        except (client.ApiException, config.ConfigException, HTTPError, OSError) as error:
+            raise ClusterError(error) from error
 
     @functools.cache  # noqa: B019 - there are few clusters, and logging in runs a program
     def _client(self) -> Any:
@@ -53,13 +83,55 @@ class ClusterAccess:
         return config.new_client_from_config(context=self.context, persist_config=False)
 
 
-def cluster_errors() -> tuple[type[Exception], ...]:
-    from kubernetes import client, config
-    from urllib3.exceptions import HTTPError
+class NamespaceClient:
+    """The namespace that a workload's site names."""
 
-    return (client.ApiException, config.ConfigException, HTTPError, OSError)
+    def __init__(self, site: Mapping[str, Any]) -> None:
+        self._cluster = ClusterAccess(site.get("kubeconfig"), site.get("context"))
+        self._name = site["namespace"]
+
+    def objects(
+        self, api_version: str, plural: str, *expected: HTTPStatus, **selector: str
+    ) -> list[Json] | None:
+        """None after an `expected` refusal."""
+        found = self._cluster.read(self._path(api_version, plural), *expected, **selector)
+        return list(found["items"]) if found else None
+
+    def delete(self, api_version: str, plural: str, name: str, uid: str) -> bool:
+        """Ask for an object to go after its pods. False if the one with this uid has gone."""
+        options = {"propagationPolicy": "Foreground", "preconditions": {"uid": uid}}
+        path = f"{self._path(api_version, plural)}/{name}"
+        gone = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+        return self._cluster.call("DELETE", path, *gone, body=options) is not None
+
+    def pods(self, label_selector: str) -> list[Json]:
+        """Oldest first."""
+        found = self.objects("v1", "pods", labelSelector=label_selector)
+        return sorted(found or [], key=lambda pod: pod["metadata"]["creationTimestamp"])
+
+    def events(self, field_selector: str) -> list[Json]:
+        """Oldest first. They only add detail, so without the right to read them there are none."""
+        found = self.objects("v1", "events", HTTPStatus.FORBIDDEN, fieldSelector=field_selector)
+        return sorted(found or [], key=last_seen)
+
+    def queue_entries(self, uid: str) -> list[Json]:
+        """Kueue's Workloads for an object. Like events, they only add detail."""
+        hidden, own = (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND), f"kueue.x-k8s.io/job-uid={uid}"
+        return self.objects(KUEUE, "workloads", *hidden, labelSelector=own) or []
+
+    def container_log(self, pod: str, container: str, seconds: int | None) -> str:
+        """What it printed in the last `seconds`, each line after its time."""
+        path = f"{self._path('v1', 'pods')}/{pod}/log"
+        not_started = (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
+        content = self._cluster.call(
+            "GET", path, *not_started, container=container, sinceSeconds=seconds, timestamps=True
+        )
+        return (content or b"").decode(errors="replace")
+
+    def _path(self, api_version: str, plural: str) -> str:
+        root = "api" if api_version == "v1" else "apis"
+        return f"/{root}/{api_version}/namespaces/{self._name}/{plural}"
 
 
-def describe(error: Exception) -> str:
-    reason = getattr(error, "reason", None) or error
-    return f"The cluster did not answer: {str(reason).splitlines()[0]}"
+def last_seen(event: Json) -> str:
+    return str(event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])

@@ -4,8 +4,8 @@ import pulumi
 import pulumi_kubernetes as kubernetes
 from pulumi import ResourceOptions
 
+from tuneup.clients.kubernetes import KUEUE
 from tuneup.components.kubernetes import KubernetesObject
-from tuneup.observe.contents import KUEUE
 from tuneup.plan.stack import TOKEN_SECRET_KEY, Plan
 from tuneup.plan.workload import STACK_LABEL
 
@@ -34,7 +34,7 @@ class Namespace(pulumi.ComponentResource):
             self.ready += [
                 kubernetes.apiextensions.CustomResource(
                     queue,
-                    api_version="/".join(KUEUE),
+                    api_version=KUEUE,
                     kind="LocalQueue",
                     metadata={"name": queue, "namespace": names.namespace, "labels": labels},
                     spec={"clusterQueue": queue},

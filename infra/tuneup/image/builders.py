@@ -10,6 +10,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from tuneup.clients.programs import ProgramFailed, output_of
 from tuneup.image.credentials import docker_folder, is_google, login_for
 from tuneup.image.errors import ImageError
 from tuneup.image.registry import is_on_this_machine
@@ -48,9 +49,9 @@ def find_builder(wanted: str) -> str:
     candidates = BUILDERS if wanted == "auto" else [wanted]
     installed = [name for name in candidates if shutil.which(name)]
     for name in installed:  # Docker's client is often there without its engine
-        with suppress(subprocess.TimeoutExpired):
-            if subprocess.run([name, "info"], capture_output=True, timeout=60).returncode == 0:
-                return name
+        with suppress(ProgramFailed):
+            output_of(name, "info", seconds=60)
+            return name
     found = f"`{installed[0]} info` fails" if installed else "none is installed"
     raise ImageError(
         f"The trainer's dependencies need a build with {' or '.join(candidates)}, and {found}. "

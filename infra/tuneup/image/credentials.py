@@ -3,10 +3,11 @@
 import base64
 import json
 import os
-import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from tuneup.clients.google import LOG_IN, GoogleClient, GoogleError
+from tuneup.clients.programs import ProgramFailed, output_of
 from tuneup.image.errors import ImageError
 
 Login = tuple[str, str]
@@ -57,12 +58,7 @@ def _saved_login(file: Path, host: str) -> Login | None:
     except (OSError, ValueError, AttributeError) as error:
         raise ImageError(f"Cannot read {file} ({error}). Correct it, or log in again.") from None
     if helper := config.get("credHelpers", {}).get(host) or config.get("credsStore"):
-        command = [f"docker-credential-{helper}", "get"]
-        try:
-            answer = json.loads(
-                subprocess.run(command, input=host.encode(), capture_output=True).stdout
-            )
+        with suppress(ProgramFailed, ValueError, KeyError):  # it has no login for this host
+            answer = json.loads(output_of(f"docker-credential-{helper}", "get", given=host))
             return answer["Username"], answer["Secret"]
-        except (OSError, ValueError, KeyError):
-            return None  # the helper has no login for this host
     return None

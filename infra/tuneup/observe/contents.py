@@ -5,13 +5,12 @@ from http import HTTPStatus
 from typing import Any
 
 from tuneup.backends.volumes import FUSE_DRIVER
-from tuneup.clients.kubernetes import ClusterAccess, cluster_errors, describe
+from tuneup.clients.kubernetes import KUEUE, ClusterAccess, ClusterError
 from tuneup.observe import Unknown
 from tuneup.observe.fields import readable
 from tuneup.observe.nodes import NodeGroup, nodes_of
 from tuneup.plan.stack import Plan
 
-KUEUE = ("kueue.x-k8s.io", "v1beta2")
 Labels = dict[str, str] | Unknown | None
 
 
@@ -62,7 +61,7 @@ def _nodes(access: ClusterAccess | None) -> list[NodeGroup] | Unknown:
 
 
 def _queues(plan: Plan, access: ClusterAccess | None) -> Any:
-    api = "/".join(["/apis", *KUEUE])
+    api = f"/apis/{KUEUE}"
     shared = _ask(access, f"{api}/clusterqueues")
     covered = {
         queue["metadata"]["name"]: [
@@ -90,7 +89,6 @@ def _ask(access: ClusterAccess | None, path: str) -> Any:
     if access is None:
         return None
     try:
-        return readable(access.read(path))
-    except cluster_errors() as error:
-        absent = getattr(error, "status", None) == HTTPStatus.NOT_FOUND
-        return None if absent else Unknown(describe(error))
+        return readable(access.read(path, HTTPStatus.NOT_FOUND))
+    except ClusterError as error:
+        return Unknown(str(error))

@@ -1,7 +1,6 @@
 """A stack's state, and its workloads: those that `up` can stop, wherever they are."""
 
 import json
-import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,8 @@ from typing import Any
 from tuneup.backends.base import Submitted
 from tuneup.backends.kubernetes import FINGERPRINT
 from tuneup.backends.vertex import REQUEST_LABEL
+from tuneup.clients import pulumi_cli
+from tuneup.clients.programs import ProgramFailed
 from tuneup.config.compute import BackendName
 from tuneup.observe import Unknown
 
@@ -103,40 +104,27 @@ def observe_state(stack: str, folder: Path) -> StackState | Unknown:
 
 
 def read_state(stack: str, folder: Path) -> list[Resource] | Unknown | None:
-    """None if there is no such stack. Pulumi shows a program no state; an export takes no lock."""
-    found = _export(stack, folder)
-    # Decrypting needs the stack's key, and only a created cluster's address can be a secret.
-    if isinstance(found, list) and _SECRET_MARK in json.dumps(of_kind("GracefulStop", found)):
-        return _export(stack, folder, "--show-secrets")
-    return found
+    """The stack's resources, or None if there is no such stack. It takes no lock."""
 
+    def export(*flags: str) -> list[Resource]:
+        words = ["stack", "export", f"--stack={stack}", *flags]
+        return resources_in(pulumi_cli.ask(*words, folder=folder, seconds=_LONGEST_SECONDS))
 
-def _export(stack: str, folder: Path, *options: str) -> list[Resource] | Unknown | None:
-    def unread(why: str) -> Unknown:
-        return Unknown(f"The stack's state cannot be read ({' '.join(why.split()).rstrip('.')}).")
-
-    if not (folder / "Pulumi.yaml").is_file():
-        return unread("its file is in no Pulumi project")
     try:
-        done = subprocess.run(
-            ["pulumi", "stack", "export", f"--stack={stack}", "--non-interactive", *options],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_LONGEST_SECONDS,
-        )
-    except FileNotFoundError:
-        return unread("pulumi is not on PATH")
-    except subprocess.TimeoutExpired:
-        return unread("`pulumi stack export` did not end")
-    if done.returncode:
-        said = done.stderr.decode(errors="replace")
-        return None if "no stack named" in said else unread(said.removeprefix("error:"))
-    return resources_in(done.stdout)
+        if not (folder / "Pulumi.yaml").is_file():
+            raise ProgramFailed("its file is in no Pulumi project")
+        found = export()
+        # Decrypting needs the stack's key, and only a created cluster's address can be a secret.
+        has_secret = _SECRET_MARK in json.dumps(of_kind("GracefulStop", found))
+        return export("--show-secrets") if has_secret else found
+    except pulumi_cli.NoSuchStack:
+        return None
+    except ProgramFailed as error:
+        return Unknown(f"The stack's state cannot be read ({error.in_one_line}).")
 
 
 def resources_in(export: str | bytes) -> list[Resource]:
-    """With the value of each secret that the export shows."""
+    """The resources of an export, with the value of each secret that it shows."""
     deployment = json.loads(export, object_hook=_revealed).get("deployment") or {}
     return list(deployment.get("resources") or [])
 

@@ -3,18 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
 
-from kubernetes import client, config
+from kubernetes.config import ConfigException
 
 from tuneup.backends import BACKENDS
 from tuneup.backends.kubernetes import KubernetesBackend
 from tuneup.cli.doctor.diagnosis import Diagnosis
 from tuneup.cli.doctor.services import CHECK_NETWORK
 from tuneup.clients.google import GoogleClient, GoogleError
-from tuneup.clients.kubernetes import REQUEST_SECONDS, ClusterAccess, cluster_errors, describe
+from tuneup.clients.kubernetes import KUEUE, ClusterAccess, ClusterError
 from tuneup.config.cluster import Cluster
-from tuneup.observe.contents import KUEUE
 from tuneup.observe.gke import kubeconfig, without_workload_identity
 from tuneup.plan.stack import Plan
 from tuneup.preflight.cluster import INSTALL_KUEUE
@@ -46,16 +44,15 @@ def examine(plan: Plan, settings: Cluster, google: GoogleClient) -> Iterator[Dia
         yield Diagnosis("cluster", "ok", f"`pulumi up` will create {settings.name}.")
         return
     try:
-        api = access.client()
-        groups = client.ApisApi(api).get_api_versions(_request_timeout=REQUEST_SECONDS).groups
-    except cluster_errors() as error:
-        yield Diagnosis("cluster", "failed", f"{describe(error).rstrip('.')}.", _reach(plan, error))
+        groups = access.read("/apis/")["groups"]
+    except ClusterError as error:
+        yield Diagnosis("cluster", "failed", f"{str(error).rstrip('.')}.", _reach(plan, error))
         return
     yield Diagnosis("cluster", "ok", f"{settings.name or settings.context} answers.")
-    served = {version.group_version for group in groups for version in group.versions}
+    served = {version["groupVersion"] for group in groups for version in group["versions"]}
     for controller in _controllers(plan):
         if controller.api_version in served:
-            yield _running(api, controller)
+            yield _running(access, controller)
         elif getattr(settings.install, controller.name, False):
             yield Diagnosis(controller.name, "ok", "`pulumi up` will install it.")
         else:
@@ -86,12 +83,12 @@ def _access(plan: Plan, settings: Cluster, google: GoogleClient) -> ClusterAcces
     return ClusterAccess(kubeconfig(name, found.get("endpoint", ""), authority))
 
 
-def _reach(plan: Plan, error: Exception) -> str:
-    if isinstance(error, config.ConfigException):
+def _reach(plan: Plan, error: ClusterError) -> str:
+    if isinstance(error.__cause__, ConfigException):
         return (
             "Start a cluster, such as with `kind create cluster`, and set tuneup:cluster.context."
         )
-    if getattr(error, "status", None) in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+    if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         return "Run `gcloud auth login`." if plan.stack.on_gke else "Log in to the cluster again."
     return "Check that it is running, and that its API admits this machine's address."
 
@@ -103,23 +100,21 @@ def _controllers(plan: Plan) -> Iterator[_Controller]:
             fix = f"Set tuneup:cluster.install.{name} to true, or run `{backend.controller}`."
             yield _Controller(name, backend.api_version, fix)
     if plan.queues:
-        yield _Controller("kueue", "/".join(KUEUE), f"Run `{INSTALL_KUEUE}`, and make a queue.")
+        yield _Controller("kueue", KUEUE, f"Run `{INSTALL_KUEUE}`, and make a queue.")
 
 
-def _running(api: Any, controller: _Controller) -> Diagnosis:
+def _running(access: ClusterAccess, controller: _Controller) -> Diagnosis:
     """A controller's definitions outlive it, and then its workloads are refused or never start."""
     name, served = _DEPLOYMENTS[controller.name], f"{controller.api_version} is served"
     try:
-        found: Any = client.AppsV1Api(api).list_deployment_for_all_namespaces(
-            field_selector=f"metadata.name={name}", _request_timeout=REQUEST_SECONDS
-        )
-    except cluster_errors():
+        listed = access.read("/apis/apps/v1/deployments", fieldSelector=f"metadata.name={name}")
+    except ClusterError:
         return Diagnosis(controller.name, "not checked", f"{served}; Deployments cannot be listed.")
-    if not found.items:
+    if not (found := listed["items"]):
         problem = f"{served}, but there is no Deployment {name}."
         fix = f"That is fine if the controller runs under another name. If not: {controller.fix}"
         return Diagnosis(controller.name, "warning", problem, fix)
-    if any(each.status.available_replicas for each in found.items):
+    if any(each["status"].get("availableReplicas") for each in found):
         return Diagnosis(controller.name, "ok", f"{served}, and {name} is running.")
-    fix = f"See why with `kubectl describe pods --namespace {found.items[0].metadata.namespace}`."
+    fix = f"See why with `kubectl describe pods --namespace {found[0]['metadata']['namespace']}`."
     return Diagnosis(controller.name, "failed", f"{name} has no pod that is ready.", fix)

@@ -3,11 +3,13 @@
 import json
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tuneup.cli.doctor.diagnosis import Diagnosis
+from tuneup.clients.programs import ProgramFailed, output_of
+from tuneup.clients.pulumi_cli import ask
 from tuneup.config.stack import Image
 from tuneup.image.builders import find_builder
 from tuneup.image.errors import ImageError
@@ -18,32 +20,11 @@ _AUTH_PLUGIN = "gke-gcloud-auth-plugin"
 _LONGEST_SECONDS = 30
 
 
-class _Failed(Exception):
-    """Has a program's last words."""
-
-
-def _output(*command: str, folder: Path | None = None) -> str:
-    try:
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=_LONGEST_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise _Failed(error) from None
-    if done.returncode != 0:
-        raise _Failed(" ".join(done.stderr.split())[:300] or f"it exited with {done.returncode}")
-    return done.stdout
-
-
 def pulumi_cli(stack: str | None, folder: Path | None) -> Iterator[Diagnosis]:
     try:
-        version = _output("pulumi", "version").strip()
-    except _Failed as error:
-        problem = f"does not run ({error})" if shutil.which("pulumi") else "is not on PATH"
+        version = output_of("pulumi", "version", seconds=_LONGEST_SECONDS).strip()
+    except ProgramFailed as error:
+        problem = f"does not run ({_brief(error)})" if shutil.which("pulumi") else "is not on PATH"
         yield Diagnosis("pulumi", "failed", f"The Pulumi CLI {problem}.", _INSTALL_PULUMI)
         return
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_PULUMI:
@@ -55,19 +36,24 @@ def pulumi_cli(stack: str | None, folder: Path | None) -> Iterator[Diagnosis]:
 
 
 def _state(stack: str | None, folder: Path | None) -> Diagnosis:
-    def ask(*words: str) -> str:
-        return _output("pulumi", *words, "--json", "--non-interactive", folder=folder)
+    def read(*words: str) -> Any:
+        return json.loads(ask(*words, "--json", folder=folder, seconds=_LONGEST_SECONDS))
 
     try:
-        backend = json.loads(ask("whoami"))["url"]
-        known = [each["name"] for each in json.loads(ask("stack", "ls"))] if stack else []
-    except (_Failed, ValueError, KeyError) as error:
+        backend = read("whoami")["url"]
+        known = [each["name"] for each in read("stack", "ls")] if stack else []
+    except (ProgramFailed, ValueError, KeyError) as error:
         fix = "Run `pulumi login`, or `pulumi login --local` to keep state on this machine."
-        return Diagnosis("state", "failed", f"Pulumi cannot read its state ({error}).", fix)
+        problem = f"Pulumi cannot read its state ({_brief(error)})."
+        return Diagnosis("state", "failed", problem, fix)
     if stack and stack.rpartition("/")[2] not in [name.rpartition("/")[2] for name in known]:
         fix = f"Run `pulumi stack init {stack}`, or log in to the backend that has it."
         return Diagnosis("state", "warning", f"{backend} has no stack {stack} yet.", fix)
     return Diagnosis("state", "ok", backend)
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:300]
 
 
 def auth_plugin() -> Diagnosis:
@@ -75,9 +61,9 @@ def auth_plugin() -> Diagnosis:
         fix = f"Run `gcloud components install {_AUTH_PLUGIN}`."
         return Diagnosis("auth plugin", "failed", f"{_AUTH_PLUGIN} is not on PATH.", fix)
     try:
-        _output(_AUTH_PLUGIN)  # which prints a token
-    except _Failed as error:
-        problem = f"{_AUTH_PLUGIN} gives no token ({error})."
+        output_of(_AUTH_PLUGIN, seconds=_LONGEST_SECONDS)  # which prints a token
+    except ProgramFailed as error:
+        problem = f"{_AUTH_PLUGIN} gives no token ({_brief(error)})."
         return Diagnosis("auth plugin", "failed", problem, "Run `gcloud auth login`.")
     return Diagnosis("auth plugin", "ok", f"{_AUTH_PLUGIN} gives a token.")
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,6 +14,8 @@ from tuneup.cli.review.permissions import access_of
 from tuneup.cli.review.runs import run_changes
 from tuneup.cli.review.secrets import named_as_secret
 from tuneup.cli.review.steps import steps_of
+from tuneup.clients import pulumi_cli
+from tuneup.clients.programs import ProgramFailed, run
 from tuneup.views.plan import REPORT_FILE
 from tuneup_trainer.spec import Fault
 
@@ -20,28 +23,34 @@ from tuneup_trainer.spec import Fault
 _WITHHELD = {"GITHUB_TOKEN", "PULUMI_ENABLE_STREAMING_JSON_PREVIEW"}
 
 
-class _Failed(Exception):
-    pass
-
-
 def previewed(stack: Affected) -> Outcome:
+    if not shutil.which("pulumi"):
+        return Outcome(stack.name, error="pulumi is not on PATH. Install it, or use --offline.")
+    environment = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
+    flags = [f"--stack={stack.name}", "--json"]
+
+    def read(*words: str) -> dict[str, Any]:
+        return _parsed(pulumi_cli.ask(*words, *flags, folder=stack.folder, environment=environment))
+
     try:
-        deployed = _read(stack, "stack", "output")
-        config = _read(stack, "config", "--show-secrets")  # only to know what to mask
-    except _Failed as error:
-        if "no stack named" not in str(error):
-            return Outcome(stack.name, error=str(error))
+        deployed = read("stack", "output")
+        config = read("config", "--show-secrets")  # only to know what to mask
+    except pulumi_cli.NoSuchStack:
         if not stack.asked_for:
             return Outcome(stack.name, skipped=NOT_INITIALISED)
         remedy = f"run `pulumi stack init {stack.name}`, and commit what it adds to the stack file"
         fault = Fault("The stack", None, NOT_INITIALISED, remedy)
         return Outcome(stack.name, report={"faults": [vars(fault)]})
+    except ProgramFailed as error:
+        return Outcome(stack.name, error=str(error))
     marked = {each["value"] for each in config.values() if each.get("secret") and "value" in each}
     secrets = frozenset(marked | named_as_secret(deployed))
 
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "report.json")
-        done = _pulumi(stack, "preview", variables={REPORT_FILE: str(file)})
+        environment[REPORT_FILE] = str(file)
+        command = ["pulumi", "preview", *flags, *pulumi_cli.UNATTENDED]
+        done = run(*command, folder=stack.folder, environment=environment)
         report = _parsed(file.read_text(encoding="utf-8")) if file.exists() else {}
     preview = _parsed(done.stdout)
     if report.get("faults"):
@@ -68,34 +77,8 @@ def _errors(preview: dict[str, Any], done: subprocess.CompletedProcess[str]) -> 
     return text or f"`pulumi preview` ended with status {done.returncode}, and gave no plan."
 
 
-def _read(stack: Affected, *arguments: str) -> dict[str, Any]:
-    try:
-        done = _pulumi(stack, *arguments)
-    except FileNotFoundError:
-        raise _Failed("pulumi is not on PATH. Install it, or use --offline.") from None
-    if done.returncode:
-        raise _Failed(done.stderr.strip() or f"`pulumi {arguments[0]}` failed.")
-    return _parsed(done.stdout)
-
-
 def _parsed(text: str) -> dict[str, Any]:
     try:
         return dict(json.loads(text) or {})
     except ValueError:
         return {}
-
-
-def _pulumi(
-    stack: Affected, *arguments: str, variables: dict[str, str] | None = None
-) -> subprocess.CompletedProcess[str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
-    options = [f"--stack={stack.name}", "--json", "--non-interactive", "--color=never"]
-    return subprocess.run(
-        ["pulumi", *arguments, *options],
-        cwd=stack.folder,
-        env=inherited | (variables or {}),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-    )

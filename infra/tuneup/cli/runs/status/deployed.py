@@ -1,7 +1,6 @@
 """The runs that a stack's state holds, which may differ from those in its file."""
 
 import shutil
-import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from tuneup.backends.base import Submitted
+from tuneup.clients import pulumi_cli
+from tuneup.clients.programs import ProgramFailed
 from tuneup.config import sources
 from tuneup.config.compute import BackendName
 from tuneup.config.load import load
@@ -59,11 +60,11 @@ class Deployment:
 
 
 def selected_stack() -> str:
-    command = [_pulumi(None), "stack", "--show-name", "--non-interactive"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode != 0 or not done.stdout.strip():
-        raise BadInput.of("--stack", None, "is missing", "give it, or run `pulumi stack select`")
-    return done.stdout.strip()
+    _require_pulumi(None)
+    with suppress(ProgramFailed):
+        if name := pulumi_cli.ask("stack", "--show-name").strip():
+            return name
+    raise BadInput.of("--stack", None, "is missing", "give it, or run `pulumi stack select`")
 
 
 def read_deployment(name: str, raw: sources.RawStack | None = None) -> Deployment:
@@ -72,7 +73,7 @@ def read_deployment(name: str, raw: sources.RawStack | None = None) -> Deploymen
     # Other faults do not stop what is deployed from being looked at.
     if faults := [f for f in loaded.faults if f.key.startswith("tuneup:storage")]:
         raise BadInput(faults)
-    _pulumi(name)
+    _require_pulumi(name)
     resources = read_state(name, raw.folder)
     if not isinstance(resources, list):
         why = f" {resources.reason.rstrip('.')}" if resources else ""
@@ -81,11 +82,10 @@ def read_deployment(name: str, raw: sources.RawStack | None = None) -> Deploymen
     return deployment_in(resources, loaded.stack)
 
 
-def _pulumi(stack: str | None) -> str:
-    if not (program := shutil.which("pulumi")):
+def _require_pulumi(stack: str | None) -> None:
+    if not shutil.which("pulumi"):
         problem = "has its state in Pulumi, which is not on PATH"
         raise BadInput.of("--stack", stack, problem, "install the Pulumi CLI")
-    return program
 
 
 def deployment_in(resources: list[Resource], stack: Stack) -> Deployment:
