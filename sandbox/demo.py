@@ -24,8 +24,8 @@ from sandbox.local_stack import (
     pulumi,
 )
 from tuneup.cli.files import shell_path
-from tuneup.cli.runs.results.fetch import fetch_output
-from tuneup.cli.runs.results.stored import StoredRun
+from tuneup.cli.runs.fetch import fetch_output
+from tuneup.cli.runs.stored import StoredRun
 from tuneup.config.sources import from_file
 from tuneup.pipeline import plan_and_check
 from tuneup.plan.stack import RunPlan

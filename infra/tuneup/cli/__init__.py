@@ -1,8 +1,37 @@
 """The `tuneup` command."""
 
-import importlib
+from collections.abc import Callable
 
 import typer
+
+from tuneup.cli.doctor.command import doctor as doctor_command
+from tuneup.cli.init.command import init as init_command
+from tuneup.cli.review.command import comment
+from tuneup.cli.runs.fetch import fetch
+from tuneup.cli.runs.logs import logs
+from tuneup.cli.runs.predict import predict
+from tuneup.cli.runs.report.command import report
+from tuneup.cli.runs.status.command import status
+from tuneup.cli.runs.train import train
+from tuneup.cli.stacks import plan, render, schema
+from tuneup.cli.storage_report.command import storage_report as storage_report_command
+
+# Each command, in the order of `tuneup --help`, with the example that ends its own help.
+_COMMANDS: dict[Callable[..., None], str] = {
+    init_command: "init reviews --data reviews.jsonl --project acme-ml-dev --yes",
+    doctor_command: "doctor --stack dev",
+    schema: "schema > stack.schema.json",
+    plan: "plan --stack local --offline",
+    render: 'render --stack dev --out k8s --image "$(pulumi stack output image)"',
+    comment: "comment --base origin/main",
+    status: "status --stack dev --watch",
+    logs: "logs reviews --stack dev --follow",
+    train: "train --stack local triage --steps 5",
+    fetch: "fetch --stack dev reviews",
+    predict: 'predict outputs/triage "I was charged twice for the dashboard."',
+    report: "report --stack dev --out runs.html",
+    storage_report_command: "storage-report gs://acme-metrics/benchmark --plot latency.svg",
+}
 
 app = typer.Typer(
     help="Check a stack, watch its runs and use their results. `pulumi up` deploys.",
@@ -10,12 +39,5 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-# Each module's COMMANDS maps its functions to an example of their use.
-_MODULES = [
-    *("init.command", "doctor.command", "schema", "stacks", "review.command"),
-    *("runs.status.command", "runs.logs", "runs.train", "runs.results.command"),
-    "storage_report.command",
-]
-for module in _MODULES:
-    for command, example in importlib.import_module(f"{__name__}.{module}").COMMANDS.items():
-        app.command(epilog=f"Example: tuneup {example}")(command)
+for command, example in _COMMANDS.items():
+    app.command(epilog=f"Example: tuneup {example}")(command)

@@ -10,6 +10,9 @@ from tuneup.config import sources
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 StackName = Annotated[str | None, typer.Option("--stack", "-s", help="A stack of this project.")]
 StackFile = Annotated[Path | None, typer.Option("--file", "-f", help="A stack file instead.")]
+OneRun = Annotated[
+    str, typer.Argument(help="A run's output folder or gs:// prefix; with --stack, its name.")
+]
 DeployedStack = Annotated[
     str | None, typer.Option("--stack", "-s", help="By default, the one that Pulumi has selected.")
 ]

@@ -1,4 +1,4 @@
-"""`tuneup plan` and `tuneup render`."""
+"""The commands about a stack file: `tuneup schema`, `tuneup plan` and `tuneup render`."""
 
 import functools
 import json
@@ -17,6 +17,13 @@ from tuneup.pipeline import plan_and_check
 from tuneup.preflight.checked import Checked, Refused
 from tuneup.views import plan as views
 from tuneup_trainer.spec import EXIT_BAD_INPUT, BadInput
+
+
+def schema() -> None:
+    """Print the JSON Schema of a stack file, which gives editors completion."""
+    from tuneup.config.schema import schema_text
+
+    print(schema_text(), end="")
 
 
 def plan(
@@ -92,9 +99,3 @@ def _check(
         if as_json:
             print(json.dumps(views.refusal_as_json(error), indent=2, default=str))
         raise typer.Exit(EXIT_BAD_INPUT) from None
-
-
-COMMANDS = {
-    plan: "plan --stack local --offline",
-    render: 'render --stack dev --out k8s --image "$(pulumi stack output image)"',
-}

@@ -6,7 +6,9 @@ from xml.etree import ElementTree
 import numpy
 import pytest
 
-from tuneup.cli.storage_report import as_json, as_svg, as_text, read_report
+from tuneup.cli.storage_report.files import read_report
+from tuneup.cli.storage_report.plot import as_svg
+from tuneup.cli.storage_report.text import as_json, as_text
 from tuneup_trainer.spec import BadInput, RunFailure
 from tuneup_trainer.spec.benchmark import RankFailure, RankSummary
 

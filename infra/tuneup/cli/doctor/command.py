@@ -35,6 +35,3 @@ def doctor(
     if as_json:
         print(json.dumps({"ok": healthy, "checks": [asdict(each) for each in found]}, indent=2))
     raise typer.Exit(int(not healthy))
-
-
-COMMANDS = {doctor: "doctor --stack dev"}

@@ -152,6 +152,3 @@ def _faults(folder: Path, stack: str) -> list[str]:
     except BadInput as error:
         return [f"{name} needs a change. {fault}" for fault in error.faults]
     return []
-
-
-COMMANDS = {init: "init reviews --data reviews.jsonl --project acme-ml-dev --yes"}

@@ -77,6 +77,3 @@ def _post(pull_request: PullRequest, text: str) -> None:
 
 def _say(message: str) -> None:
     typer.echo(printable(message), err=True)
-
-
-COMMANDS = {comment: "comment --base origin/main"}

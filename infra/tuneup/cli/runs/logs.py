@@ -144,6 +144,3 @@ def _as_text(line: Line) -> str:
     # A progress bar redraws itself after a carriage return.
     parts = re.split(r"\r?\n|\r", level + line.text.strip("\r"))
     return printable("\n".join(opening + part.expandtabs() for part in parts))
-
-
-COMMANDS = {logs: "logs reviews --stack dev --follow"}

@@ -2,15 +2,27 @@
 
 import json
 import tempfile
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from tuneup.cli.files import explained, shell_path
 from tuneup.cli.options import AsJson, StackFile, StackName, raw_stack
-from tuneup.cli.runs.results.local import local_run
-from tuneup.cli.runs.results.stacks import plan_runs, read_stack
-from tuneup.cli.runs.results.trainer import call_trainer, require_libraries
+from tuneup.cli.runs.finding import plan_runs, read_stack
+from tuneup.cli.runs.local import (
+    LOCAL_VERSION,
+    OUTPUTS,
+    call_trainer,
+    local_folder,
+    require_libraries,
+)
+from tuneup.plan.kinds.recipe import MODEL_KEYS
+from tuneup.plan.stack import RunPlan
+from tuneup_trainer.spec import BadInput, RunOptions
+from tuneup_trainer.storage.output import LEDGER
+
+_TRIAL_ROWS = 32  # Or evaluating would take far longer than the few steps.
 
 
 def train(
@@ -27,8 +39,8 @@ def train(
     with explained():
         raw = raw_stack(stack, file)
         plan = plan_runs(read_stack(raw, needs_buckets=False).stack, [run])
-        document = local_run(plan.runs[run], raw.folder, steps, out)
-        require_libraries(quantized=bool(document.get("train", {}).get("quantize")))
+        document = _local_run(plan.runs[run], raw.folder, steps, out)
+        require_libraries(document)
     with tempfile.NamedTemporaryFile("w", suffix=".json") as given:  # It may not fit a variable.
         json.dump(document, given)
         given.flush()
@@ -42,4 +54,38 @@ def train(
         print(f'Try it:  tuneup predict {folder} "TEXT"\nSee it:  tuneup report {folder}')
 
 
-COMMANDS = {train: "train --stack local triage --steps 5"}
+def _local_run(run: RunPlan, project: Path, steps: int | None, out: str | None) -> dict[str, Any]:
+    """The run file of a local copy of the run. Its relative paths start from `project`."""
+    if run.recipe is None:
+        problem = "is a command of your own, not a recipe"
+        raise BadInput.of(run.name, None, problem, "start it with `docker run`, or deploy it")
+
+    def findable(key: str, location: str) -> str:
+        """`predict` looks for the base model where the result says, from any folder."""
+        folder = project / Path(location).expanduser()
+        return str(folder.absolute()) if key in MODEL_KEYS and folder.is_dir() else location
+
+    recipe = run.recipe.map_locations(findable)
+    # The team's tracking server is for deployed runs.
+    kept = set(RunOptions.model_fields) - {"mlflow"}
+    document = recipe.model_dump(mode="json", exclude_unset=True, include=kept)
+    # With another version, neither run will resume from or accept the other's output. The id
+    # counts local data by content, so an edited file does not pass for finished either.
+    document["version"] = LOCAL_VERSION + run.id
+    name = f"{run.id}-local"
+    if steps:
+        name += f"-{steps}"
+        document["train"] = document.get("train", {}) | {"max_steps": steps, "epochs": None}
+        rows = min(recipe.evaluate.max_rows, _TRIAL_ROWS)
+        document["evaluate"] = document.get("evaluate", {}) | {"max_rows": rows, "gate": None}
+    return document | {"id": name, "output": str(_output(out or str(OUTPUTS / name), run.id))}
+
+
+def _output(given: str, deployed_id: str) -> Path:
+    folder = local_folder(given)
+    if folder.name == deployed_id:  # It may be the bucket, mounted, or where `fetch` will write.
+        raise BadInput.of("--out", given, "is named as the deployed run is", "name another folder")
+    if folder.exists() and any(folder.iterdir()) and not (folder / LEDGER).is_file():
+        problem = "holds files that no local run wrote"
+        raise BadInput.of("--out", given, problem, "name a new or empty folder")
+    return folder

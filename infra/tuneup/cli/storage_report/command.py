@@ -7,6 +7,9 @@ import typer
 
 from tuneup.cli.files import explained, write
 from tuneup.cli.options import AsJson
+from tuneup.cli.storage_report import text
+from tuneup.cli.storage_report.files import read_report
+from tuneup.cli.storage_report.plot import as_svg
 
 
 def storage_report(
@@ -15,15 +18,10 @@ def storage_report(
     plot: Annotated[Path | None, typer.Option(help="Draw latency into this SVG file.")] = None,
 ) -> None:
     """Report a storage benchmark's throughput, latency and time spent waiting for data."""
-    from tuneup.cli import storage_report as reports
-
     if plot and plot.suffix.lower() != ".svg":
         raise typer.BadParameter("the plot is an SVG; end its name in .svg", param_hint="--plot")
     with explained():
-        report = reports.read_report(place)
-    print(reports.as_json(report) if as_json else reports.as_text(report))
+        report = read_report(place)
+    print(text.as_json(report) if as_json else text.as_text(report))
     if plot:
-        write(plot, reports.as_svg(report))
-
-
-COMMANDS = {storage_report: "storage-report gs://acme-metrics/benchmark --plot latency.svg"}
+        write(plot, as_svg(report))

@@ -2,7 +2,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tuneup.cli import app
-from tuneup.cli.runs.results import stored
+from tuneup.cli.runs import stored
 from tuneup_trainer.storage import open_store
 
 

@@ -1,8 +1,8 @@
 """A run's cost as `tuneup status` has it, or else that of its steps."""
 
 from tuneup.cli.runs.report.figures import RunFigures
-from tuneup.cli.runs.results.stored import StoredRun
 from tuneup.cli.runs.status.cost import cost_so_far
+from tuneup.cli.runs.stored import StoredRun
 from tuneup.config.compute import AUTO
 from tuneup.config.stack import Stack
 from tuneup.plan.cost import price_of

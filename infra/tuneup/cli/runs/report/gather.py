@@ -9,7 +9,7 @@ from statistics import fmean
 from tuneup.cli.runs.report.cost import with_cost
 from tuneup.cli.runs.report.figures import Comparison, RunFigures, State
 from tuneup.cli.runs.report.settings import differing, is_local, settings_of
-from tuneup.cli.runs.results.stored import StoredRun
+from tuneup.cli.runs.stored import StoredRun
 from tuneup.config.load import Loaded
 from tuneup.config.stack import Stack
 from tuneup_trainer.spec import (

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tuneup.cli.runs.results.local import LOCAL_VERSION
+from tuneup.cli.runs.local import LOCAL_VERSION
 from tuneup.plan.stack import RunPlan
 from tuneup_trainer.spec import Recipe, RunFile, RunRecord
 

@@ -67,6 +67,3 @@ def _display(*, in_place: bool) -> Iterator[Callable[[str], None]]:
 
     with Live(auto_refresh=False) as live:
         yield lambda view: live.update(Text(view), refresh=True)  # A Text has no markup.
-
-
-COMMANDS = {status: "status --stack dev --watch"}

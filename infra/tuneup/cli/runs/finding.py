@@ -1,10 +1,12 @@
-"""The runs of a stack file, planned with no network and none of a preview's checks."""
+"""Find the runs that a command line names: by their outputs, or by their names in a stack."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tuneup.cli.runs.results.stored import StoredRun
+from tuneup.cli.options import raw_stack
+from tuneup.cli.runs.status.runs import gone_outputs
+from tuneup.cli.runs.stored import StoredRun
 from tuneup.config.load import Loaded, load, without_secret
 from tuneup.config.run import Run
 from tuneup.config.sources import RawStack
@@ -27,7 +29,7 @@ def read_stack(raw: RawStack, *, needs_buckets: bool = True) -> Loaded:
 
 
 def plan_runs(stack: Stack, names: Collection[str]) -> Plan:
-    """Only these, so that the others' local files need not be here."""
+    """Plan only these runs, with no network, so that the others' local files need not be here."""
     runs = stack.config.runs
     if unknown := [name for name in names if name not in runs]:
         remedy = f"use one of {', '.join(sorted(runs))}" if runs else "add it under tuneup:runs"
@@ -41,10 +43,30 @@ def plan_runs(stack: Stack, names: Collection[str]) -> Plan:
     return plan_stack(stack, local)
 
 
-def find_runs(loaded: Loaded | None, given: Sequence[str]) -> list[StoredRun]:
-    """Beside a stack, a word may name a run or a sweep, and no word means every recipe."""
-    if loaded is None:
-        return [StoredRun.at(address).whole() for address in given]
+def find_runs(
+    given: Sequence[str], stack: str | None, file: Path | None
+) -> tuple[Loaded | None, list[StoredRun]]:
+    """The stack, if `--stack` or `--file` names one, and the runs."""
+    if not (stack or file):
+        return None, [StoredRun.at(address).whole() for address in given]
+    loaded = read_stack(raw := raw_stack(stack, file))
+    runs = _runs_of(loaded, given)
+    if lacking := [run.address for run in runs if run.lacks_its_last_file()]:
+        gone = gone_outputs(stack or raw.name, raw, lacking)
+        runs = [replace(run, gone=gone.get(run.address, "")) for run in runs]
+    return loaded, runs
+
+
+def find_one_run(given: str, stack: str | None, file: Path | None) -> StoredRun:
+    _, runs = find_runs([given], stack, file)
+    if len(runs) > 1:
+        names = ", ".join(run.planned.name for run in runs if run.planned)
+        raise BadInput.of(given, None, "is a sweep", f"use one of {names}")
+    return runs[0]
+
+
+def _runs_of(loaded: Loaded, given: Sequence[str]) -> list[StoredRun]:
+    """A word names a run, a sweep or an output. No word at all means every recipe."""
     stack, runs = loaded.stack, loaded.stack.config.runs
     words = [each for word in given for each in _swept(loaded, word) or [word]]
     words = words or [name for name, run in runs.items() if isinstance(run, Run)]

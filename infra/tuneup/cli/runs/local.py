@@ -1,4 +1,4 @@
-"""Start the trainer on this machine. Deploying installs no torch, so it may not be there."""
+"""Runs on this machine: where their outputs go, and how the trainer is started."""
 
 import importlib.metadata
 import importlib.util
@@ -10,11 +10,27 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tuneup_trainer.spec import BadInput
 
+OUTPUTS = Path("outputs")
+LOCAL_VERSION = "local copy of "
+"""The start of the `version` of a run that `tuneup train` made. The deployed run's id follows."""
 
-def require_libraries(*, quantized: bool) -> None:
+
+def local_folder(given: str) -> Path:
+    if "://" in given or given.startswith("gs:"):
+        raise BadInput.of("--out", given, "is not on this machine", "name a folder")
+    folder = Path(given).expanduser().resolve()
+    if folder.exists() and not folder.is_dir():
+        raise BadInput.of("--out", given, "is a file", "name a folder")
+    return folder
+
+
+def require_libraries(recipe: Mapping[str, Any]) -> None:
+    """Raise BadInput unless the recipe's libraries are here. Deploying installs no torch."""
+    quantized = recipe.get("train", {}).get("quantize")
     needed = ["torch", "peft", *(["bitsandbytes"] if quantized else [])]
     missing = [name for name in needed if importlib.util.find_spec(name) is None]
     if not missing:

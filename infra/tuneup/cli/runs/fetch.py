@@ -1,13 +1,21 @@
-"""Copy a finished run's output to this machine, without changing any file that is there."""
+"""`tuneup fetch`: copy a finished run's output to this machine."""
 
+import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Annotated
 
-from tuneup.cli.runs.results.stored import StoredRun
+import typer
+
+from tuneup.cli.files import explained, shell_path
+from tuneup.cli.options import AsJson, OneRun, StackFile, StackName
+from tuneup.cli.runs.finding import find_one_run
+from tuneup.cli.runs.local import OUTPUTS, local_folder
+from tuneup.cli.runs.stored import StoredRun
 from tuneup.plan.stack import FINISHED
-from tuneup_trainer.spec import METRICS, RESULT, BadInput, Fault
+from tuneup_trainer.spec import METRICS, RESULT, BadInput, Fault, printable
 from tuneup_trainer.spec.log_files import LOGS
 from tuneup_trainer.storage import sha256_of
 from tuneup_trainer.storage.output import LEDGER
@@ -21,6 +29,31 @@ _FOR_RESUMING = ("checkpoints/", LEDGER)
 class Fetched:
     downloaded: list[str]
     already_here: list[str]
+
+
+def fetch(
+    run: OneRun,
+    stack: StackName = None,
+    file: StackFile = None,
+    out: Annotated[str | None, typer.Option(help="The folder. By default outputs/RUN_ID.")] = None,
+    checkpoints: Annotated[bool, typer.Option("--checkpoints", help="Fetch those too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Download a finished run's output. No file that is already there is changed."""
+    with explained():
+        found = find_one_run(run, stack, file)
+        folder = local_folder(out or str(OUTPUTS / found.folder_name))
+        fetched = fetch_output(
+            found,
+            folder,
+            checkpoints=checkpoints,
+            on_file=lambda name: typer.echo(f"  {printable(name)}", err=True),
+        )
+    if as_json:
+        print(json.dumps({"from": found.address, "to": str(folder)} | asdict(fetched), indent=2))
+    else:
+        counts = f"{len(fetched.downloaded)} new, {len(fetched.already_here)} already there"
+        print(f"The run's files are in {shell_path(folder)} ({counts}).")
 
 
 def fetch_output(

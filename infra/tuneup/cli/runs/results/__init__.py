@@ -1,1 +1,0 @@
-"""Runs' outputs: where they are, what they hold, and copies of them on this machine."""
