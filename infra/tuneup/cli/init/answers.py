@@ -34,13 +34,13 @@ def _data(location: str) -> str:
 
 
 def _model(name: str) -> str:
-    """A folder stays where it is, so its path must hold from the project too."""
+    """A local model is not copied into the project, so its path is made absolute."""
     folder = Path(name).expanduser()
     return str(folder.absolute()) if (folder / "config.json").is_file() else name
 
 
 class Answers(Settings):
-    """In the order in which they are asked for."""
+    """The answers to the questions of `tuneup init`, in the order in which it asks them."""
 
     data: Annotated[values.Text, AfterValidator(_data)] | None = None
     task: Literal["sft", "classification"] = "sft"
@@ -70,7 +70,9 @@ class Answers(Settings):
         if self.task != "sft" and not self.data:
             faults.append(Fault("--task", self.task, "has no example data", "give --data"))
         given = [key for key in ON_GOOGLE if key in self.model_fields_set]
-        for key in [] if self.project else given + ["data"] * self.data_is_in_a_bucket:
+        if self.data_is_in_a_bucket:
+            given.append("data")
+        for key in [] if self.project else given:
             faults.append(
                 Fault(f"--{key}", getattr(self, key), "is for Google Cloud", "give --project too")
             )

@@ -145,7 +145,7 @@ def _cautions(folder: Path, pin: Pin) -> Iterator[str]:
 
 
 def _faults(folder: Path, stack: str) -> list[str]:
-    """Such as a column that cannot be guessed, which only the stack file can settle."""
+    """What the user must still change in the stack file, such as the name of a column."""
     name = f"stacks/Pulumi.{stack}.yaml"
     try:
         plan_and_check(from_file(folder / name, folder), offline=True)

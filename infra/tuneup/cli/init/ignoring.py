@@ -1,10 +1,11 @@
 """Keep a project's rows, and the results that quote them, out of git."""
 
 import re
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+
+from tuneup.clients.programs import ProgramFailed, output_of
 
 PRIVATE = ["outputs/", "report.html"]
 """What tuneup's commands write into a project."""
@@ -16,7 +17,7 @@ def pattern_for(path: str) -> str:
 
 
 def ignore_in_this_clone(folder: Path, paths: Sequence[str]) -> None:
-    """For a project with a `.gitignore` of the user's, which is not ours to change."""
+    """Ignore paths through `.git/info/exclude`, since the user's `.gitignore` is not ours."""
     found = _git(folder, "rev-parse", "--git-path", "info/exclude", "--show-prefix")
     if found is None:
         return
@@ -43,7 +44,6 @@ def is_in_git(folder: Path, path: str) -> bool:
 def _git(folder: Path, *arguments: str) -> str | None:
     """None if git is not installed, or refuses."""
     try:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True)
-    except FileNotFoundError:
+        return output_of("git", *arguments, folder=folder)
+    except ProgramFailed:
         return None
-    return None if done.returncode else done.stdout.decode(errors="replace")

@@ -29,7 +29,7 @@ _WHEEL = re.compile(r"tuneup-[\w.+!-]+\.whl")
 class Pin:
     requirement: str
     wheel: Path | None = None
-    """To copy into the project, so that its clones and workflows can install it."""
+    """A wheel to copy into the project, so that its clones and workflows can install it."""
 
     @property
     def is_on_this_machine_only(self) -> bool:

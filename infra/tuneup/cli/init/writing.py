@@ -52,7 +52,7 @@ def _is_same(folder: Path, file: File) -> bool:
 
 
 def _create(path: Path, content: str | Path) -> None:
-    """Half a file would be taken for the user's own next time."""
+    """Write a file whole or not at all, since half of one would pass for the user's own."""
     with partial_beside(path) as partial:
         if isinstance(content, Path):
             shutil.copyfile(content, partial)

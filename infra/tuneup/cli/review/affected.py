@@ -40,10 +40,10 @@ _KEYS_OF_INIT = {"encryptionsalt", "secretsprovider", "encryptedkey"}
 class Affected:
     name: str
     folder: Path
-    """The project's."""
+    """The folder of the Pulumi project."""
     file: Path
     asked_for: bool
-    """Its own file changed, or --stack names it. Then it fails where others are skipped."""
+    """Whether its file changed or --stack names it. Such a stack fails instead of being skipped."""
     placeholders: list[Fault] = field(default_factory=list)
     changed_inputs: dict[str, list[str]] = field(default_factory=dict)
     """By run, the local data and models whose content changed."""
@@ -59,7 +59,7 @@ class Affected:
 
     @property
     def obstacle(self) -> str | None:
-        """Why it is not for a workflow to deploy."""
+        """Why a workflow must not deploy it, as the rest of a sentence about the stack."""
         if self.is_bootstrap:
             return "is deployed by an administrator"
         if not self.file.exists():
@@ -71,7 +71,7 @@ class Affected:
 
     @property
     def looks_initialised(self) -> bool:
-        """Judged without the backend, which needs credentials."""
+        """A guess at whether `pulumi stack init` has run. Asking Pulumi would need credentials."""
         in_cloud = bool(os.environ.get("PULUMI_ACCESS_TOKEN"))
         return in_cloud or not _KEYS_OF_INIT.isdisjoint(mapping_in(self.file))
 

@@ -1,6 +1,10 @@
 """`tuneup comment`."""
 
 import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +12,13 @@ import typer
 
 from tuneup.cli.files import explained, write
 from tuneup.cli.review.affected import NOT_INITIALISED, Affected, affected_stacks, project_folder
-from tuneup.cli.review.git import change_since
+from tuneup.cli.review.documents import named_as_secret
+from tuneup.cli.review.git import Change, change_since
 from tuneup.cli.review.github import ACTIONS, NotPosted, PullRequest
 from tuneup.cli.review.markdown import comment_for
-from tuneup.cli.review.stacks import outcomes
+from tuneup.cli.review.offline import planned
+from tuneup.cli.review.outcome import Outcome
+from tuneup.cli.review.preview import previewed
 from tuneup_trainer.spec import printable
 
 
@@ -42,7 +49,7 @@ def comment(
             print(json.dumps([each.name for each in stacks if _is_deployable(each)]))
             return
         pull_request = PullRequest.from_environment(pr, bot) if post else None
-        found = list(outcomes(stacks, change, offline=offline))
+        found = list(_outcomes(stacks, change, offline=offline))
 
     text = comment_for(found)
     if out:
@@ -54,6 +61,32 @@ def comment(
     if failed := [each.stack for each in found if each.failed]:
         _say(f"The preview failed for {', '.join(failed)}. The comment says why.")
         raise typer.Exit(1)
+
+
+def _outcomes(
+    stacks: Sequence[Affected], change: Change | None, *, offline: bool
+) -> Iterator[Outcome]:
+    """Preview, plan or skip each stack."""
+    ambient = named_as_secret(dict(os.environ))
+    with tempfile.TemporaryDirectory() as scratch:
+        base_folder = None
+        if offline and change and stacks:
+            project = stacks[0].folder.relative_to(change.root)
+            base_folder = change.copy_base(Path(scratch)) / project
+        for stack in stacks:
+            found = _set_aside(stack) or (
+                planned(stack, base_folder) if offline else previewed(stack)
+            )
+            yield replace(found, secrets=found.secrets | ambient | named_as_secret(stack.values))
+
+
+def _set_aside(stack: Affected) -> Outcome | None:
+    """The outcome of a stack that is not to be previewed, or None."""
+    if not stack.file.exists():
+        return Outcome(stack.name, removed=True)
+    if stack.placeholders and stack.asked_for and not stack.is_bootstrap:
+        return Outcome(stack.name, report={"faults": [vars(x) for x in stack.placeholders]})
+    return Outcome(stack.name, skipped=stack.obstacle) if stack.obstacle else None
 
 
 def _is_deployable(stack: Affected) -> bool:

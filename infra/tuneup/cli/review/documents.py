@@ -1,6 +1,8 @@
-"""Compare two nested documents, key by key."""
+"""Nested documents by dotted key: how two differ, and which values are secrets."""
 
 from dataclasses import dataclass
+
+from tuneup_trainer.spec.secrets import SECRET_NAME
 
 
 @dataclass(frozen=True)
@@ -31,3 +33,9 @@ def differences(old: object, new: object) -> list[Difference]:
         for key in sorted(before | after)
         if before.get(key) != after.get(key)
     ]
+
+
+def named_as_secret(document: object) -> set[str]:
+    """The values of variables such as WANDB_API_KEY, in an environment or a stack's settings."""
+    values = flattened(document).items()
+    return {value for key, value in values if isinstance(value, str) and SECRET_NAME.search(key)}

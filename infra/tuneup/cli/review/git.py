@@ -16,10 +16,10 @@ class Change:
     base: str
     """The merge base's commit."""
     paths: frozenset[Path]
-    """Absolute. A renamed file is here under both names."""
+    """The changed files, as absolute paths. A renamed file is here under both names."""
 
     def copy_base(self, scratch: Path) -> Path:
-        """Through an index of its own, so that the repository is left as it is."""
+        """Check the merge base out under `scratch`, leaving the repository's index as it is."""
         index, tree = {"GIT_INDEX_FILE": str(scratch / "index")}, scratch / "tree"
         _git(self.root, "read-tree", self.base, variables=index)
         _git(self.root, "checkout-index", "--all", f"--prefix={tree}/", variables=index)
@@ -49,6 +49,7 @@ def _merge_base(reference: str | None, root: Path) -> str:
 
 
 def _git(folder: Path, *arguments: str, variables: dict[str, str] | None = None) -> str:
+    """Reads bytes, unlike `clients.programs`, because a file's name need not be UTF-8."""
     environment = os.environ | (variables or {})
     try:
         done = subprocess.run(["git", *arguments], cwd=folder, env=environment, capture_output=True)

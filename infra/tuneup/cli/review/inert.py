@@ -19,7 +19,7 @@ _REFERENCE = re.compile(r"\b[0-9a-f]{7,}\b|\b[a-z]{2,}-\d+\b", re.IGNORECASE)  #
 
 
 class Quoter:
-    """Secrets go first, because shortening or escaping would hide one from the scrubber."""
+    """Masks secrets and then quotes. Shortening or escaping first would hide a secret."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._scrub = Scrubber(secrets)
@@ -55,7 +55,7 @@ def fenced(lines: Iterable[str], language: str) -> str:
 
 
 def table(header: list[str], rows: Iterable[list[str]]) -> str:
-    """A pipe ends a cell even inside code."""
+    """A Markdown table. Every pipe is escaped, since one ends a cell even inside code."""
     lines = [header, ["---"] * len(header), *rows]
     escaped = ([cell.replace("|", "\\|") for cell in line] for line in lines)
     return "\n".join(f"| {' | '.join(line)} |" for line in escaped)

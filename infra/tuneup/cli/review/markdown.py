@@ -10,19 +10,16 @@ from tuneup.cli.review.summary import summary
 
 MARKER = "<!-- tuneup comment -->"
 LIMIT = 65536
-"""GitHub counts characters. Counting bytes is safe however it defines them."""
+"""The longest comment that GitHub takes. It counts characters, so counting bytes is safe."""
 
 _ALL = sys.maxsize
 _LEVELS = {
     Detail(_ALL): "",
     Detail(_ALL, properties=False): "the resources' properties are left out",
     Detail(_ALL, resources=False): "the resource diff is left out",
-    **{
-        Detail(
-            rows, resources=False
-        ): f"the resource diff is left out, and lists end at {rows} rows"
-        for rows in [50, 15, 3]
-    },
+    Detail(50, resources=False): "the resource diff is left out, and lists end at 50 rows",
+    Detail(15, resources=False): "the resource diff is left out, and lists end at 15 rows",
+    Detail(3, resources=False): "the resource diff is left out, and lists end at 3 rows",
 }
 _OFFLINE = (
     "Planned with no credentials, against the base branch's stack files and not what is deployed. "
@@ -33,11 +30,9 @@ _OFFLINE = (
 def comment_for(outcomes: Sequence[Outcome]) -> str:
     quote = Quoter(secret for outcome in outcomes for secret in outcome.secrets)
     ordered = sorted(outcomes, key=_urgency)
-    return next(text for text in _shorter_and_shorter(ordered, quote) if _fits(text))
-
-
-def _fits(text: str) -> bool:
-    return len(text.encode()) <= LIMIT
+    return next(
+        text for text in _shorter_and_shorter(ordered, quote) if len(text.encode()) <= LIMIT
+    )
 
 
 def _urgency(outcome: Outcome) -> tuple[bool, bool, bool, str]:
@@ -61,9 +56,8 @@ def _written(outcomes: list[Outcome], quote: Quoter, detail: Detail | None, left
     if looked_at:
         parts.append("\n".join(f"- {quote.code(x.stack)}: {summary(x)}" for x in looked_at))
     else:
-        parts.append(
-            "Nothing: it affects no stack" + " that can be previewed" * bool(outcomes) + "."
-        )
+        which = " that can be previewed" if outcomes else ""
+        parts.append(f"Nothing: it affects no stack{which}.")
     if any(outcome.offline for outcome in looked_at):
         parts.append(f"> {_OFFLINE}")
     if left_out:

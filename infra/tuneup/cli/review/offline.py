@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from tuneup.backends.fingerprint import fingerprint
 from tuneup.cli.review.affected import Affected
+from tuneup.cli.review.documents import named_as_secret
 from tuneup.cli.review.outcome import Outcome
 from tuneup.cli.review.permissions import Access, Permission, on_bucket
 from tuneup.cli.review.runs import run_changes
-from tuneup.cli.review.secrets import named_as_secret
 from tuneup.config.sources import from_file
 from tuneup.pipeline import plan_and_check
 from tuneup.plan.grants import to_read_models
@@ -64,7 +64,7 @@ def _at_base(stack: Affected, base_folder: Path) -> Checked | None:
 class _Workload(NamedTuple):
     fixed: tuple[str, str]
     limits: tuple[int, int]
-    """Those that a Job takes in place. For other backends they are part of the fingerprint."""
+    """The deadline and the retries, which only a Job can change without a restart."""
 
 
 def _workloads(plan: Plan) -> dict[str, _Workload]:
@@ -84,7 +84,7 @@ def _operation(old: _Workload | None, new: _Workload | None) -> str:
 
 
 def _access(plan: Plan) -> Iterator[Permission]:
-    """Only on buckets. Other grants depend on what a preview finds in the project."""
+    """The permissions on buckets. The others depend on what a preview finds in the project."""
     holders = [
         *((f"run {run.name}", run.grants) for run in plan.runs.values()),
         *((reader, to_read_models(plan.names.results)) for reader in plan.stack.config.readers),

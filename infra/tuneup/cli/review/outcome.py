@@ -12,7 +12,7 @@ from tuneup.cli.review.steps import Step
 class Outcome:
     stack: str
     skipped: str | None = None
-    """Why, as the rest of a sentence about the stack."""
+    """Why it was skipped, as the rest of a sentence about the stack."""
     removed: bool = False
     offline: bool = False
     is_partial: bool = False
@@ -37,7 +37,7 @@ class Outcome:
 
     @property
     def destructive(self) -> list[Step]:
-        """Grants and pauses are told elsewhere. What is not a workload is the bigger surprise."""
+        """Replacements and deletions, workloads last. Grants and pauses have their own sections."""
         paused = {run.name for run in self.runs if run.fate is Fate.PAUSES}
         found = [
             step

@@ -67,7 +67,7 @@ def access_of(steps: Iterable[Step]) -> Access:
 
 
 def on_bucket(member: str, grant: grants.Grant) -> list[Permission]:
-    """One for each file, folder or glob, so that a wider condition shows only what it adds."""
+    """A permission for each file, folder or glob, so that a wider grant shows what it adds."""
     role, bucket, condition = grant.role, grant.bucket, grant.condition
     if role == grants.READ and condition and grant.is_on_the_bucket:
         return [Permission(member, grants.LIST, f"gs://{bucket}")]
@@ -78,7 +78,7 @@ def on_bucket(member: str, grant: grants.Grant) -> list[Permission]:
     tests = list(_TEST.finditer(condition or ""))
     if not tests or "".join(test[0] for test in tests) != condition:
         return [Permission(member, role, _limited(f"gs://{bucket}", condition))]
-    paths = (json.loads(f'"{x["path"]}"') + "*" * (x["how"] != " == ") for x in tests)
+    paths = (json.loads(f'"{x["path"]}"') + ("" if x["how"] == " == " else "*") for x in tests)
     return [
         Permission(member, role, f"gs://{test['bucket']}/{path}")
         for test, path in zip(tests, paths, strict=True)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tuneup.cli.review.affected import NOT_INITIALISED, Affected
+from tuneup.cli.review.documents import named_as_secret
 from tuneup.cli.review.outcome import Outcome
 from tuneup.cli.review.permissions import access_of
 from tuneup.cli.review.runs import run_changes
-from tuneup.cli.review.secrets import named_as_secret
 from tuneup.cli.review.steps import steps_of
 from tuneup.clients import pulumi_cli
 from tuneup.clients.programs import ProgramFailed, run
@@ -70,7 +70,7 @@ def previewed(stack: Affected) -> Outcome:
 
 
 def _errors(preview: dict[str, Any], done: subprocess.CompletedProcess[str]) -> str:
-    """Never the JSON itself, which holds every resource's state."""
+    """Pulumi's error messages, without the rest of its JSON, which holds resources' state."""
     said = preview.get("diagnostics") or []
     errors = [each["message"].strip() for each in said if each["severity"] in ("error", "info#err")]
     text = "\n".join([*errors, done.stderr.strip()]).strip()

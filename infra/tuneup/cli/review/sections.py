@@ -60,7 +60,9 @@ class Sections:
             if step.forced_by and not step.is_workload:  # a workload's cause is under Runs
                 keys = [self.quote.code(key) for key in sorted(step.forced_by)]
                 line += f", because of {_few(keys, ', ')}"
-            lines.append(line + " (it only leaves the stack, and is kept)" * step.retained)
+            lines.append(
+                f"{line} (it only leaves the stack, and is kept)" if step.retained else line
+            )
         if lines:
             yield self._list("Replaced or deleted", lines)
 
@@ -68,7 +70,7 @@ class Sections:
         rows = [
             [
                 self.quote.code(run.name),
-                f"**{run.fate}**" + f"<br>{run.detail}" * bool(run.detail),
+                f"**{run.fate}**<br>{run.detail}" if run.detail else f"**{run.fate}**",
                 self._cause(run),
                 *((self._fit(run.name), self._price(run.name)) if run.bills else ("", "")),
             ]
@@ -170,7 +172,7 @@ class Sections:
                 "unset" if value is None else self.quote.line(as_text(value), 150)
                 for value in [each.old, each.new]
             )
-            yield f"      {each.key}" + f": {old} → {new}" * (not step.holds_secrets)
+            yield f"      {each.key}" + ("" if step.holds_secrets else f": {old} → {new}")
 
     @property
     def _findings(self) -> list[dict[str, Any]]:
@@ -178,7 +180,7 @@ class Sections:
 
     @property
     def _faults(self) -> list[str]:
-        """Those of a named check are told with its name, by which it can be waived."""
+        """The faults that no check found. The others are listed under their check's name."""
         named = tuple(each["message"] for each in self._findings)
         faults = (str(Fault(**each)) for each in self.outcome.report.get("faults", []))
         return [fault for fault in faults if not fault.startswith(named)]
@@ -191,7 +193,7 @@ class Sections:
 
     def _titled(self, title: str, body: str, whole: Sequence[object]) -> str:
         more = len(whole) - self.detail.rows
-        return f"**{title}**\n\n{body}" + f"\n\n…and {more} more." * (more > 0)
+        return f"**{title}**\n\n{body}" + (f"\n\n…and {more} more." if more > 0 else "")
 
 
 def _few(parts: Sequence[str], separator: str = ", ") -> str:

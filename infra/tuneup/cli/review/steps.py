@@ -26,12 +26,12 @@ class Step:
     type: str
     name: str
     old: dict[str, Any] = field(default_factory=dict)
-    """Its inputs."""
+    """The resource's inputs before the step."""
     new: dict[str, Any] = field(default_factory=dict)
     forced_by: list[str] = field(default_factory=list)
     """The properties that force a replacement."""
     retained: bool = False
-    """Deleting it only takes it out of the stack."""
+    """Whether deleting it only takes it out of the stack."""
 
     @property
     def kind(self) -> str:
@@ -43,13 +43,13 @@ class Step:
 
     @property
     def is_bookkeeping(self) -> bool:
-        """Components, pins and marks: nothing is lost with them."""
+        """Whether it is a component, a pin or a mark, whose deletion loses nothing."""
         ours = self.type.startswith(("tuneup:", "pulumi:pulumi:", "pulumi-python:dynamic/tuneup:"))
         return ours and not self.is_workload and self.kind != "EmulatedBucket"
 
     @property
     def holds_secrets(self) -> bool:
-        """Pulumi masks only what was marked as secret, so these show no values at all."""
+        """Whether to show none of its values, since Pulumi masks only those marked as secret."""
         return self._is_provider or self.kind in ("Secret", "SecretVersion", "Key")
 
     @property

@@ -54,7 +54,7 @@ def _changes(outcome: Outcome) -> list[str]:
 
 
 def ceiling(cost: Mapping[str, Any]) -> str:
-    """Of a stack or a run. A figure that leaves something out is no ceiling."""
+    """The most that a stack or a run can cost, or a lower bound if a price is missing."""
     if cost.get("most") is None:
         return "cost not known"
     runs = cost["runs"].values() if "runs" in cost else [cost]
@@ -63,4 +63,4 @@ def ceiling(cost: Mapping[str, Any]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

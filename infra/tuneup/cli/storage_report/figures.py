@@ -7,7 +7,7 @@ from tuneup_trainer.spec.outputs import Document, Stored
 
 
 class Latency(Stored):
-    """Milliseconds."""
+    """The time to read one sample, in milliseconds."""
 
     min: float
     p50: float
@@ -26,7 +26,7 @@ class Latency(Stored):
 class Period(Stored):
     samples: int
     seconds: float
-    """For which at least one reader was running."""
+    """How long at least one reader was running."""
     samples_per_second: float | None
     bytes_per_second: float | None
     """None where only CSV files exist, as they do not hold the size of a sample."""
@@ -40,9 +40,9 @@ class Minute(Period):
 class Rank(Period):
     rank: int
     waiting_share: float | None
-    """Of its time, from 0 to 1: spent by steps on an empty queue."""
+    """The share of its time, from 0 to 1, for which steps waited for data."""
     barrier_share: float | None
-    """Spent by steps on slower ranks."""
+    """The share for which they waited for slower ranks."""
 
 
 class Benchmark(Period):

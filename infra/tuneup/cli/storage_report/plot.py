@@ -38,7 +38,7 @@ class _Page:
         self._add("rect", {"width": "100%", "height": "100%", "fill": "white"})
 
     def write(self, text: str, *, heading: bool = False) -> None:
-        self._height += _LINE + 10 * heading
+        self._height += _LINE + 10 if heading else _LINE
         style = f"font: {'bold 18px' if heading else '13px'} sans-serif"
         line = self._add("text", {"x": "20", "y": str(self._height - 6), "style": style})
         line.text = _plain(text, 100 if heading else 170)
@@ -61,7 +61,7 @@ class _Page:
 
 
 def _plain(text: str, longest: int) -> str:
-    """Without the characters that XML cannot hold."""
+    """The text, shortened and without the characters that XML cannot hold."""
     text = re.sub(r"[\n\ufffe\uffff]", " ", printable(text))
     return text if len(text) <= longest else f"{text[: longest - 3]}..."
 

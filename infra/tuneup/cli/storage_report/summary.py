@@ -10,7 +10,7 @@ from tuneup.cli.storage_report.rows import Rows
 from tuneup_trainer.spec.benchmark import RankFailure, RankSummary, results_name
 
 Span = tuple[float, float]
-"""From and to, in Unix seconds."""
+"""A start and an end, in Unix seconds."""
 
 
 def summarize(
@@ -57,7 +57,7 @@ def _span(rows: Rows, summary: RankSummary | None) -> Span:
 
 
 def _joined(spans: Iterable[Span]) -> list[Span]:
-    """Adding up the readers' own rates would overstate readers that took turns."""
+    """Merge overlapping spans. Adding up rates would overstate readers that took turns."""
     joined: list[Span] = []
     for start, end in sorted(spans):
         if joined and start <= joined[-1][1]:

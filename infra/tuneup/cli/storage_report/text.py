@@ -24,11 +24,11 @@ def as_text(report: Report) -> str:
 
 
 def faults(benchmark: Benchmark) -> Iterator[str]:
-    """Why its figures are not the whole story."""
+    """Why a benchmark's figures are incomplete: a rank failed, or left no results."""
     if benchmark.failure:
         yield benchmark.failure
     if missing := benchmark.missing_ranks:
-        listed = ", ".join(map(str, missing[:20])) + ", ..." * (len(missing) > 20)
+        listed = ", ".join(map(str, missing[:20])) + (", ..." if len(missing) > 20 else "")
         total = len(missing) + len(benchmark.ranks)
         yield f"Missing: rank {listed} of {total}. The figures cover the rest."
 
@@ -55,7 +55,7 @@ def _lines(benchmark: Benchmark) -> Iterator[str]:
 def _headlines(benchmark: Benchmark) -> Iterator[tuple[str, str]]:
     read = f"{benchmark.samples:,} samples in {benchmark.seconds:,.1f} s"
     if settings := benchmark.settings:
-        read += f", {settings.get('read_order')}" + ", mounted" * bool(settings.get("mounts"))
+        read += f", {settings.get('read_order')}" + (", mounted" if settings.get("mounts") else "")
     yield "Read", read
     if benchmark.fetched_bytes is not None:
         yield "Fetched", f"{readable_size(benchmark.fetched_bytes)}, {benchmark.retries} retries"
