@@ -9,7 +9,7 @@ __all__ = ["DeclaredRun", "declare"]
 
 
 def __getattr__(name: str) -> object:
-    """On first use, because the command line should not wait for Pulumi to be imported."""
+    """Import these on first use, so that the command line does not wait for Pulumi to load."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from tuneup import embedding

@@ -13,12 +13,15 @@ from tuneup.config.sources import tidied
 
 @dataclass(frozen=True)
 class DeclaredRun:
-    """A resource that uses one of these waits until the run is submitted, or with `wait`, ends."""
+    """A run's outputs. A resource that uses one waits until the run is submitted.
+
+    With `wait`, it waits until the run has ended.
+    """
 
     id: pulumi.Output[str]
     output: pulumi.Output[str]
     adapter: pulumi.Output[str] | None
-    """None for a command or a benchmark."""
+    """The address of the tuned weights, or None for a command or a benchmark."""
 
 
 def declare(

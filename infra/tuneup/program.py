@@ -24,7 +24,6 @@ from tuneup.observe.workloads import vertex_site
 from tuneup.pipeline import plan_and_check
 from tuneup.plan.bootstrap import BootstrapPlan
 from tuneup.plan.stack import Plan, RunPlan
-from tuneup.preflight import promotion
 from tuneup.preflight.checked import Checked
 from tuneup.preflight.finished import attempt_to_record
 from tuneup.providers.completion import Completion
@@ -45,7 +44,7 @@ def run() -> None:
 
 
 def deploy(settings: dict[str, Any], after: Sequence[pulumi.Resource] = ()) -> Declared:
-    """`settings` are laid over the stack file's."""
+    """Check the stack and declare its resources. `settings` are laid over the stack file's."""
     token = pulumi.Config("tuneup").get_secret("hf_token")
     try:
         raw = from_engine(pulumi.get_project(), pulumi.get_stack())
@@ -70,17 +69,14 @@ def deploy(settings: dict[str, Any], after: Sequence[pulumi.Resource] = ()) -> D
 
 
 def _check(raw: RawStack) -> Checked:
-    # For the model hub alone. Resources get the token as a secret.
+    # The token in clear is only for looking at the model hub. Resources get it as a secret.
     plain = pulumi.runtime.get_config(TOKEN_KEY)
     look = functools.partial(observe_for_deploying, _stack_name())
-    checked = plan_and_check(raw, offline=False, token=plain, look=look)
-    assert checked.facts is not None
-    about_pulls = promotion.warnings(checked.plan, checked.facts)
-    return replace(checked, warnings=[*checked.warnings, *about_pulls])
+    return plan_and_check(raw, offline=False, token=plain, look=look)
 
 
 def _stack_name() -> str:
-    """Only Pulumi Cloud has organizations, and an old state bucket takes no project."""
+    """The stack's name for the Pulumi CLI, which is a full name only on Pulumi Cloud."""
     owner, stack = pulumi.get_organization(), pulumi.get_stack()
     return stack if owner in ("", "organization") else f"{owner}/{pulumi.get_project()}/{stack}"
 
@@ -142,8 +138,7 @@ def _declare(
     preferred = (trainers[variant] for variant in ["cuda", "cuda12", "cpu"] if variant in trainers)
     pulumi.export("image", next(preferred, None))
     for section in ["runs", "benchmarks"]:
-        outputs = {name: run.outputs for name, run in plan.runs.items() if run.section == section}
-        pulumi.export(section, outputs)
+        pulumi.export(section, {run.name: run.outputs for run in plan.section(section)})
     # So that a later preview can say which setting starts or stops a run.
     pulumi.export("settings", views.settings_as_json(plan))
     return [(x.run, [x, *waiting] if x.run.settings.wait else [x]) for x in runs]
@@ -182,7 +177,7 @@ class _Registry:
 
 
 def _registry(plan: Plan, cluster: ReadyCluster, apis: list[pulumi.Resource]) -> _Registry:
-    """It is declared beside a prebuilt image too, because earlier runs may be pinned into it."""
+    """The registry is declared beside a prebuilt image too, as earlier runs may pin its images."""
     address = plan.stack.config.registry.address
     if address or not plan.stack.on_google:
         return _Registry(address or "", [])

@@ -11,8 +11,8 @@ from tuneup.config.sources import from_file
 from tuneup.observe import Unknown
 from tuneup.observe.local import find_local_inputs
 from tuneup.observe.nodes import pools_of, provisioner_of
+from tuneup.observe.subject import Subject
 from tuneup.plan.stack import plan_stack
-from tuneup.preflight.subject import Subject
 
 OUTSIDE_GKE = {"kind": "kubeconfig", "context": "lab"}
 
@@ -24,11 +24,11 @@ def loaded(config):
         return load(from_file(path))
 
 
-def subject_of(config):
+def subject_of(config, surroundings=None):
     found = loaded(config)
     assert not found.faults
     plan = plan_stack(found.stack, find_local_inputs(found.stack)[0])
-    return Subject(plan, dict.fromkeys(plan.runs, Unknown("Offline.")))
+    return Subject(plan, dict.fromkeys(plan.runs, Unknown("Offline.")), surroundings=surroundings)
 
 
 def pool(name="gpu", gpu=None, *, scaling=None, whole=None, **config):

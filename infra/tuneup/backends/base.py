@@ -9,7 +9,6 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import Any, ClassVar
 
-from tuneup.config.run import Benchmark, Command
 from tuneup.config.stack import Stack
 from tuneup.plan.names import short_hash
 from tuneup.plan.stack import RunPlan
@@ -170,7 +169,7 @@ class Backend(ABC):
 
 
 def refuse_benchmark(run: RunPlan) -> Iterator[Fault]:
-    if isinstance(run.settings, Benchmark):
+    if run.kind.needs_every_replica:
         problem = "would stop the other readers as soon as the first had finished"
         key = f"{run.key}.compute.backend"
         yield Fault(key, run.workload.backend, problem, "use job or jobset")
@@ -195,6 +194,6 @@ def refuse_bare_torchrun(run: RunPlan) -> Iterator[Fault]:
 
 
 def refuse_roles(run: RunPlan, title: str) -> Iterator[Fault]:
-    if isinstance(run.settings, Command) and run.settings.roles:
+    if run.kind.has_roles:
         problem = f"are more than a {title} can have"
         yield Fault(f"{run.key}.roles", None, problem, "set compute.backend to tfjob or vertex")

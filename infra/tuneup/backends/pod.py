@@ -1,7 +1,7 @@
 """The pod that every Kubernetes backend runs.
 
 A pod template cannot be edited, so any change to what this builds for an existing stack restarts
-its unfinished runs, unless `plan/earlier.py` keeps the old form. A test holds the result fixed.
+its unfinished runs, unless `Kind.earlier_settings` keeps the old form. A test holds it fixed.
 """
 
 import re

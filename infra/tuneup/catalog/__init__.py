@@ -96,7 +96,7 @@ CPU_MACHINES = [
 
 
 def machine_named(name: str) -> Machine | None:
-    """For its size. The name of a standard or high-memory machine says what it has."""
+    """A machine by its name, which for a standard or high-memory one says its size."""
     listed = next((machine for machine in MACHINES if machine.name == name), None)
     parts = re.fullmatch(r"([cent]\d[ad]?)-(standard|highmem)-(\d+)(-lssd)?", name)
     if listed or not parts:

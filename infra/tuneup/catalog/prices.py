@@ -24,5 +24,5 @@ PRICES: dict[str, dict[Provisioning, float]] = {
 
 
 def priced_as(machine: str, gpu: str | None) -> str:
-    """An N1 takes more than one kind of GPU, so its name does not say what it costs."""
+    """The machine's name in the price list. An N1's includes its GPU, as it takes several kinds."""
     return f"{machine}+{gpu}" if gpu and machine.startswith("n1-") else machine

@@ -44,5 +44,5 @@ def on_compute_engine(gpu: str, region: str, *, preemptible: bool) -> Quota:
 
 def on_vertex(gpu: str, region: str, *, preemptible: bool) -> Quota:
     name = _VERTEX_NAMES.get(gpu) or _NAMES.get(gpu, gpu.upper()).replace("-", "")
-    kind = "Preemptible" * preemptible + name
+    kind = f"Preemptible{name}" if preemptible else name
     return Quota(VERTEX, f"CustomModelTraining{kind}GPUsPerProjectPerRegion", region)

@@ -81,7 +81,7 @@ class Bootstrap(pulumi.ComponentResource):
         )
 
     def _crypto_key(self) -> pulumi.Resource:
-        """Deleting a key destroys its versions, and with them every stack's secrets."""
+        """The key for secrets. It is protected, as every stack's secrets would go with it."""
         plan = self._plan
         ring = gcp.kms.KeyRing(
             KEY,
@@ -94,7 +94,7 @@ class Bootstrap(pulumi.ComponentResource):
         return gcp.kms.CryptoKey(KEY, name=KEY, key_ring=plan.key_ring, opts=options)
 
     def _federation(self) -> pulumi.Resource:
-        """Protected, because a deleted pool or provider blocks its id for 30 days."""
+        """The pool that admits GitHub. It is protected: deleting blocks its id for 30 days."""
         plan = self._plan
         pool = gcp.iam.WorkloadIdentityPool(
             PROVIDER,
@@ -115,7 +115,7 @@ class Bootstrap(pulumi.ComponentResource):
         )
 
     def _identity(self, identity: Identity) -> None:
-        """An account, because a federated token alone would expire during a long `up`."""
+        """A workflow's service account. A federated token alone would expire in a long `up`."""
         plan, address = self._plan, self._plan.account(identity)
         title, member = plan.names.account_title(identity), f"serviceAccount:{address}"
         account = google.account(

@@ -17,7 +17,7 @@ _KEPT_DAYS = 30
 
 
 class Builder(pulumi.ComponentResource):
-    """It has no role on the project, and none on a bucket that holds data or results."""
+    """Cloud Build's account. It has no role on the project, or on a bucket of data or results."""
 
     def __init__(
         self, name: str, plan: Plan, *, after: Sequence[pulumi.Resource], opts: ResourceOptions

@@ -24,7 +24,7 @@ class ReadyCluster:
     providers: list[pulumi.ProviderResource] = field(default_factory=list)
     trust: Trust | None = None
     node_accounts: list[str] = field(default_factory=list)
-    """Who pulls the images."""
+    """The service accounts of the nodes, which pull the images."""
     before_pulls: list[pulumi.Resource] = field(default_factory=list)
     before_identities: list[pulumi.Resource] = field(default_factory=list)
     before_workloads: list[pulumi.Resource] = field(default_factory=list)

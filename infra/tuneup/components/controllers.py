@@ -23,6 +23,6 @@ class Controllers(pulumi.ComponentResource):
 
 
 def _kept(resource: pulumi.ResourceTransformArgs) -> pulumi.ResourceTransformResult:
-    """Deleting a definition would delete every workload of its kind, those of other teams too."""
+    """Keep each CRD on destroy, since deleting it would delete other teams' workloads too."""
     kept = resource.opts.merge(ResourceOptions(retain_on_delete=resource.custom))
     return pulumi.ResourceTransformResult(resource.props, kept)

@@ -33,7 +33,7 @@ class Federation(pulumi.ComponentResource):
         project, names = plan.stack.google.project, plan.names
 
         def kept(kind: str, path: str, *dependencies: pulumi.Resource) -> ResourceOptions:
-            """A deleted one blocks its id for 30 days. A kept one is free, and grants nothing."""
+            """Options that keep it on destroy. That is free, and a deleted one blocks its id."""
             existing = f"projects/{project}/locations/global/workloadIdentityPools/{path}"
             return ResourceOptions(
                 parent=self,

@@ -150,7 +150,8 @@ class CreatedCluster(pulumi.ComponentResource):
             nodes["reservation_affinity"] = {"consume_reservation_type": "NO_RESERVATION"}
         if reservation := pool.reservation:
             shared = reservation.project != self._project
-            name = f"projects/{reservation.project}/reservations/" * shared + reservation.name
+            path = f"projects/{reservation.project}/reservations/{reservation.name}"
+            name = path if shared else reservation.name
             nodes["reservation_affinity"] = {
                 "consume_reservation_type": "SPECIFIC_RESERVATION",
                 "key": "compute.googleapis.com/reservation-name",

@@ -34,7 +34,7 @@ class Apis(pulumi.ComponentResource):
 
 
 class ManagedToken(pulumi.ComponentResource):
-    """Jobs name the latest version, so a new token changes none of them."""
+    """The hub's token in Secret Manager. Jobs name its latest version, so it can be changed."""
 
     def __init__(
         self, name: str, plan: Plan, token: pulumi.Output[str], opts: ResourceOptions

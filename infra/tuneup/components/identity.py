@@ -34,7 +34,7 @@ class Trust:
 def declare_identity(
     plan: Plan, run: RunPlan, trust: Trust | None, opts: ResourceOptions
 ) -> list[pulumi.Resource]:
-    """Returns what the workload must wait for."""
+    """Declare a run's accounts and grants. Returns what its workload must wait for."""
     resources = _on_google(plan, run, trust, opts) if run.google_account or trust else []
     if run.workload.in_cluster and run.settings.accounts.create:
         resources.append(_kubernetes_account(run, opts))

@@ -96,7 +96,7 @@ class Run(pulumi.ComponentResource):
         `attempt` is the one at which it is known to have. `waiting` is the `up`'s wait, if any.
         """
         run, awaited = self.run, list(waiting)
-        if self.workload and not run.recipe:  # The trainer marks a recipe as finished itself.
+        if self.workload and not run.kind.resumes:  # The trainer marks its own runs as finished.
             mark = FinishMark(
                 run.id,
                 self.workload,

@@ -62,7 +62,7 @@ def submit(
 
 
 def _filled(value: Any, images: Mapping[str, pulumi.Output[str]]) -> Any:
-    """Only the images are unknown in a first preview, so the rest shows in the diff."""
+    """The manifest with its images filled in, so that all else shows in a first preview."""
     if isinstance(value, dict):
         return {key: _filled(inner, images) for key, inner in value.items()}
     if isinstance(value, list):

@@ -29,13 +29,13 @@ _RUN_NAME: TypeAdapter[str] = TypeAdapter(RunName)
 @dataclass(frozen=True)
 class Expanded:
     settings: dict[str, Any]
-    """Without `defaults` and sweeps. A run whose sweep is at fault is left out."""
+    """The settings with defaults and sweeps written out. A run with a faulty sweep is left out."""
     origins: Origins
     faults: list[Fault]
 
 
 def expand(settings: dict[str, Any], unfit: Collection[str]) -> Expanded:
-    """`settings` are tidied, so that they merge whatever their form.
+    """Write out every run. `settings` must be tidied, so that sections merge in any form.
 
     `unfit` has the keys of values that must not get into a name, such as tokens.
     """
@@ -65,7 +65,7 @@ def expand(settings: dict[str, Any], unfit: Collection[str]) -> Expanded:
 
 
 def _checked(defaults: Any) -> tuple[Section, list[Fault]]:
-    """Values are checked in the runs that take them."""
+    """The defaults with known keys, and the faults. Values are checked later, in each run."""
     if not isinstance(defaults, dict):
         wrong = Fault(DEFAULTS, defaults, "is not allowed", "use a section of keys")
         return {}, [] if defaults is None else [wrong]

@@ -36,10 +36,10 @@ _FILLERS: dict[tuple[str | int, ...], Any] = {
 @dataclass(frozen=True)
 class Loaded:
     stack: Stack
-    """Whole only if there are no faults. Otherwise the sections at fault have their defaults."""
+    """The stack. If there are faults, the sections that hold them have their defaults instead."""
     faults: list[Fault]
     replaced: set[str]
-    """The keys of those sections."""
+    """The keys of the sections that were replaced by their defaults."""
     origins: Origins
 
     def is_sound(self, key: str) -> bool:
@@ -112,7 +112,7 @@ def _looks_like_runs(name: str, value: object) -> bool:
 
 
 def without_secret(fault: Fault) -> Fault:
-    """A token in the wrong place must not reach a log."""
+    """The fault without its value if that holds a token, which must not reach a log."""
     return replace(fault, value=None) if _SECRET.search(str(fault.value)) else fault
 
 
@@ -136,7 +136,7 @@ def _validate(
 
 
 def _section(location: tuple[str | int, ...]) -> tuple[str | int, ...]:
-    """A top-level key, or a key of one run."""
+    """The section to set aside for an error: a top-level key, or a key of one run."""
     if location[0] not in ("runs", "benchmarks"):
         return location[:1]
     if location[2:3] == ("[key]",):

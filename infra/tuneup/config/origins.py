@@ -23,7 +23,7 @@ class Origin:
     """The ends of the sections that the defaults add to."""
 
     def locate(self, end: str) -> str:
-        """A key that nobody wrote belongs in the run's entry."""
+        """The key that the user wrote for this end. If none did, a key in the run's entry."""
         known, bracket, index = end.partition("[")
         return self.written.get(known, self.entry + known) + bracket + index
 
@@ -49,7 +49,7 @@ class Origins:
         return Fault(key, value, self.text(fault.problem), remedy)
 
     def faults(self, faults: Iterable[Fault]) -> list[Fault]:
-        """Each once. One that holds for only some of the runs that share its key names them."""
+        """The faults under the user's keys, each once. One about only some runs names them."""
         alike: dict[str, tuple[Fault, dict[str, str]]] = {}
         for fault in faults:
             written = self.fault(fault)
@@ -64,7 +64,7 @@ class Origins:
         if not ends or all(origin.locate(end) != fault.key for origin in others):
             return fault
         names = ", ".join(sorted(ends)[:_MOST_NAMED])
-        more = f" and {len(ends) - _MOST_NAMED} more" * (len(ends) > _MOST_NAMED)
+        more = f" and {len(ends) - _MOST_NAMED} more" if len(ends) > _MOST_NAMED else ""
         return replace(fault, remedy=_and_then(fault.remedy, f"This concerns {names}{more}"))
 
 

@@ -16,7 +16,7 @@ class Project:
     folder: Path
     file: Path
     document: dict[str, Any]
-    """Empty if the folder has no project file."""
+    """The content of `Pulumi.yaml`, which is empty if the folder has none."""
 
     @classmethod
     def at(cls, folder: Path) -> Self:
@@ -46,7 +46,7 @@ class Project:
 
     @property
     def stack_pattern(self) -> str:
-        """Pulumi reads only the stack files that end as the project's own does."""
+        """A glob for its stack files. Pulumi reads only those with the project file's suffix."""
         return f"Pulumi.*{self.file.suffix}"
 
     @property

@@ -95,7 +95,7 @@ def _lists(field: Schema) -> list[str]:
 
 
 def _any_case(words: list[str]) -> str:
-    """JSON Schema's patterns take no flags."""
+    """A pattern for the word in any case, since JSON Schema's patterns take no flags."""
     forms = ("[-_ ]?".join(f"[{x}{x.upper()}]" for x in spellings.squashed(word)) for word in words)
     return f"^({'|'.join(forms)})$"
 

@@ -32,7 +32,7 @@ class RawStack:
     name: str
     folder: Path
     values: dict[str, Any]
-    """By full key, such as `gcp:region`. Ours are tidied, and secrets are left out."""
+    """The settings by full key, such as `gcp:region`. Ours are tidied; secrets are left out."""
     secret_keys: frozenset[str]
     unseen: tuple[str, ...] = ()
     """A sentence about each source of settings that the engine has, and that was not read."""
@@ -81,7 +81,10 @@ def from_stack_name(name: str, *, offline: bool = False) -> RawStack:
 def from_file(
     path: Path, folder: Path | None = None, *, offline: bool = False, full_name: str | None = None
 ) -> RawStack:
-    """`offline` leaves a stack's ESC environment closed. `full_name` has its organization."""
+    """Read a stack's file as Pulumi would.
+
+    `offline` leaves its ESC environment closed. `full_name` is its name with its organization.
+    """
     path = Path(os.path.abspath(given := path))  # noqa: PTH100 - links stay as the user wrote them
     project = Project.at(folder or project_folder(path.parent) or path.parent)
     stack, name = mapping_in(given, mark_unquoted=True), stack_name(path)
@@ -110,7 +113,7 @@ def from_file(
 
 
 def tidied(values: dict[str, Any]) -> dict[str, Any]:
-    """With our keys in one form, so that sections merge however they were written."""
+    """The values with our keys in one form, so that sections merge however they were written."""
     ours = {key.removeprefix(_OURS): x for key, x in values.items() if key.startswith(_OURS)}
     ours = shape_of(Config).tidied(ours)
     if "defaults" in ours:
@@ -138,7 +141,7 @@ def _filled_in(section: Any, path: list[str], default: Any) -> Any:
 
 
 def _replaced_sections(project: Project, own: dict[str, Any], values: Any) -> Iterator[str]:
-    """People expect a stack's section to be merged with the project's, and Pulumi does not."""
+    """Warn of each section that replaces the project's, since people expect the two to merge."""
     for name, default in project.config.items():
         key = _full_key(project.name, name)
         if key.startswith(_OURS) and key in own and isinstance(default, dict):
@@ -154,7 +157,7 @@ def _replaced_sections(project: Project, own: dict[str, Any], values: Any) -> It
 
 
 def _size(values: dict[str, Any]) -> int:
-    """Each section is JSON text inside the variable's JSON."""
+    """The size of the variable that holds the settings, where each section is JSON inside JSON."""
 
     def as_json(value: Any) -> str:
         text = json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
@@ -180,7 +183,7 @@ def _full_key(project: str, given: object) -> str:
 
 
 def _full_keys(project: str, config: dict[Any, Any]) -> dict[str, Any]:
-    """Raises BadInput where Pulumi would not read what was meant."""
+    """The values by their full keys. Raises BadInput where Pulumi would misread a key."""
     values: dict[str, Any] = {}
     faults: list[Fault] = []
     for given, value in config.items():
@@ -193,7 +196,7 @@ def _full_keys(project: str, config: dict[Any, Any]) -> dict[str, Any]:
 
 
 def laid_over(default: Any, value: Any) -> Any:
-    """Sections merge, and all else is replaced."""
+    """One value laid over another: sections merge, and all else is replaced."""
     if isinstance(default, dict) and isinstance(value, dict):
         return default | {key: laid_over(default.get(key), inner) for key, inner in value.items()}
     return value

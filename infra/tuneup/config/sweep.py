@@ -51,14 +51,17 @@ def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def count_of_runs(entry: Any) -> int:
-    """A sweep that is too large has a fault of its own, and counts as one run."""
+    """How many runs an entry makes. A sweep that is too large is refused later, and counts as 1."""
     sweep = entry.get("sweep") if isinstance(entry, dict) else None
     count = math.prod(len(values) for _, values in leaves(sweep) if isinstance(values, list))
     return count if count <= MOST_RUNS else 1
 
 
 def combinations(sweep: Any, beside: dict[Any, Any], key: str) -> list[tuple[Choice, ...]]:
-    """`beside` is the rest of the run, and `key` is the sweep's own. Raises BadInput."""
+    """Every combination of the sweep's values. Raises BadInput.
+
+    `beside` is the rest of the run, and `key` is the sweep's key in the stack file.
+    """
     if not isinstance(sweep, dict) or not sweep:
         raise BadInput.of(key, sweep, "names no key to vary", _EXAMPLE)
     written = (axis for name, given in sweep.items() for axis in leaves(given, path_of(name)))
@@ -88,7 +91,7 @@ def _faults(axes: list[tuple[KeyPath, Any]], fixed: list[KeyPath], sweep: str) -
 
 
 def run_name(base: str, values: dict[KeyPath, Any]) -> str:
-    """Such as `reviews-rank8-lr2e-4`. If words lose any of the values, a hash is added."""
+    """A swept run's name, such as `reviews-rank8-lr2e-4`, with a hash if that loses a value."""
     ordered = [(path, _plain(values[path])) for path in sorted(values)]
     words = [_word(path[-1], value) for path, value in ordered]
     name = "-".join([base, *(_slug(word) for word in words)])

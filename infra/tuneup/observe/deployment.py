@@ -14,6 +14,7 @@ from tuneup.image.publish import resolve
 from tuneup.observe import Unknown
 from tuneup.observe.contents import Contents, observe_contents
 from tuneup.observe.engine import in_empty_preview
+from tuneup.observe.pullers import observe_pullers
 from tuneup.observe.state import StackState, observe_state
 from tuneup.observe.storage import OwnerMark, observe_bucket_marks
 from tuneup.observe.workloads import Workloads, observe_workloads
@@ -43,6 +44,8 @@ class Surroundings:
     quotas: Limits | Unknown
     """The limit of each that an unfinished run may draw on."""
     state: StackState | Unknown = field(default_factory=StackState)
+    pullers: set[str] | Unknown | None = None
+    """Who may pull the prebuilt image. None unless it lies in another project's registry."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class _OnGoogle:
     project: "GoogleProject | None" = None
     gke: "GkeCluster | None" = None
     quotas: Limits | Unknown = field(default_factory=dict)
+    pullers: set[str] | Unknown | None = None
 
 
 def observe_for_deploying(stack: str, plan: Plan, finished: Collection[str]) -> Surroundings:
@@ -98,6 +102,7 @@ def _on_google(plan: Plan, finished: Collection[str], marks: Marks) -> _OnGoogle
         observe_project(plan, own_repository=in_doubt and plan.creates_repository),
         find_cluster(stack, cluster) if cluster and stack.on_gke else None,
         observe_quotas(plan, finished) if stack.on_gke or plan.on_vertex else {},
+        observe_pullers(plan.stack),
     )
 
 
@@ -131,6 +136,7 @@ def _surroundings(
         digests=digests,
         quotas=google.quotas,
         state=state,
+        pullers=google.pullers,
     )
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
+from tuneup.config.stack import Stack
 from tuneup.observe import Unknown
 
 # A project with a domain is written `example.com/name` in an image's name.
@@ -24,7 +25,11 @@ class RepositoryPlace:
         return cls(found[1], found[2].replace("/", ":"), found[3]) if found else None
 
 
-def observe_pullers(place: RepositoryPlace) -> set[str] | Unknown:
+def observe_pullers(stack: Stack) -> set[str] | Unknown | None:
+    """None unless the stack's prebuilt image lies in another project's Artifact Registry."""
+    place = RepositoryPlace.of(stack.config.image.prebuilt or "")
+    if place is None or place.project == stack.google.project:
+        return None
     import pulumi_gcp as gcp
 
     try:

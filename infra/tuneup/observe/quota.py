@@ -8,7 +8,7 @@ import pulumi_gcp as gcp
 
 from tuneup.catalog.quotas import Quota
 from tuneup.observe import Unknown
-from tuneup.plan.quota import quota_need
+from tuneup.plan.quota import possible_quotas
 from tuneup.plan.stack import Plan
 
 _LONGEST_REASON = 120
@@ -17,8 +17,7 @@ _LONGEST_REASON = 120
 def observe_quotas(plan: Plan, finished: Collection[str]) -> dict[Quota, float | Unknown]:
     """Limits, of which the API does not say how much is in use. One look-up has every family's."""
     runs = [run for run in plan.runs.values() if run.settings.starts and run.name not in finished]
-    needs = [quota_need(plan.stack, run.workload) for run in runs]
-    wanted = {quota for need in needs if need for quota in need.quotas}
+    wanted = {quota for run in runs for quota in possible_quotas(plan.stack, run)}
     rows = {
         names: _rows(str(plan.stack.google.project), *names)
         for names in sorted({(quota.service, quota.id) for quota in wanted})

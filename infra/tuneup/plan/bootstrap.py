@@ -103,12 +103,12 @@ class BootstrapPlan:
         return account_address(self.account_id(identity), self.project)
 
     def own_role(self, identity: Identity) -> str:
-        """Two repositories may deploy to one project, each from a bootstrap stack of its own."""
+        """The id of a custom role, one for each stack, as repositories may share a project."""
         return f"tuneup_{identity}_{short_hash(self.project, self.names.stack)}"
 
     @property
     def admission(self) -> str:
-        """All of GitHub shares one issuer."""
+        """The condition that admits this repository's tokens, as GitHub has one issuer for all."""
         return (
             f"assertion.repository_id == '{self.settings.repository_id}' && "
             f"assertion.repository_owner_id == '{self.settings.owner_id}'"
@@ -148,7 +148,10 @@ class BootstrapPlan:
         return f"roles/{_ON_BUCKETS[identity]}"
 
     def on_state(self, identity: Identity) -> Binding:
-        """State holds code that Pulumi runs, so whoever writes it becomes whoever next deploys.
+        """The identity's grant on the bucket that holds Pulumi's state.
+
+        State holds code that Pulumi runs, so whoever writes it gains the rights of whoever deploys
+        next. A preview takes no lock, so reading is enough for it.
 
         A preview takes no lock, so reading is enough for it.
         """
@@ -159,5 +162,5 @@ class BootstrapPlan:
         return Binding("roles/storage.objectUser", condition)
 
     def _default_prefix(self, project: str) -> str:
-        """Of the buckets of every stack that names none, as `Names` would spell it."""
+        """How the name of a stack's bucket begins, unless the stack names it itself."""
         return fit(f"{project}-{self.stack.project[:20]}-x", 63).rpartition("x")[0]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 MOST_OPERATORS = 11
-"""Of `&&`, `||` and `!` in one condition. IAM allows 12."""
+"""How many of `&&`, `||` and `!` one condition may have. IAM allows 12."""
 _MOST_SPELLINGS = 10
 _ANY_FOLDERS = "**/"
 _WILDCARD = re.compile(r"((?<![^/])\*\*/|\*|\?|\[!?+\]?+[^\]/]*\])")
@@ -29,7 +29,7 @@ def operators_in(expression: str) -> int:
 
 
 def in_groups(tests: Iterable[str]) -> Iterator[list[str]]:
-    """Each group is small enough to be joined with `||` into one condition."""
+    """Split tests into groups that are each small enough for one condition."""
     group: list[str] = []
     for test in sorted(tests):
         if operators_in(" || ".join([*group, test])) > MOST_OPERATORS:

@@ -24,19 +24,19 @@ class Gap:
 @dataclass(frozen=True)
 class Price:
     hourly: float | None
-    """None if nothing is known."""
+    """Dollars an hour, or None if no part of the price is known."""
     gaps: tuple[Gap, ...] = ()
     machines: tuple[str, ...] = ()
-    """In GKE, the machine types that it is the price of."""
+    """The machine types that were priced, for a run in GKE."""
 
 
 def hourly(stack: Stack, placement: Placement, backend: BackendName) -> float | None:
-    """Of one replica. It ranks machines; `price_of` also says what it leaves out."""
+    """The price of one replica, for ranking machines. `price_of` also says what it leaves out."""
     return replica_price(stack, placement, backend).hourly
 
 
 def price_of(stack: Stack, workload: Workload) -> Price:
-    """Of every replica of every role."""
+    """The price of all replicas of all roles together."""
     return total(
         [
             price

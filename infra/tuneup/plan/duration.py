@@ -21,7 +21,7 @@ _EVAL_SHARE, _MOST_EVAL_ROWS = 0.05, 1000
 
 
 def examples(recipe: Recipe, rows: int) -> float:
-    """`epochs` or `max_steps`, whichever ends the run first."""
+    """How many examples the run trains on, by `epochs` or `max_steps`, whichever ends it first."""
     train = recipe.train
     by_epochs = rows * (train.epochs or (math.inf if train.max_steps else 1))
     return min(by_epochs, (train.max_steps or math.inf) * min(train.batch_size, rows))
@@ -38,7 +38,10 @@ def hours(
     nodes: int,
     share_left: float,
 ) -> Range:
-    """`gpus` are on each node. `share_left` is of the steps, for a run that has a checkpoint."""
+    """The least and the most hours that training may take.
+
+    `gpus` is the count on each node, and `share_left` the share of steps after the checkpoint.
+    """
     train, seen = recipe.train, examples(recipe, rows)
     held_out = 0 if recipe.data.eval is False else min(rows * _EVAL_SHARE, _MOST_EVAL_ROWS)
     peak = tflops * 1e12 * min(gpus * nodes, train.batch_size)  # the rest would get no example

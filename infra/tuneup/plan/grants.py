@@ -24,7 +24,7 @@ NODE_ROLES = [
 READ_MATCHES = "read-matches"
 """The purpose of a grant that stands for globs."""
 CONDITIONS_FOR_A_MEMBER = 20
-"""IAM's limit, for one role on one bucket."""
+"""How many conditional grants of one role IAM lets one member have on one bucket."""
 
 _FOR_READERS = ["adapter/**", "merged/**", "model/**", SCORES]
 _LONGEST_DESCRIPTION = 256
@@ -36,7 +36,7 @@ class Grant:
     bucket: str
     role: str
     condition: str | None
-    """In IAM's expression language; None for the whole bucket."""
+    """Which objects it covers, in IAM's expression language. None means the whole bucket."""
     description: str | None = field(default=None, compare=False)
     """The globs that the condition stands for, as a JSON list."""
 
@@ -74,7 +74,7 @@ def to_write(folders: Iterable[str], *, and_their_names: bool = False) -> list[G
 
 
 def to_add(folder: str) -> list[Grant]:
-    """New objects only: none can be replaced or deleted."""
+    """Grants to create objects, but not to replace or delete any."""
     bucket, path = split_address(f"{folder}/")
     return [Grant("add", bucket, ADD, _test(bucket, path, exact=False))]
 
@@ -85,7 +85,10 @@ def to_list(addresses: Iterable[str]) -> list[Grant]:
 
 
 def to_find_absent(others: Sequence[Grant]) -> list[Grant]:
-    """Without the right to list, Cloud Storage may answer 403 for an object that is not there.
+    """Grants to list names wherever a run writes.
+
+    Without them, Cloud Storage may answer 403 when the run asks for an object that is not there.
+    They show no contents.
 
     A run asks for such objects wherever it writes. This shows names there, but no contents.
     """
@@ -97,7 +100,7 @@ def to_find_absent(others: Sequence[Grant]) -> list[Grant]:
 
 
 def to_mount(buckets: Iterable[str]) -> list[Grant]:
-    """Cloud Storage FUSE looks at every folder above a file, so no condition can narrow it."""
+    """Grants on whole buckets, because Cloud Storage FUSE looks at every folder above a file."""
     return [Grant("mount", bucket, READ, None) for bucket in sorted(set(buckets))]
 
 
@@ -113,7 +116,7 @@ def to_read(addresses: Sequence[str], *, known_files: Sequence[str] = ()) -> lis
 
 
 def to_read_models(results: str) -> list[Grant]:
-    """For `readers`. It names no run, so it fits any number of them, and those that have left."""
+    """Grants for `tuneup:readers`. They name no run, so they cover runs that have left too."""
     return to_read([f"{results}/*/{name}" for name in _FOR_READERS])
 
 

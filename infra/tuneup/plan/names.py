@@ -30,7 +30,7 @@ def _as_host(project: str) -> str:
 
 
 def account_address(account_id: str, project: str) -> str:
-    """Derived, not read back, so that a first preview shows every grant in full."""
+    """A service account's address. It is derived, so that a first preview shows each grant."""
     return f"{account_id}@{_as_host(project)}.iam.gserviceaccount.com"
 
 
@@ -91,7 +91,7 @@ class Names:
 
     @property
     def managed_token_secret(self) -> str:
-        """In Secret Manager."""
+        """The name in Secret Manager of the secret that holds the Hugging Face token."""
         return f"{self.stack}-hf-token"
 
     @property

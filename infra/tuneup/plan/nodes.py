@@ -25,7 +25,7 @@ POOL_TAINT = "tuneup/runs-only"
 
 @dataclass(frozen=True)
 class NodePool:
-    """Runs that ask for the same kind of node share one."""
+    """A pool of a created cluster. Runs that ask for the same kind of node share one."""
 
     machine: str
     gpu: str | None
@@ -49,14 +49,14 @@ class NodePool:
 
     @property
     def name(self) -> str:
-        """A pool cannot be changed without losing its nodes, so another kind gets another name."""
+        """The name follows from the kind of node, as a pool cannot change and keep its nodes."""
         paid = "spot" if self.spot else "flex" if self.flex_start else ""
         kind = [self.machine, str(self.gpu), paid, str(self.disk_gib)]
         key = short_hash(*kind, self.reservation.path if self.reservation else "")
         return f"{fit('-'.join(filter(None, [self.machine, paid])), 33)}-{key}"
 
     def zones(self, stack: Stack) -> list[str]:
-        """Empty if the stack does not say, which leaves all of the cluster's."""
+        """The zones of its nodes. An empty list stands for all of the cluster's zones."""
         if self.reservation and self.reservation.zone:
             return [self.reservation.zone]
         if is_zone(stack.cluster_location):

@@ -11,7 +11,7 @@ from tuneup.config.values import RESERVATION, mebibytes
 _SHARE_OF_MACHINE = 0.75
 _LEAST_DEFAULT_MEMORY_GIB = 30
 STAND_IN = "l4"
-"""For `gpu: auto` until it is chosen. Nothing is deployed on it."""
+"""The GPU that `gpu: auto` is planned on until one is chosen. Nothing is deployed on it."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Placement:
     machine: Machine | None
     """The Google machine that the requests are sized for."""
     machine_type: str | None
-    """The one that the user asked for."""
+    """The machine type that the user asked for, if any."""
     millicpu: int
     memory_mib: int
     disk_mib: int
@@ -52,7 +52,7 @@ class Placement:
 
 
 def machines_for(gpu: str | None, gpus: int) -> list[Machine]:
-    """Those with enough of the GPU, smallest first."""
+    """The machines that have enough of the GPU, smallest first."""
     return [m for m in MACHINES if m.gpu == gpu and m.gpus >= gpus] if gpu else CPU_MACHINES
 
 
@@ -73,7 +73,7 @@ def _machine(compute: Compute, gpu: str | None) -> Machine | None:
 
 
 def place(compute: Compute, *, disk_gib: int, on_google_machines: bool) -> Placement:
-    """`disk_gib` is the default for `compute.disk`."""
+    """Work out what one pod requests. `disk_gib` is the default for `compute.disk`."""
     gpu = {NO_GPU: None, AUTO: STAND_IN}.get(compute.gpu, compute.gpu)
     gpus = compute.gpus if gpu else 0
     machine = _machine(compute, gpu) if on_google_machines else None

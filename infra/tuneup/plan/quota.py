@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from tuneup.catalog import quotas
+from tuneup.catalog import GPUS, quotas
 from tuneup.catalog.quotas import Quota
+from tuneup.config.compute import AUTO
 from tuneup.config.stack import Stack
 from tuneup.plan.cost import region_for
+from tuneup.plan.stack import RunPlan
 from tuneup.plan.workload import Role, Workload
 
 
@@ -18,7 +20,7 @@ class QuotaNeed:
     overall: Quota | None
     gpus: int
     least_gpus: int
-    """With fewer, no pod would ever finish."""
+    """The fewest GPUs with which the run can finish, if its pods take turns."""
 
     @property
     def quotas(self) -> list[Quota]:
@@ -26,7 +28,7 @@ class QuotaNeed:
 
 
 def quota_need(stack: Stack, workload: Workload) -> QuotaNeed | None:
-    """None without a GPU, outside Google Cloud, and with a reservation, which holds its quota."""
+    """The quota that a workload needs. It needs none with no GPU, or with a reservation."""
     roles = [role for role in workload.roles if role.placement.gpu and role.placement.machine]
     if not roles or roles[0].placement.reservation:
         return None
@@ -44,8 +46,18 @@ def quota_need(stack: Stack, workload: Workload) -> QuotaNeed | None:
     )
 
 
+def possible_quotas(stack: Stack, run: RunPlan) -> set[Quota]:
+    """The quotas that a run may draw on. With `gpu: auto`, those of every GPU."""
+    placed = [run]
+    if (recipe := run.recipe) and recipe.compute.gpu == AUTO:
+        computes = (recipe.compute.model_copy(update={"gpu": gpu}) for gpu in GPUS)
+        placed = [run.placed_as(recipe.model_copy(update={"compute": x}), stack) for x in computes]
+    needs = (quota_need(stack, each.workload) for each in placed)
+    return {quota for need in needs if need for quota in need.quotas}
+
+
 def starts_together(workload: Workload) -> bool:
-    """A Job's pods do not talk to each other, so they can take turns."""
+    """Whether all pods must run at once. A Job's do not talk, so they can take turns."""
     return workload.backend != "job"
 
 

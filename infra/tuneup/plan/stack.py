@@ -1,18 +1,20 @@
 """The plan of a whole stack."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import get_args
+from dataclasses import dataclass, field, replace
+from typing import Any, get_args
 
-from tuneup.config.run import Benchmark, Command, Run, Runnable
+from tuneup.config.run import Run, Runnable
 from tuneup.config.stack import Stack
 from tuneup.config.values import seconds
 from tuneup.plan import grants
-from tuneup.plan.kinds import benchmark, command, recipe
+from tuneup.plan.kinds import KINDS
+from tuneup.plan.kinds.base import Kind
+from tuneup.plan.kinds.recipe import trainers_of
 from tuneup.plan.names import Names, account_address
 from tuneup.plan.nodes import NodePool
 from tuneup.plan.uploads import LocalInput, LocalInputs, RunDocument
+from tuneup.plan.work import FINISHED as FINISHED
 from tuneup.plan.work import Work
 from tuneup.plan.workload import (
     ID_LABEL,
@@ -24,19 +26,17 @@ from tuneup.plan.workload import (
     Workload,
     in_cluster,
 )
-from tuneup_trainer.spec import RESULT, Variant
+from tuneup_trainer.spec import Variant
 from tuneup_trainer.spec.run import FINISHING
 
 TOKEN_VARIABLE = TOKEN_SECRET_KEY = "HF_TOKEN"
 MANAGED_TOKEN = "TUNEUP_HF_TOKEN_SECRET"
-FINISHED = "finished.json"
-"""In the output of a command or a benchmark, which leave no result of the trainer's."""
 VARIANTS: tuple[Variant, ...] = get_args(Variant)
 
 
 @dataclass(frozen=True)
 class RunPlan:
-    """A recipe's, a command's or a benchmark's."""
+    """The plan of one recipe, command or benchmark."""
 
     name: str
     id: str
@@ -47,17 +47,17 @@ class RunPlan:
     workload: Workload
     document: RunDocument | None = None
     revision: str = ""
-    """Counts towards the fingerprint, to tell this from an earlier release's equal manifest."""
+    """See `Work.revision`."""
     is_left_alone: bool = False
     """Whether its workload, if the state has one, is to stay as it is there."""
 
     @property
-    def section(self) -> str:
-        return "benchmarks" if isinstance(self.settings, Benchmark) else "runs"
+    def kind(self) -> Kind[Any]:
+        return KINDS[type(self.settings)](self.settings)
 
     @property
     def key(self) -> str:
-        return f"tuneup:{self.section}.{self.name}"
+        return f"tuneup:{self.kind.section}.{self.name}"
 
     @property
     def output(self) -> str:
@@ -80,7 +80,7 @@ class RunPlan:
 
     @property
     def own_images(self) -> list[str]:
-        """Those that are the user's, and not the trainer's."""
+        """The images that the user named, as opposed to the trainer's."""
         return [image for image in self.workload.images if image not in VARIANTS]
 
     @property
@@ -89,14 +89,23 @@ class RunPlan:
 
     @property
     def finishing(self) -> str | None:
-        """If its workload is a finishing start, what tells that from any earlier one."""
+        """The mark that identifies its finishing start. None for any other workload."""
         mark = self.workload.environment.get(FINISHING) if self.recipe else None
         return mark if isinstance(mark, str) else None
 
     @property
     def last_file(self) -> str:
-        """The file in the output that says that the run has finished."""
-        return RESULT if self.recipe else FINISHED
+        return self.kind.last_file
+
+    def as_finishing_start(self, mark: str) -> "RunPlan":
+        """The run with a new workload, which only exports what its output lacks."""
+        environment = self.workload.environment | {FINISHING: mark}
+        return replace(self, workload=replace(self.workload, environment=environment))
+
+    def placed_as(self, recipe: Run, stack: Stack) -> "RunPlan":
+        """The run on the machines that `recipe` asks for, to see what it would need there."""
+        workload = replace(self.workload, roles=[trainers_of(recipe, stack)])
+        return replace(self, settings=recipe, workload=workload)
 
 
 @dataclass(frozen=True)
@@ -113,7 +122,12 @@ class Plan:
     stack: Stack
     names: Names
     runs: dict[str, RunPlan]
-    """Benchmarks too."""
+    """By name. Benchmarks count as runs here."""
+    local: LocalInputs = field(default_factory=dict)
+
+    def section(self, name: str) -> list[RunPlan]:
+        """The runs that are declared under one key of the stack file."""
+        return [run for run in self.runs.values() if run.kind.section == name]
 
     @property
     def variants(self) -> list[Variant]:
@@ -179,7 +193,7 @@ class Plan:
 
     @property
     def created_buckets(self) -> dict[str, str]:
-        """Names by purpose. One bucket may serve both."""
+        """The buckets' names by purpose, `results` or `data`. One bucket may serve both."""
         storage, names = self.stack.config.storage, self.names
         created = {"results": names.results_bucket} if storage.results.create else {}
         if storage.data.create and names.data_bucket != names.results_bucket:
@@ -190,28 +204,12 @@ class Plan:
 def plan_stack(stack: Stack, local: LocalInputs) -> Plan:
     runnables = sorted(stack.config.runnables.items())
     runs = {name: plan_run(name, settings, stack, local) for name, settings in runnables}
-    return Plan(stack, Names.of(stack), runs)
-
-
-def with_finishing_starts(plan: Plan, marks: Mapping[str, str]) -> Plan:
-    """Each named run gets a new workload, which only exports what its output lacks."""
-    runs = dict(plan.runs)
-    for name, mark in marks.items():
-        workload = runs[name].workload
-        workload = replace(workload, environment=workload.environment | {FINISHING: mark})
-        runs[name] = replace(runs[name], workload=workload)
-    return replace(plan, runs=runs)
+    return Plan(stack, Names.of(stack), runs, local)
 
 
 def plan_run(name: str, settings: Runnable, stack: Stack, local: LocalInputs) -> RunPlan:
     config, cluster, names = stack.config, stack.config.cluster, Names.of(stack)
-    match settings:
-        case Run():
-            work, has_token = recipe.plan(name, settings, stack, names, local), True
-        case Command():
-            work, has_token = command.plan(name, settings, stack, names), settings.hf_token
-        case Benchmark():
-            work, has_token = benchmark.plan(name, settings, stack, names), False
+    work = KINDS[type(settings)](settings).work(name, stack, names, local)
     login = _login(stack, names) if in_cluster(work.backend) else None
     asks_for_one = config.workload_identity == "impersonation" or settings.accounts.google
     account_id = None
@@ -219,7 +217,7 @@ def plan_run(name: str, settings: Runnable, stack: Stack, local: LocalInputs) ->
         account_id = settings.accounts.google or names.google_account(name)
 
     environment: dict[str, str | SecretValue] = dict(work.environment)
-    if has_token:
+    if work.has_token:
         environment |= _token(work, stack, names)
     if emulator := config.storage.emulator:
         environment["STORAGE_EMULATOR_HOST"] = emulator.url_in_pods or emulator.url
@@ -241,7 +239,7 @@ def plan_run(name: str, settings: Runnable, stack: Stack, local: LocalInputs) ->
         grants=needed if stack.on_google else [],
         uploads=work.uploads,
         document=work.document,
-        revision=f"token: {has_token}" if isinstance(settings, Command) else "",
+        revision=work.revision,
         workload=Workload(
             backend=work.backend,
             name=names.in_namespace(work.id),
@@ -252,7 +250,7 @@ def plan_run(name: str, settings: Runnable, stack: Stack, local: LocalInputs) ->
             google_account=account_id and account_address(account_id, str(stack.google.project)),
             output=work.output,
             roles=work.roles,
-            is_users_command=isinstance(settings, Command),
+            is_users_command=work.is_users_command,
             environment=environment,
             deadline_seconds=max(seconds(settings.compute.deadline), 1),
             retries=settings.compute.retries,

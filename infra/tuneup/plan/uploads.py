@@ -10,7 +10,7 @@ from tuneup.plan.names import short_hash
 
 @dataclass(frozen=True)
 class RunDocument:
-    """A run that is too large for a variable, which then holds this file's address."""
+    """A run's settings as a file, when they are too large for an environment variable."""
 
     text: str
     name = "run.json"
@@ -51,4 +51,4 @@ class LocalInput:
 
 
 LocalInputs = Mapping[tuple[str, str], LocalInput]
-"""By the recipe's key and the location as written."""
+"""Each local input, by the recipe's key and the location as it was written."""

@@ -1,4 +1,4 @@
-"""What a recipe, a command or a benchmark comes to, before it gets an identity and a backend."""
+"""What a recipe, a command or a benchmark comes to, before it gets an identity."""
 
 import json
 from dataclasses import dataclass, field
@@ -15,10 +15,14 @@ from tuneup.plan.workload import Role, in_cluster
 from tuneup_trainer.spec import Variant
 
 WORKER = "worker"
+FINISHED = "finished.json"
+"""Marks the output of work that has succeeded, unless the trainer writes a result there."""
 
 
 @dataclass(frozen=True)
 class Work:
+    """What a run's settings come to, before it gets an identity."""
+
     id: str
     output: str
     backend: BackendName
@@ -29,6 +33,11 @@ class Work:
     mounts: dict[str, str] = field(default_factory=dict)
     one_per_node: bool = False
     document: RunDocument | None = None
+    has_token: bool = False
+    """Whether its processes get the stack's Hugging Face token."""
+    is_users_command: bool = False
+    revision: str = ""
+    """Counts towards the fingerprint, to tell this from an earlier release's equal manifest."""
 
 
 def role_on(

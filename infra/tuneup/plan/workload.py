@@ -37,7 +37,7 @@ class FederatedLogin:
 
 @dataclass(frozen=True)
 class Role:
-    """Replicas that are alike."""
+    """A group of pods or replicas that run the same command on the same kind of machine."""
 
     name: str
     replicas: int
@@ -65,7 +65,7 @@ class Workload:
     roles: list[Role]
     is_users_command: bool
     environment: dict[str, str | SecretValue]
-    """For every role."""
+    """The variables that every role gets."""
     deadline_seconds: int
     retries: int
     queue: str | None

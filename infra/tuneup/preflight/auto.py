@@ -1,28 +1,21 @@
 """`gpu: auto`: the cheapest GPU that fits, chosen once for each run."""
 
-from dataclasses import replace
-
 from tuneup.catalog import GPUS
 from tuneup.config.compute import AUTO, ChosenCompute
-from tuneup.config.stack import Stack
 from tuneup.observe.storage import Progress
-from tuneup.plan.stack import RunPlan
+from tuneup.observe.subject import Subject
+from tuneup.plan.stack import RunPlan, plan_run
 from tuneup.preflight.sizing import Sizing
-from tuneup.preflight.subject import Subject
 
 
-def with_gpus_chosen(subject: Subject) -> Stack:
-    """The stack with each `gpu: auto` replaced, or the same object if none can be."""
-    stack, chosen = subject.plan.stack, {}
-    for name, run in subject.plan.runs.items():
-        if run.settings.compute.gpu == AUTO and (gpu := _choice(subject, run)):
-            given = run.settings.compute.model_dump(exclude_unset=True)
-            compute = ChosenCompute.model_validate(given | {"gpu": gpu})
-            chosen[name] = run.settings.model_copy(update={"compute": compute})
-    if not chosen:
-        return stack
-    config = stack.config.model_copy(update={"runs": {**stack.config.runs, **chosen}})
-    return replace(stack, config=config)
+def with_gpu_chosen(subject: Subject, run: RunPlan) -> RunPlan:
+    """The run as it is, unless it asks for `gpu: auto` and a GPU can be chosen."""
+    if not (run.recipe and run.recipe.compute.gpu == AUTO and (gpu := _choice(subject, run))):
+        return run
+    given = run.recipe.compute.model_dump(exclude_unset=True)
+    compute = ChosenCompute.model_validate(given | {"gpu": gpu})
+    chosen = run.recipe.model_copy(update={"compute": compute})
+    return plan_run(run.name, chosen, subject.plan.stack, subject.plan.local)
 
 
 def candidates(sizing: Sizing) -> list[Sizing]:
@@ -34,7 +27,8 @@ def candidates(sizing: Sizing) -> list[Sizing]:
 
 def _choice(subject: Subject, run: RunPlan) -> str | None:
     progress = subject.progress[run.name]
-    if isinstance(progress, Progress) and (progress.gpu or progress.finished):
+    # The model of a run that has a result is not looked at, so such a run cannot be sized.
+    if isinstance(progress, Progress) and (progress.gpu or run.name not in subject.models):
         return progress.gpu
     sizing = Sizing.of(subject, run, run.recipe) if run.recipe else None
     if not isinstance(sizing, Sizing):

@@ -3,22 +3,25 @@
 from dataclasses import dataclass
 
 from tuneup.observe.deployment import Surroundings
+from tuneup.observe.subject import Subject
 from tuneup.plan.stack import Plan
 from tuneup.preflight.findings import Finding
-from tuneup.preflight.subject import Subject
-from tuneup_trainer.spec import BadInput
+from tuneup_trainer.spec import BadInput, Fault
 
 
 @dataclass(frozen=True)
 class Checked:
     subject: Subject
-    facts: Surroundings | None
     findings: list[Finding]
     warnings: list[str]
 
     @property
     def plan(self) -> Plan:
         return self.subject.plan
+
+    @property
+    def facts(self) -> Surroundings | None:
+        return self.subject.surroundings
 
     @property
     def finished(self) -> set[str]:
@@ -28,4 +31,6 @@ class Checked:
 class Refused(BadInput):
     """The stack could be planned, but a check failed."""
 
-    checked: Checked
+    def __init__(self, faults: list[Fault], checked: Checked) -> None:
+        super().__init__(faults)
+        self.checked = checked

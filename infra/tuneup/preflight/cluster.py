@@ -9,10 +9,10 @@ from tuneup.config.cluster import Cluster
 from tuneup.observe import Unknown
 from tuneup.observe.contents import Contents
 from tuneup.observe.deployment import Surroundings
+from tuneup.observe.subject import Subject
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.plan.workload import STACK_LABEL
 from tuneup.preflight.findings import Finding, Reporter, reason_of
-from tuneup.preflight.subject import Subject
 from tuneup_trainer.spec import Fault
 
 WOULD_DELETE = "would delete what this stack made, with all that is in it"
@@ -20,7 +20,8 @@ _KUEUE = "https://github.com/kubernetes-sigs/kueue/releases/download/v0.17.0/man
 INSTALL_KUEUE = f"kubectl apply --server-side -f {_KUEUE}"
 
 
-def check(subject: Subject, facts: Surroundings | None) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Finding]:
+    facts = subject.surroundings
     plan, settings = subject.plan, subject.plan.stack.config.cluster
     runs = [run for run in subject.unfinished if run.workload.in_cluster]
     if not (settings and runs):
@@ -54,7 +55,7 @@ def check(subject: Subject, facts: Surroundings | None) -> Iterator[Finding]:
 
 
 def faults(plan: Plan, facts: Surroundings) -> Iterator[Fault]:
-    """These would lose work, or leave no place for any run, so they cannot be waived."""
+    """Faults that would lose work, or leave no place for any run. They cannot be waived."""
     settings, contents = plan.stack.config.cluster, facts.contents
     if settings is None or not isinstance(contents, Contents):
         return

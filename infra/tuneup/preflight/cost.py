@@ -9,15 +9,14 @@ from tuneup.catalog import GPUS, prices
 from tuneup.config.compute import AUTO
 from tuneup.formatting import dollars
 from tuneup.observe import Unknown
-from tuneup.observe.deployment import Surroundings
 from tuneup.observe.storage import Progress
+from tuneup.observe.subject import Subject
 from tuneup.plan import duration
 from tuneup.plan.cost import Price, price_of
 from tuneup.plan.duration import Range
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight.dearest import dearest_price, depends_on_pools
 from tuneup.preflight.findings import Finding, Reporter
-from tuneup.preflight.subject import Subject
 from tuneup_trainer.sizing.architecture import Architecture
 from tuneup_trainer.spec import Fault
 
@@ -32,7 +31,7 @@ class _Time:
     hours: Range
     tokens: float
     share_left: float | None
-    """Of the steps. None if the bucket was not read, and then all of them count."""
+    """The share of steps still to take. None if the bucket was not read; then all count."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,8 @@ class _Bill:
         return quick * self.price.hourly, slow * self.price.hourly
 
 
-def check(subject: Subject, facts: Surroundings | None = None) -> Iterator[Finding]:
-    bills = _bills(subject, facts)
+def check(subject: Subject) -> Iterator[Finding]:
+    bills, facts = _bills(subject), subject.surroundings
     for bill in bills:
         report, run = Reporter("cost", bill.run), bill.run
         if run.settings.compute.gpu == AUTO:
@@ -93,9 +92,9 @@ def _stack_limit(subject: Subject, limit: float, bills: Sequence[_Bill]) -> Iter
         yield from _limit(report, "tuneup:max_cost", limit, bills)
 
 
-def as_json(subject: Subject, facts: Surroundings | None = None) -> dict[str, object]:
-    """A figure that is not known is null. `leaves_out` is what a run's figures do not count."""
-    bills = _bills(subject, facts)
+def as_json(subject: Subject) -> dict[str, object]:
+    """Each run's cost, with null for an unknown figure. `leaves_out` lists what is not counted."""
+    bills = _bills(subject)
     known = [bill.most for bill in bills if bill.most is not None]
     return {
         "runs": {
@@ -113,16 +112,16 @@ def as_json(subject: Subject, facts: Surroundings | None = None) -> dict[str, ob
     }
 
 
-def _bills(subject: Subject, facts: Surroundings | None) -> list[_Bill]:
+def _bills(subject: Subject) -> list[_Bill]:
     return [
-        _Bill(run, _price(subject, run, facts), _time(subject, run))
+        _Bill(run, _price(subject, run), _time(subject, run))
         for run in subject.unfinished
         if run.settings.starts
     ]
 
 
-def _price(subject: Subject, run: RunPlan, facts: Surroundings | None) -> Price:
-    stack, gke = subject.plan.stack, facts.gke if facts else None
+def _price(subject: Subject, run: RunPlan) -> Price:
+    stack, gke = subject.plan.stack, subject.surroundings.gke if subject.surroundings else None
     price = dearest_price(stack, run, gke) or price_of(stack, run.workload)
     return replace(price, hourly=None) if run.settings.compute.gpu == AUTO else price
 
@@ -199,7 +198,8 @@ def _most_finding(report: Reporter, bill: _Bill) -> Finding:
     planned = {role.placement.whole_machine for role in bill.run.workload.roles}
     if others := [machine for machine in bill.price.machines if machine not in planned]:
         basis += f", since it may get {' and '.join(others)} nodes"
-    basis += f", at each of {bill.deadlines} starts" * (bill.deadlines > 1)
+    if bill.deadlines > 1:
+        basis += f", at each of {bill.deadlines} starts"
     if gaps:
         return report.not_checked(
             f"What it can cost. {dollars(bill.most)} ({basis}) leaves out "
@@ -229,8 +229,8 @@ def _within(limit: float, most: float, bills: Sequence[_Bill]) -> str:
     if not minutes:
         return higher
     whole, rest = divmod(minutes, 60)
-    deadline = f"{whole}h" * bool(whole) + f"{rest}m" * bool(rest)
-    each = "each run's " * (len(bills) > 1)
+    deadline = (f"{whole}h" if whole else "") + (f"{rest}m" if rest else "")
+    each = "each run's " if len(bills) > 1 else ""
     return f"set {each}compute.deadline to {deadline} or less, or {higher}"
 
 

@@ -8,9 +8,9 @@ from tuneup.config.run import Run
 from tuneup.observe import Unknown
 from tuneup.observe.data import EVAL, TRAIN, DataFacts, Part, also_held_out, has_the_same_files
 from tuneup.observe.data_changes import in_short
+from tuneup.observe.subject import Subject
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight.findings import Finding, Reporter
-from tuneup.preflight.subject import Subject
 from tuneup_trainer.data.excerpts import told
 from tuneup_trainer.data.labels import ALONE, class_key, ordered_labels
 from tuneup_trainer.data.measures import Answer, Measured
@@ -87,7 +87,7 @@ def _part(run: RunPlan, recipe: Recipe, key: str, facts: DataFacts) -> Iterator[
     read = f"{rows} rows parse"
     if not sample.whole:
         read = f"a sample of {rows} rows parses"
-        read += f", of about {sample.usable_rows:,}" * (not part.unreached)
+        read += f", of about {sample.usable_rows:,}" if not part.unreached else ""
     yield from map(report.warning, _skipped(key, sample.summary))
     yield from map(report.warning, _changed(key, sample, measured))
     if isinstance(answer, Answer) and isinstance(measured, Measured):
@@ -159,7 +159,9 @@ def _skipped(key: str, summary: DataSummary) -> Iterator[str]:
 
 
 def _label_faults(recipe: Recipe, key: str, facts: DataFacts) -> Iterator[Fault]:
-    """Only all of the rows can show that a class is missing: files are often sorted by label."""
+    """Faults in a classifier's labels. A sample cannot show that a class is missing, since files
+    are often sorted by label.
+    """
     train, own = facts.parts[TRAIN].sample, facts.parts[key].sample
     if not (train and own and train.whole and train.labels):
         return
@@ -179,7 +181,7 @@ def _label_faults(recipe: Recipe, key: str, facts: DataFacts) -> Iterator[Fault]
 
 
 def _in_the_stack(fault: Fault, run: RunPlan, recipe: Recipe, key: str) -> Fault:
-    """The trainer names a recipe's key, or a file and line. Here a fault needs the stack's key."""
+    """The trainer's fault, with its key changed to the one in the stack file."""
     given = recipe.data.eval if key == EVAL else recipe.data.train
     if fault.key == "train.max_length":
         return replace(fault, key=f"{run.key}.{fault.key}")

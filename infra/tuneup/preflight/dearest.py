@@ -38,7 +38,7 @@ def depends_on_pools(stack: Stack, run: RunPlan) -> bool:
 
 
 def dearest_price(stack: Stack, run: RunPlan, gke: "GkeCluster | None") -> Price | None:
-    """None where the run gets the machines that were planned, or nothing else is known."""
+    """The price on the dearest nodes, or None if the run gets the machines that were planned."""
     if not (stack.config.cluster and stack.on_gke and run.workload.in_cluster):
         return None
     existing = gke if gke and not (stack.config.cluster.create or gke.autopilot) else None
@@ -49,7 +49,7 @@ def dearest_price(stack: Stack, run: RunPlan, gke: "GkeCluster | None") -> Price
 
 
 def _nodes(stack: Stack, demand: Demand, gke: "GkeCluster | None") -> list[Price]:
-    """One for each replica, since each may get a node to itself."""
+    """The dearest node for each replica, since each may get a node to itself."""
     pods = demand.role.replicas
     offered = [
         price
@@ -83,7 +83,7 @@ def _pool_price(stack: Stack, demand: Demand, pool: NodeGroup) -> Price:
 
 
 def _new_node_price(stack: Stack, demand: Demand) -> Price:
-    """A pod overlay can name a machine, or ask for more than the planned one has."""
+    """The price of a node that GKE would create. A pod overlay can make it a larger one."""
     placement, asked = demand.role.placement, demand.requests
     planned = machine_named(placement.whole_machine)
     roomy = (

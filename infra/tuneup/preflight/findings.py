@@ -23,7 +23,7 @@ class Verdict(StrEnum):
 @dataclass(frozen=True)
 class Interruption:
     id: str
-    """Of the run that `up` would stop, pause or restart."""
+    """The id of the run that `up` would stop, pause or restart."""
     certain: bool
     """False if it is not known whether the run is still going."""
 
@@ -32,14 +32,14 @@ class Interruption:
 class Finding:
     check: CheckName
     run: str | None
-    """None for the whole stack."""
+    """The run's name, or None for a finding about the whole stack."""
     verdict: Verdict
     message: str
     fault: Fault | None = None
     interrupts: Interruption | None = None
 
     def as_written(self, origins: Origins) -> "Finding":
-        """With the keys of the stack file, where defaults or a sweep gave the run its own."""
+        """The finding with the keys that the user wrote, such as those of defaults or a sweep."""
         fault = self.fault and origins.fault(self.fault)
         return replace(self, fault=fault, message=str(fault or origins.text(self.message)))
 
@@ -82,7 +82,7 @@ def is_waived(plan: Plan, check: CheckName, run: str | None) -> bool:
 
 
 def with_waivers(plan: Plan, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """A waived check still says what it found, but refuses nothing. Nor does a paused run's."""
+    """Apply the waivers. A waived check, or one of a paused run, reports but refuses nothing."""
     for finding in {(each.run, each.check, each.message): each for each in findings}.values():
         if finding.verdict is not Verdict.PASSED and is_waived(plan, finding.check, finding.run):
             yield replace(finding, verdict=Verdict.WAIVED, fault=None)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from tuneup.config.compute import AUTO, ChosenCompute
 from tuneup.observe import Unknown
 from tuneup.observe.storage import Progress
+from tuneup.observe.subject import Subject
 from tuneup.plan.placement import STAND_IN
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight import auto, placement, remedies
 from tuneup.preflight.findings import Finding, Reporter, is_waived
 from tuneup.preflight.sizing import Sizing
-from tuneup.preflight.subject import Subject
 from tuneup_trainer.sizing.memory import ASSUMED_LENGTH, GIB
 from tuneup_trainer.spec import Fault
 
@@ -120,7 +120,7 @@ def _not_chosen(run: RunPlan, sizing: Sizing | Unknown, progress: Progress | Unk
 
 
 def _at_least(size: int) -> str:
-    """Rounded up, or a need could read the same as the request that falls short of it."""
+    """A size as text, rounded up so that a need never reads the same as a request below it."""
     return f"{math.ceil(10 * size / GIB) / 10:.1f} GiB"
 
 

@@ -7,10 +7,10 @@ from tuneup.observe import Unknown
 from tuneup.observe.model import ModelFacts
 from tuneup.observe.model_files import Fetched, ModelFiles
 from tuneup.observe.storage import Progress
+from tuneup.observe.subject import Subject
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight import targets
 from tuneup.preflight.findings import Finding, Reporter
-from tuneup.preflight.subject import Subject
 from tuneup_trainer.data.measures import Answer
 from tuneup_trainer.spec import Fault, Recipe
 
@@ -79,7 +79,7 @@ def _base(subject: Subject, run: RunPlan, recipe: Recipe, facts: ModelFacts) -> 
 
 def _opened(report: Reporter, location: str, files: ModelFiles) -> Iterator[Finding]:
     at = f" at {files.commit[:12]}" if files.commit else ""
-    opens = ", and the stack's token opens it" * (files.restricted and not files.untried)
+    opens = ", and the stack's token opens it" if files.restricted and not files.untried else ""
     yield report.passed(f"{location} exists{at}{opens}.")
     if files.untried:
         yield report.not_checked(f"Whether the run can open {location}. {files.untried}")

@@ -8,13 +8,14 @@ from tuneup.config.stack import Stack
 from tuneup.observe import Unknown
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.storage import Progress
+from tuneup.observe.subject import Subject
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight.findings import Finding, Reporter
-from tuneup.preflight.subject import Subject
 from tuneup_trainer.spec import Fault
 
 
-def check(subject: Subject, facts: Surroundings | None) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Finding]:
+    facts = subject.surroundings
     for run in subject.unfinished:
         progress, report = subject.progress[run.name], Reporter("move", run)
         if isinstance(progress, Progress):
@@ -32,8 +33,8 @@ def check(subject: Subject, facts: Surroundings | None) -> Iterator[Finding]:
 
 
 def _workloads_at_stake(run: RunPlan, facts: Surroundings | None) -> list[Live] | Unknown | None:
-    """The trainer exits if its run has finished, but a user's command would run again."""
-    if facts and facts.deploying and not run.recipe and run.settings.starts:
+    """The workloads of a run that would run twice if they were lost, as a command would."""
+    if facts and facts.deploying and not run.kind.resumes and run.settings.starts:
         return facts.workloads.of(run)
     return None
 

@@ -5,24 +5,23 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tuneup.catalog.labels import ACCELERATOR_LABEL, GPU, MACHINE_LABEL, SPOT_LABEL
-from tuneup.config.run import Benchmark, Command
 from tuneup.observe import Unknown
-from tuneup.observe.deployment import Surroundings
 from tuneup.observe.nodes import DISK, NodeGroup, Provisioner
+from tuneup.observe.subject import Subject
 from tuneup.plan.quota import starts_together
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight.findings import Finding, Reporter, reason_of
 from tuneup.preflight.placement import v100_on_autopilot
 from tuneup.preflight.scheduling import Demand, misfit, written
-from tuneup.preflight.subject import Subject
 from tuneup_trainer.spec import Fault
 
 if TYPE_CHECKING:
     from tuneup.observe.gke import GkeCluster
 
 
-def check(subject: Subject, facts: Surroundings | None) -> Iterator[Finding]:
-    """A created cluster gets its pools from the plan, so it has nothing to check."""
+def check(subject: Subject) -> Iterator[Finding]:
+    """Check an existing cluster. A created one gets its pools from the plan."""
+    facts = subject.surroundings
     stack = subject.plan.stack
     runs = [run for run in subject.unfinished if run.workload.in_cluster and run.settings.starts]
     if not (stack.config.cluster and runs) or stack.config.cluster.create:
@@ -42,7 +41,7 @@ def check(subject: Subject, facts: Surroundings | None) -> Iterator[Finding]:
 
 
 def _demands(run: RunPlan, *, on_gke: bool) -> Iterator[tuple[Demand, int]]:
-    """Roles that ask for the same node need room together."""
+    """Each kind of node that the run asks for, with how many of its pods ask for it."""
     demands = [Demand.of(run, role, on_gke=on_gke) for role in run.workload.roles]
     for index, demand in enumerate(demands):
         if demand not in demands[:index]:
@@ -78,7 +77,7 @@ def _on_standard(demand: Demand, pods: int, gke: "GkeCluster") -> Iterator[Findi
 
 
 def _outside_gke(demand: Demand, pods: int, found: list[NodeGroup] | Unknown) -> Finding:
-    """An autoscaler cannot be seen from here, so nothing is refused."""
+    """Outside GKE nothing is refused, because an autoscaler there cannot be seen."""
     report = Reporter("nodes", demand.run)
     if isinstance(found, Unknown):
         return report.not_checked(f"The cluster's nodes. {found.reason}")
@@ -115,14 +114,11 @@ def _search(
 
 def _count_setting(demand: Demand) -> tuple[str, int]:
     run, role = demand.run, demand.role
-    if isinstance(run.settings, Command) and run.settings.roles:
-        return f"{run.key}.roles.{role.name}.replicas", role.replicas
-    key = "parallelism" if isinstance(run.settings, Benchmark) else "compute.nodes"
-    return f"{run.key}.{key}", role.replicas
+    return f"{run.key}.{run.kind.count_key(role)}", role.replicas
 
 
 def _limit_reached(demand: Demand, pods: int, provisioner: Provisioner) -> str | None:
-    """A GPU that has no limit is not provisioned."""
+    """The limit that stops GKE from creating the nodes. A GPU with no limit set is never added."""
     needs = {name: demand.requests.get(name, 0) for name in ["cpu", "memory"]}
     if accelerator := demand.selector.get(ACCELERATOR_LABEL):
         needs = {accelerator: demand.requests.get(GPU, 0)} | needs
@@ -154,7 +150,7 @@ def _pool_findings(report: Reporter, demand: Demand, pools: list[NodeGroup]) -> 
 
 
 def _cautions(demand: Demand, pool: NodeGroup) -> Iterator[str]:
-    """The scheduler may choose any pool that takes the pod."""
+    """Warnings about each pool that takes the pod, since the scheduler may choose any."""
     placement = demand.role.placement
     if placement.gpu and not pool.installs_driver:
         yield (

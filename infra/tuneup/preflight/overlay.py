@@ -89,7 +89,7 @@ def _container_faults(container: dict[str, Any], spec: dict[str, Any], key: str)
 
 
 def _unrestricted(value: Any, key: str) -> Iterator[tuple[str, Any]]:
-    """The usual reasons for which a Job is accepted and then never gets a pod."""
+    """What a restricted namespace would refuse, so that the Job is accepted but gets no pod."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _unrestricted(item, f"{key}[{index}]")

@@ -25,7 +25,7 @@ class Tenure(Enum):
 
 
 def tenures(plan: Plan, facts: Surroundings) -> dict[str, Tenure]:
-    """Of the results bucket and the data bucket, after any take-over that the stack asks for."""
+    """Who holds the results bucket and the data bucket, after any take-over that was asked for."""
     found = {bucket: _tenure(plan, facts, bucket) for bucket in facts.bucket_marks}
     if plan.stack.config.take_over != _token(plan, facts, found):
         return found
@@ -64,7 +64,7 @@ def _contested(plan: Plan, found: dict[str, Tenure]) -> list[str]:
 
 
 def _token(plan: Plan, facts: Surroundings, found: dict[str, Tenure]) -> str:
-    """It names the present holder, so a key that is left in the file takes from nobody else."""
+    """The value for `take_over`. It names the present holder, so it works against no later one."""
     marks = (facts.bucket_marks[bucket] for bucket in _contested(plan, found))
     owners = (mark.owner for mark in marks if isinstance(mark, OwnerMark))
     return f"from-{short_hash(plan.names.results_bucket, *owners)}"
@@ -86,7 +86,7 @@ def _tenure(plan: Plan, facts: Surroundings, bucket: str) -> Tenure:
 
 
 def _seems_left(plan: Plan, facts: Surroundings, mark: OwnerMark) -> bool:
-    """A mark that names no owner does not say either whether its stack was destroyed."""
+    """Whether the bucket's stack seems to be gone, for a mark that names no owner."""
     if mark.owner or not mark.kept or plan.stack.config.storage.on_destroy == "delete":
         return False
     if not plan.stack.on_google:

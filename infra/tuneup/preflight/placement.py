@@ -6,12 +6,12 @@ from tuneup.catalog import GPUS, MACHINES, Gpu
 from tuneup.config.compute import AUTO, NO_GPU
 from tuneup.config.stack import Stack
 from tuneup.config.values import seconds
+from tuneup.observe.subject import Subject
 from tuneup.plan.nodes import NodePool, region_of
 from tuneup.plan.placement import Placement, machines_for
 from tuneup.plan.stack import RunPlan
 from tuneup.plan.workload import Role
 from tuneup.preflight.findings import Finding, Reporter
-from tuneup.preflight.subject import Subject
 from tuneup_trainer.spec import Fault
 
 _FLEX_START_SECONDS = 7 * 86400

@@ -1,24 +1,20 @@
 """May this stack pull a prebuilt image that lies in another project's registry?"""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 
 from tuneup.observe import Unknown
 from tuneup.observe.deployment import Surroundings
-from tuneup.observe.pullers import RepositoryPlace, observe_pullers
+from tuneup.observe.pullers import RepositoryPlace
 from tuneup.plan.names import account_address
 from tuneup.plan.stack import Plan
 
-Look = Callable[[RepositoryPlace], Collection[str] | Unknown]
 
-
-def warnings(plan: Plan, facts: Surroundings, look: Look = observe_pullers) -> Iterator[str]:
-    """No fault, because a grant on the project or through a group would serve as well."""
+def warnings(plan: Plan, facts: Surroundings) -> Iterator[str]:
+    """Only a warning, because a grant on the project or through a group would serve as well."""
     place = RepositoryPlace.of(plan.stack.config.image.prebuilt or "")
-    if place is None or place.project == plan.stack.google.project:
+    granted, needed = facts.pullers, _pullers(plan, facts)
+    if place is None or granted is None or not needed:
         return
-    if not (needed := _pullers(plan, facts)):
-        return
-    granted = look(place)
     where = f"the repository {place.name} of {place.project}"
     remedy = "in tuneup:registry.pull_accounts of the stack that made it, and deploy that first."
     if isinstance(granted, Unknown):
@@ -28,7 +24,7 @@ def warnings(plan: Plan, facts: Surroundings, look: Look = observe_pullers) -> I
 
 
 def _pullers(plan: Plan, facts: Surroundings) -> list[str]:
-    """Never a run's own account: nodes pull, and so does Vertex AI's service agent."""
+    """The accounts that pull: the nodes' and Vertex AI's service agent, and never a run's own."""
     if facts.project is None:
         return []
     number, cluster = facts.project.number, plan.stack.config.cluster

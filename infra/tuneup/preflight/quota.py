@@ -5,17 +5,18 @@ from collections.abc import Iterator
 
 from tuneup.catalog.quotas import Quota
 from tuneup.observe import Unknown
-from tuneup.observe.deployment import Limits, Surroundings
+from tuneup.observe.deployment import Limits
+from tuneup.observe.subject import Subject
 from tuneup.plan.quota import QuotaNeed, quota_need
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight.findings import Finding, Reporter, reason_of
-from tuneup.preflight.subject import Subject
 from tuneup_trainer.spec import Fault
 
 _CONSOLE = "https://console.cloud.google.com/iam-admin/quotas"
 
 
-def check(subject: Subject, facts: Surroundings | None) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Finding]:
+    facts = subject.surroundings
     stack = subject.plan.stack
     needs = [
         (run, need)
@@ -33,7 +34,8 @@ def check(subject: Subject, facts: Surroundings | None) -> Iterator[Finding]:
         yield from _run_findings(run, need, limits, project)
         for quota in filter(None, [_drawn_on(need, limits), need.overall]):
             # A run that can never start has its own fault, and takes nothing from the others.
-            together[quota] += need.gpus * (not _is_short(limits[quota], need.least_gpus))
+            if not _is_short(limits[quota], need.least_gpus):
+                together[quota] += need.gpus
     for quota, gpus in together.items():
         if _is_short(limits[quota], gpus):
             yield Reporter("quota").warning(
@@ -59,7 +61,7 @@ def _run_findings(run: RunPlan, need: QuotaNeed, limits: Limits, project: str) -
 
 
 def _drawn_on(need: QuotaNeed, limits: Limits) -> Quota:
-    """With neither, the preemptible one is the one to request."""
+    """The regional quota that the run uses. If both are zero, the one that it should request."""
     if need.fallback and limits[need.quota] == 0 and limits[need.fallback] != 0:
         return need.fallback
     return need.quota

@@ -15,7 +15,7 @@ _LENGTH_STEP = 128
 
 
 def for_gpu(sizing: Sizing) -> str:
-    """Those that cost nothing first, and then by price."""
+    """The changes that make a run fit its GPU: the free ones first, and then by price."""
     changes = [*_on_this_machine(sizing), *_on_other_machines(sizing)]
     if not changes and (quantized := _quantized(sizing)):
         changes = [f"train.quantize: nf4 with {each}" for each in _on_other_machines(quantized)]

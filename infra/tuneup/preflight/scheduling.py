@@ -45,7 +45,7 @@ class Demand:
     tolerations: list[dict[str, str]]
     requests: dict[str, float]
     unread: list[str]
-    """What else chooses its node, which is not evaluated."""
+    """The pod's other rules for choosing a node, which this check does not evaluate."""
 
     @classmethod
     def of(cls, run: RunPlan, role: Role, *, on_gke: bool) -> "Demand":
@@ -71,7 +71,7 @@ class Demand:
 
     @property
     def own_labels(self) -> list[str]:
-        """Those in its selector that GKE does not set."""
+        """The labels in its node selector that GKE does not set."""
         return [label for label in self.selector if label not in _LABEL_KEYS]
 
     @property
@@ -87,7 +87,7 @@ class Demand:
         )
 
     def pods_on(self, group: NodeGroup) -> int:
-        """How many the group holds when it is full grown and runs nothing else."""
+        """How many of these pods the group holds when it is full grown and runs nothing else."""
         each = min(
             (
                 group.allocatable[name] // amount
@@ -107,7 +107,7 @@ class Misfit:
 
 
 def misfit(demand: Demand, group: NodeGroup, what: str) -> Misfit | None:
-    """`what` is `pool` or `node`."""
+    """Why the group would not take the pod, if it would not. `what` is `pool` or `node`."""
     conditions = [
         *_labels(demand, group, what),
         _taints(demand, group, what),
@@ -117,7 +117,7 @@ def misfit(demand: Demand, group: NodeGroup, what: str) -> Misfit | None:
 
 
 def written(resource: str, amount: float) -> str | float:
-    """As a stack file would have it, rounded down."""
+    """An amount as a stack file spells it, rounded down."""
     if resource in ("memory", DISK):
         return f"{math.floor(10 * amount / 2**30) / 10:g}Gi"
     return int(amount) if amount == int(amount) else amount

@@ -12,12 +12,11 @@ from tuneup.config.run import Run
 from tuneup.observe import Unknown
 from tuneup.observe.data import DataSize
 from tuneup.observe.storage import Progress
+from tuneup.observe.subject import Subject
 from tuneup.plan.cost import hourly
-from tuneup.plan.kinds.recipe import trainers_of
 from tuneup.plan.placement import Placement
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight import move, placement
-from tuneup.preflight.subject import Subject
 from tuneup_trainer.sizing.architecture import Architecture, has_fast_path
 from tuneup_trainer.sizing.layout import choose_layout
 from tuneup_trainer.sizing.memory import ASSUMED_LENGTH, GIB, Job, Layout, Peak, longest_example
@@ -56,14 +55,12 @@ class Sizing:
         return self.with_recipe(train=self.recipe.train.model_copy(update=changes))
 
     def with_recipe(self, **changes: Any) -> "Sizing":
-        """That is another run, which no earlier start binds."""
+        """A changed recipe is a new run, so what this run settled when it began does not apply."""
         return replace(self.with_options(**changes), progress=Progress(finished=False, record=None))
 
     def with_options(self, **changes: Any) -> "Sizing":
         recipe = self.recipe.model_copy(update=changes)
-        workload = replace(self.run.workload, roles=[trainers_of(recipe, self.subject.plan.stack)])
-        run = replace(self.run, settings=recipe, workload=workload)
-        return replace(self, run=run, recipe=recipe)
+        return replace(self, run=self.run.placed_as(recipe, self.subject.plan.stack), recipe=recipe)
 
     @property
     def placement(self) -> Placement:
@@ -85,7 +82,7 @@ class Sizing:
 
     @property
     def rank(self) -> tuple[float, int]:
-        """Cheapest first, and smallest first where there is no price."""
+        """A sort key that puts the cheapest first, and the smallest where there is no price."""
         price = math.inf if self.hourly is None else self.hourly
         return price, self.gpu_offers * self.placement.gpus
 
@@ -127,7 +124,7 @@ class Sizing:
 
     @property
     def host_offers(self) -> int:
-        """Vertex AI gives a job its whole machine."""
+        """The host memory that the run gets. Vertex AI gives a job its whole machine."""
         machine = None if self.run.workload.in_cluster else self.placement.machine
         if machine:
             return _MIB * machine.allocatable_mib

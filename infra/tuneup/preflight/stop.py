@@ -8,15 +8,16 @@ from tuneup.backends.base import Live, Phase
 from tuneup.backends.fingerprint import fingerprint
 from tuneup.observe import Unknown
 from tuneup.observe.deployment import Surroundings
+from tuneup.observe.subject import Subject
 from tuneup.observe.workloads import Seen, Workloads
 from tuneup.plan.stack import Plan
 from tuneup.plan.workload import Workload
 from tuneup.preflight.findings import Finding, Interruption, Reporter
-from tuneup.preflight.subject import Subject
 from tuneup_trainer.spec import Fault
 
 
-def check(subject: Subject, facts: Surroundings | None) -> list[Finding]:
+def check(subject: Subject) -> list[Finding]:
+    facts = subject.surroundings
     plan, report = subject.plan, Reporter("stop")
     if facts is None:
         return [report.not_checked("What is running. Offline.")]
@@ -82,17 +83,18 @@ def _fate(plan: Plan, seen: Seen) -> str | None:
         return f"stops it, and {then}"
     if seen.owned and seen.owned.id == run.id and seen.owned.output != run.output:
         return f"stops it, and leaves what it has done behind in {seen.owned.output}"
+    resumes = run.kind.resumes
     if run.settings.paused:
-        how = "after a checkpoint" if run.recipe else "by ending it, so that it will start over"
+        how = "after a checkpoint" if resumes else "by ending it, so that it will start over"
         return f"pauses it {how}"
     stays = seen.stays and (seen.owned is None or seen.owned.backend == run.workload.backend)
     if stays and (seen.live is None or seen.live.fingerprint == fingerprint(plan, run)):
         return _over_a_limit(seen.live, run.workload) if seen.live else None
-    return "restarts it from its checkpoint" if run.recipe else "stops it, and runs it again"
+    return "restarts it from its checkpoint" if resumes else "stops it, and runs it again"
 
 
 def _over_a_limit(live: Live, workload: Workload) -> str | None:
-    """A Job takes new limits in place, and fails at once if it is past one."""
+    """Why new limits would end the Job. It takes them in place, and fails if it is past one."""
     if live.seconds > workload.deadline_seconds:
         return "fails it, because it has already run for longer than compute.deadline"
     if live.crashes > workload.retries:

@@ -31,7 +31,7 @@ def _project_faults(plan: Plan, facts: Surroundings) -> Iterator[Fault]:
     for kind, state in facts.project.federation.items():
         if state == "DELETED":
             problem = f"needs the {kind} in {plan.names.identity_pool}, which was deleted"
-            group = "workload-identity-pools" + " providers" * (kind == "provider")
+            group = "workload-identity-pools" + (" providers" if kind == "provider" else "")
             remedy = f"restore it with `gcloud iam {group} undelete`"
             yield Fault("tuneup:cluster.federation", None, problem, remedy)
 

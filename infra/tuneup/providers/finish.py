@@ -11,7 +11,7 @@ from pulumi import dynamic
 
 from tuneup.backends.base import Phase
 from tuneup.clients import NoAnswer
-from tuneup.plan.stack import FINISHED
+from tuneup.plan.work import FINISHED
 from tuneup.providers.base import Properties, plain_errors
 from tuneup.providers.submitted import Handle, WatchingProvider, opened
 from tuneup_trainer.storage import open_store

@@ -51,15 +51,11 @@ def plan_as_json(checked: Checked) -> dict[str, Any]:
         "stack": plan.stack.name,
         "namespace": plan.names.namespace if plan.stack.config.cluster else None,
         **{
-            section: {
-                name: _run_as_json(run, checked)
-                for name, run in plan.runs.items()
-                if run.section == section
-            }
+            section: {run.name: _run_as_json(run, checked) for run in plan.section(section)}
             for section in ["runs", "benchmarks"]
         },
         "settings": settings_as_json(plan),
-        "cost": cost.as_json(checked.subject, checked.facts),
+        "cost": cost.as_json(checked.subject),
         "checks": list(map(_finding_as_json, checked.findings)),
         "warnings": checked.warnings,
     }
@@ -127,9 +123,8 @@ def _run_as_json(run: RunPlan, checked: Checked) -> dict[str, Any]:
 
 def plan_as_text(checked: Checked) -> str:
     plan, cluster = checked.plan, checked.plan.stack.config.cluster
-    lines = [
-        f"Stack {plan.stack.name}" + f", in the namespace {plan.names.namespace}" * bool(cluster)
-    ]
+    where = f", in the namespace {plan.names.namespace}" if cluster else ""
+    lines = [f"Stack {plan.stack.name}{where}"]
     for pool, most in plan.node_pools.items():
         lines.append(f"  pool      {pool.name}, of 0 to {most} nodes")
     for name, run in plan.runs.items():
@@ -178,7 +173,8 @@ def _where(role: Role) -> str:
         f"reserved as {placement.reservation.name}" if placement.reservation else "",
         f"{placement.millicpu / 1000:g} CPU and {placement.memory_mib / 1024:g} GiB",
     ]
-    return f"{role.replicas} of: " * (role.replicas > 1) + ", ".join(filter(None, parts))
+    count = f"{role.replicas} of: " if role.replicas > 1 else ""
+    return count + ", ".join(filter(None, parts))
 
 
 def _state(run: RunPlan, checked: Checked) -> str:
@@ -194,5 +190,5 @@ def _state(run: RunPlan, checked: Checked) -> str:
     if isinstance(progress, Unknown):
         return "not checked"
     # Only a recipe leaves a record.
-    seen = checked.facts.workloads.seen if checked.facts and not run.recipe else []
+    seen = checked.facts.workloads.seen if checked.facts and not run.kind.resumes else []
     return "started" if progress.record or any(each.id == run.id for each in seen) else "new"

@@ -305,7 +305,9 @@ def test_with_no_network_nothing_passes_and_nothing_is_retried(world, monkeypatc
     nobody = f"http://127.0.0.1:{free_port()}"
     monkeypatch.setenv("HF_ENDPOINT", nobody)
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", nobody)
-    monkeypatch.setattr("tuneup.preflight.observe_runs", lambda _: {"a": Unknown("Not looked at.")})
+    monkeypatch.setattr(
+        "tuneup.observe.gather.observe_runs", lambda _: {"a": Unknown("Not looked at.")}
+    )
     monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited to try again"))
     checked = world.check({"a": on("gs://acme-reviews/rows.csv", eval="hf://acme/rows")})
     own = [x for x in checked.findings if x.check in ("model", "data")]

@@ -109,7 +109,7 @@ def fresh(world, tmp_path, monkeypatch):
 
 def begun(monkeypatch, record):
     progress = {"reviews": Progress(False, record)}
-    monkeypatch.setattr("tuneup.preflight.observe_runs", lambda plan: progress)
+    monkeypatch.setattr("tuneup.observe.gather.observe_runs", lambda plan: progress)
 
 
 def recipe(model, adapter, revision=None, **lora):

@@ -20,9 +20,9 @@ from tuneup.catalog.prices import PRICES, priced_as
 from tuneup.observe import Unknown, storage
 from tuneup.observe.data import DataSize
 from tuneup.observe.storage import Progress
+from tuneup.observe.subject import Subject
 from tuneup.plan.cost import hourly
 from tuneup.preflight import cost
-from tuneup.preflight.subject import Subject
 
 L4, SPOT_L4 = 0.8536, 0.4799
 SIZE = DataSize(rows=10_000, mean_tokens=500, longest_tokens=900, whole=True)
@@ -288,12 +288,13 @@ MORE_MEMORY = {"name": "trainer", "resources": {"requests": {"memory": "100Gi"}}
 )
 def test_the_most_is_that_of_the_dearest_nodes_that_take_the_run(run, gke, expected):
     facts = SimpleNamespace(gke=gke_with(*gke[0], **gke[1]))
-    found = cost.as_json(seen(settings(run)), facts)["runs"]["reviews"]
+    found = cost.as_json(replace(seen(settings(run)), surroundings=facts))["runs"]["reviews"]
     assert (found["most"], found["leaves_out"]) == (round(24 * expected, 2), [])
 
 
 def among(config, *pools, **cluster):
-    return said(cost.check(seen(config), SimpleNamespace(gke=gke_with(*pools, **cluster))))
+    facts = SimpleNamespace(gke=gke_with(*pools, **cluster))
+    return said(cost.check(replace(seen(config), surroundings=facts)))
 
 
 def test_max_cost_counts_the_dearest_node():

@@ -15,9 +15,9 @@ from tuneup.config.sources import from_file
 from tuneup.observe import storage
 from tuneup.observe.data import DataFacts, DataSize
 from tuneup.observe.model import ModelFacts
+from tuneup.observe.subject import Subject
 from tuneup.pipeline import plan_and_check
 from tuneup.preflight import auto, fit
-from tuneup.preflight.subject import Subject
 from tuneup.providers import gpu as provider
 from tuneup.providers.base import Failed
 from tuneup_trainer.spec import BadInput
@@ -209,8 +209,8 @@ def test_a_recorded_choice_outlives_a_destroy_and_a_cheaper_gpu(checked, output,
     if finished:
         output.write("result.json", b"{}")
     plan = checked(settings(AUTO | {"model": "acme/private"})).plan
-    chosen = auto.with_gpus_chosen(Subject(plan, storage.observe_runs(plan)))
-    assert chosen.config.runs["reviews"].compute.gpu == "a100-80"
+    chosen = auto.with_gpu_chosen(Subject(plan, storage.observe_runs(plan)), plan.runs["reviews"])
+    assert chosen.settings.compute.gpu == "a100-80"
 
 
 def test_a_choice_is_never_overwritten(output, monkeypatch):

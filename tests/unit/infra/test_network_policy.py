@@ -1,5 +1,7 @@
 """Which runs get a NetworkPolicy, and what preview says of a cluster that enforces none."""
 
+from dataclasses import replace
+
 import pytest
 import yaml
 
@@ -77,7 +79,7 @@ def told(monkeypatch):
         contents = Contents({}, {}, {"key": ["key.json"]}, {}, {}, [])
         workloads = Workloads({name: [] for name in BACKENDS})
         facts = Surroundings(True, None, known, contents, workloads, {}, {}, {})
-        return said(cluster.check(subject, facts))
+        return said(cluster.check(replace(subject, surroundings=facts)))
 
     return check
 

@@ -19,7 +19,7 @@ RESERVED = {"consumeReservationType": "SPECIFIC_RESERVATION"}
 
 def on_gke(config, *pools, **cluster):
     facts = SimpleNamespace(gke=gke_with(*pools, **cluster), contents=object())
-    return said(nodes.check(subject_of(config), facts))
+    return said(nodes.check(subject_of(config, facts)))
 
 
 def computing(**compute):
@@ -155,7 +155,7 @@ def test_autopilot_creates_all_but_a_v100():
 def test_what_cannot_be_judged_is_not_passed():
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {}}}
     for message in [
-        said(nodes.check(subject_of(settings()), None)),
+        said(nodes.check(subject_of(settings()))),
         on_gke(overlaid(affinity=affinity), pool()),
         on_gke(overlaid(nodeSelector={"topology.kubernetes.io/zone": "us-central1-a"}), pool()),
         on_gke(overlaid(nodeSelector={"cloud.google.com/compute-class": "gpus"})),
@@ -171,7 +171,7 @@ def test_what_cannot_be_judged_is_not_passed():
 
 def outside_gke(found):
     facts = SimpleNamespace(gke=None, contents=SimpleNamespace(nodes=found))
-    return said(nodes.check(subject_of(settings(cluster=OUTSIDE_GKE)), facts))
+    return said(nodes.check(subject_of(settings(cluster=OUTSIDE_GKE), facts)))
 
 
 def node(gpus="1", **spec):

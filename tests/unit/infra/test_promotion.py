@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.stacks import RUN, settings
 from tuneup.observe.gke import GkeCluster
-from tuneup.observe.pullers import RepositoryPlace
+from tuneup.observe.pullers import RepositoryPlace, observe_pullers
 from tuneup.preflight import promotion
 from tuneup_trainer.spec import BadInput
 
@@ -16,7 +16,7 @@ IMAGE = f"us-central1-docker.pkg.dev/acme-ml-dev/tuneup-dev/trainer@sha256:{'0' 
 NODES = "42-compute@developer.gserviceaccount.com"
 AGENT = "service-42@gcp-sa-aiplatform.iam.gserviceaccount.com"
 GKE = GkeCluster(None, False, None, "", ["default"], [], [], None, False)
-FACTS = SimpleNamespace(project=SimpleNamespace(number="42"), gke=GKE)
+FACTS = {"project": SimpleNamespace(number="42"), "gke": GKE}
 
 
 @pytest.fixture
@@ -32,7 +32,9 @@ def warnings(plan, monkeypatch):
         monkeypatch.setattr(gcp.artifactregistry, "get_repository_iam_policy", policy)
         runs = {"a": RUN, "b": RUN | {"compute": {"backend": "vertex"}}}
         config = settings(runs=runs, image={"prebuilt": IMAGE}) | {"gcp:project": project}
-        return list(promotion.warnings(plan(config), FACTS))
+        planned = plan(config)
+        facts = SimpleNamespace(**FACTS, pullers=observe_pullers(planned.stack))
+        return list(promotion.warnings(planned, facts))
 
     return found
 

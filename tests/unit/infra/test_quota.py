@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -41,7 +42,7 @@ def checked(monkeypatch, asked):
         monkeypatch.setattr(observing, "gcp", provider)
         subject = subject_of(config)
         facts = SimpleNamespace(quotas=observing.observe_quotas(subject.plan, []))
-        return said(quota.check(subject, facts))
+        return said(quota.check(replace(subject, surroundings=facts)))
 
     return check
 
@@ -126,7 +127,7 @@ def test_a_quota_that_could_not_be_read_is_not_passed(checked, answer):
 
 
 def test_outside_pulumi_it_is_not_checked():
-    assert said(quota.check(subject_of(settings()), None)).startswith("not checked")
+    assert said(quota.check(subject_of(settings()))).startswith("not checked")
 
 
 @pytest.mark.parametrize(

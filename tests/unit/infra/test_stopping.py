@@ -20,12 +20,14 @@ from tuneup.clients.kubernetes import ClusterAccess
 from tuneup.config.sources import from_file
 from tuneup.observe import Unknown, workloads
 from tuneup.observe.deployment import Surroundings
+from tuneup.observe.endings import with_earlier_endings
 from tuneup.observe.state import Owned, StackState, observe_state
 from tuneup.observe.storage import Progress
 from tuneup.pipeline import plan_and_check
 from tuneup.plan.earlier import earlier_forms
-from tuneup.preflight import finished, move, stop, surroundings, upgrade
+from tuneup.preflight import move, stop, surroundings
 from tuneup.preflight import stack as stack_check
+from tuneup.preflight.settle import settle
 
 NOTHING = "passed: `up` stops nothing that is running."
 VERTEX = RUN | {"compute": {"backend": "vertex"}}
@@ -74,10 +76,10 @@ class World:
         access = ClusterAccess(subject.plan.stack.config.cluster.name)
         found = workloads.observe_workloads(subject.plan, access, self.state)
         facts = Surroundings(deploying, None, None, None, found, {}, {}, {}, self.state)
-        return upgrade.as_submitted(subject, facts), facts
+        return settle(replace(subject, surroundings=facts))
 
     def told(self, config, **options):
-        return said(stop.check(*self.look(config, **options)))
+        return said(stop.check(self.look(config, **options)))
 
     def _place(self, site):
         place = site.get("kubeconfig") or site["region"]
@@ -126,7 +128,7 @@ def test_a_run_is_found_where_the_stack_no_longer_looks(world, run, fate, moved)
 )
 def test_what_becomes_of_a_run(world, before, after, fate):
     run_id = world.deploy(stack(before))
-    (finding,) = stop.check(*world.look(after))
+    (finding,) = stop.check(world.look(after))
     assert fate in finding.message
     assert (finding.interrupts.id, finding.interrupts.certain) == (run_id, True)
 
@@ -171,8 +173,8 @@ def test_a_doubt_never_passes_and_refuses_a_guarded_up(world, after, silent, sta
 )
 def test_a_command_that_might_run_twice_is_refused(world, progress, silent, why):
     def checked(run, **options):
-        subject, facts = world.look(stack(run), **options)
-        return said(move.check(replace(subject, progress={"a": progress}), facts))
+        subject = world.look(stack(run), **options)
+        return said(move.check(replace(subject, progress={"a": progress})))
 
     world.silent = silent
     assert f"failed: tuneup:runs.a: might run a second time, as {why}" in checked(COMMAND)
@@ -203,7 +205,8 @@ def test_a_workload_that_the_stack_never_declared_is_not_adopted(world):
 def test_a_lost_workload_is_pointed_out(world):
     run_id = world.deploy(stack())
     world.live.clear()
-    subject, facts = world.look(stack())
+    subject = world.look(stack())
+    facts = subject.surroundings
     assert list(surroundings.warnings(subject.plan, facts, set())) == [
         f"The workload of {run_id} is gone. `pulumi up --refresh` brings it back."
     ]
@@ -217,7 +220,7 @@ def reading(backend, **keys):
 
 def access(world, config):
     """Whether the run has the token, and whether it may read what its glob does not match."""
-    run = world.look(config)[0].plan.runs["a"]
+    run = world.look(config).plan.runs["a"]
     return "HF_TOKEN" in str(run.workload.environment), allows(run.grants, GET, "lake", "a/b.txt")
 
 
@@ -227,7 +230,7 @@ def test_a_command_of_0_1_0_keeps_its_access_until_it_is_next_submitted(world, b
     world.deploy(reading(backend), phase, as_0_1_0=True)
     for config in [reading(backend), reading(backend, hf_token=True)]:
         assert (world.told(config), access(world, config)) == (NOTHING, (True, True))
-    (warning,) = stack_check.warnings(world.look(reading(backend))[0].plan)
+    (warning,) = stack_check.warnings(world.look(reading(backend)).plan)
     assert warning.endswith("set tuneup:runs.a.hf_token to true.")
 
     moved = {"tuneup:namespace": {"name": "another"}, "gcp:region": "us-east1"}
@@ -245,8 +248,8 @@ def test_one_that_has_ended_loses_its_access_and_is_not_run_again(world, backend
     if phase is Phase.GONE:
         world.live.clear()
     assert access(world, reading(backend)) == (False, False)
-    assert world.look(reading(backend))[0].plan.runs["a"].is_left_alone
-    assert not world.look(reading(backend, attempt=2))[0].plan.runs["a"].is_left_alone
+    assert world.look(reading(backend)).plan.runs["a"].is_left_alone
+    assert not world.look(reading(backend, attempt=2)).plan.runs["a"].is_left_alone
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -310,7 +313,7 @@ def test_without_access_plan_passes_none_of_these_checks(pulumi, stack_file, mon
 
 def test_a_command_that_has_succeeded_counts_as_finished_before_it_is_marked(world):
     world.deploy(stack(COMMAND), Phase.SUCCEEDED)
-    assert finished.with_earlier_endings(*world.look(stack(COMMAND))).finished == {"a"}
+    assert with_earlier_endings(world.look(stack(COMMAND))).finished == {"a"}
 
 
 @pytest.mark.parametrize(("on_destroy", "refusals"), [("delete", 1), ("keep", 0)])

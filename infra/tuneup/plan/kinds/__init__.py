@@ -1,1 +1,15 @@
-"""The kinds of work that a stack can run, a file for each."""
+"""The kinds of work that a stack can run, a file for each. Other code asks a run's `Kind`."""
+
+from typing import Any
+
+from tuneup.config.run import Benchmark, Command, Run, Runnable
+from tuneup.plan.kinds.base import Kind
+from tuneup.plan.kinds.benchmark import BenchmarkKind
+from tuneup.plan.kinds.command import CommandKind
+from tuneup.plan.kinds.recipe import RecipeKind
+
+KINDS: dict[type[Runnable], type[Kind[Any]]] = {
+    Run: RecipeKind,
+    Command: CommandKind,
+    Benchmark: BenchmarkKind,
+}

@@ -1,6 +1,8 @@
 """A user's own command, as work."""
 
+import difflib
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -9,10 +11,13 @@ from tuneup.config.run import Command, RoleName
 from tuneup.config.run import Role as RoleSettings
 from tuneup.config.stack import Stack
 from tuneup.plan import grants
+from tuneup.plan.kinds.base import Kind
 from tuneup.plan.names import Names, short_hash
+from tuneup.plan.uploads import LocalInputs
 from tuneup.plan.work import WORKER, Work, as_json, backend_for, role_on
 from tuneup.plan.workload import Role
 from tuneup_trainer.data.locations import GLOB
+from tuneup_trainer.spec import Fault
 
 # Only this spelling is ours, so JSON, Jinja and a shell's variables stay as they were written.
 PLACEHOLDER = re.compile(r"\$\{tuneup\.([^}]*)\}")
@@ -21,32 +26,65 @@ _DISK_GIB = 10
 _DECIDING = {"image", "command", "args", "env"}
 
 
-def plan(name: str, run: Command, stack: Stack, names: Names) -> Work:
-    run_id = f"{name}-{short_hash(as_json(_what_decides(run)), length=8)}"
-    output = f"{names.results}/{run_id}"
-    backend = run.compute.backend or ("tfjob" if run.roles else backend_for(run.compute))
-    given: dict[Any, RoleSettings] = run.roles or {WORKER: RoleSettings(replicas=run.compute.nodes)}
-    roles = [_role(name, given[name], run, backend, stack) for name in ROLE_NAMES if name in given]
-    known = placeholders(run_id, output, roles)
-    written = [output, *run.writes]
-    # TensorFlow asks for an object with a folder's name before it looks inside.
-    read = [*run.reads, *(place.rstrip("/") for place in run.reads if not GLOB.search(place))]
-    return Work(
-        id=run_id,
-        output=output,
-        backend=backend,
-        roles=[_filled(role, known) for role in roles],
-        environment={"TUNEUP_OUTPUT": output},
-        # Unlike the trainer, most programs list the folders that they write to.
-        grants=[
-            *grants.to_write(written, and_their_names=True),
-            *dict.fromkeys([*grants.to_list(written), *grants.to_read(read)]),
-        ],
-    )
+class CommandKind(Kind[Command]):
+    def work(self, name: str, stack: Stack, names: Names, local: LocalInputs) -> Work:
+        run = self.settings
+        run_id = f"{name}-{short_hash(as_json(_what_decides(run)), length=8)}"
+        output = f"{names.results}/{run_id}"
+        backend = run.compute.backend or ("tfjob" if run.roles else backend_for(run.compute))
+        given: dict[Any, RoleSettings] = run.roles or {
+            WORKER: RoleSettings(replicas=run.compute.nodes)
+        }
+        roles = [
+            _role(name, given[name], run, backend, stack) for name in ROLE_NAMES if name in given
+        ]
+        known = placeholders(run_id, output, roles)
+        written = [output, *run.writes]
+        # TensorFlow asks for an object with a folder's name before it looks inside.
+        read = [*run.reads, *(place.rstrip("/") for place in run.reads if not GLOB.search(place))]
+        return Work(
+            id=run_id,
+            output=output,
+            backend=backend,
+            roles=[_filled(role, known) for role in roles],
+            environment={"TUNEUP_OUTPUT": output},
+            # Unlike the trainer, most programs list the folders that they write to.
+            grants=[
+                *grants.to_write(written, and_their_names=True),
+                *dict.fromkeys([*grants.to_list(written), *grants.to_read(read)]),
+            ],
+            has_token=run.hf_token,
+            is_users_command=True,
+            revision=f"token: {run.hf_token}",
+        )
+
+    @property
+    def has_roles(self) -> bool:
+        return bool(self.settings.roles)
+
+    def count_key(self, role: Role) -> str:
+        return f"roles.{role.name}.replicas" if self.has_roles else super().count_key(role)
+
+    def faults(self, key: str, roles: list[Role]) -> Iterator[Fault]:
+        compute = self.settings.compute
+        if self.has_roles and compute.nodes > 1:
+            remedy = "set each role's replicas"
+            yield Fault(f"{key}.compute.nodes", compute.nodes, "would not be used", remedy)
+        for name, role in self.settings.roles.items():
+            if role.gpus and compute.gpu == NO_GPU:
+                where = f"{key}.roles.{name}.gpus"
+                yield Fault(where, role.gpus, "is set with no GPU", "set compute.gpu")
+        for planned in roles:
+            yield from _unknown_placeholders(key, planned)
+
+    def earlier_settings(self) -> Iterator[Command]:
+        # In 0.1.0 every command had the token, and a glob gave all that starts like it.
+        reads = [f"{GLOB.split(at)[0]}*/" if GLOB.search(at) else at for at in self.settings.reads]
+        yield self.settings.model_copy(update={"hf_token": True, "reads": reads})
 
 
 def _what_decides(run: Command) -> dict[str, Any]:
-    """As with a recipe, what is unset is left out, and so are counts, GPUs and grants."""
+    """The settings that the id hashes. Unset keys are left out, as are counts, GPUs and grants."""
     document = run.model_dump(exclude_defaults=True, include={*_DECIDING, "version"})
     for name, role in run.roles.items():
         if differences := role.model_dump(exclude_defaults=True, include=_DECIDING):
@@ -97,3 +135,15 @@ def _filled(role: Role, known: dict[str, str]) -> Role:
         args=list(map(fill, role.args)),
         environment={name: fill(value) for name, value in role.environment.items()},
     )
+
+
+def _unknown_placeholders(key: str, role: Role) -> Iterator[Fault]:
+    """The known ones have been filled in, so any that is left is a mistake."""
+    known = list(placeholders("", "", []))
+    texts = {"command": role.command, "args": role.args, "env": role.environment.values()}
+    for name, words in texts.items():
+        for found in (each for word in words for each in PLACEHOLDER.finditer(word)):
+            remedy = "use output, id, ROLE.replicas or ROLE.gpus after `tuneup.`"
+            if close := difflib.get_close_matches(found[1], known, n=1):
+                remedy = f"did you mean ${{tuneup.{close[0]}}}?"
+            yield Fault(f"{key}.{name}", found[0], "is not a known placeholder", remedy)

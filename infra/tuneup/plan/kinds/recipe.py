@@ -8,11 +8,12 @@ from tuneup.config.run import Run
 from tuneup.config.stack import Stack
 from tuneup.config.values import LONGEST_VARIABLE
 from tuneup.plan import grants
+from tuneup.plan.kinds.base import Kind
 from tuneup.plan.names import Names
 from tuneup.plan.uploads import LocalInputs, RunDocument
 from tuneup.plan.work import Work, as_json, backend_for, role_on
 from tuneup.plan.workload import Role
-from tuneup_trainer.spec import RunOptions, recipe_hash
+from tuneup_trainer.spec import RESULT, RunOptions, recipe_hash
 from tuneup_trainer.spec.run import MODEL_CACHE
 
 MODEL_KEYS = ("model", "lora.start_from")
@@ -20,43 +21,52 @@ _SPARE_DISK_GIB = 6
 _DISK_GIB_FOR_ANY_NAME = 40
 
 
-def plan(name: str, run: Run, stack: Stack, names: Names, local: LocalInputs) -> Work:
-    def uploaded_to(uploads: str) -> Run:
-        return run.map_locations(
-            lambda key, at: local[key, at].locations(uploads) if (key, at) in local else at
-        )
+class RecipeKind(Kind[Run]):
+    last_file = RESULT
+    resumes = True
 
-    run_id = f"{name}-{recipe_hash(uploaded_to('local:'))[:8]}"
-    output, backend = f"{names.results}/{run_id}", backend_for(run.compute)
-    trainers = trainers_of(run, stack)
-    gpus = trainers.placement.gpus
-    document = uploaded_to(names.uploads).model_dump(
-        mode="json", exclude_unset=True, include=set(RunOptions.model_fields)
-    )
-    document = {key: value for key, value in document.items() if value != {}}
-    device = "cuda" if gpus and trainers.image != "cpu" else "cpu"
-    document |= {"id": run_id, "output": output, "device": device}
-    uploads = [local[place] for place in locations(run) if place in local]
-    folders = [each.folder(names.uploads) for each in uploads if not each.is_model]
-    models = [f"{each.folder(names.uploads)}/" for each in uploads if each.is_model]
-    given, file = as_json(document), None
-    if len(f"TUNEUP_RUN={given}") > LONGEST_VARIABLE:
-        file = RunDocument(given)
-        folders.append(file.folder(names.uploads))
-        given = f"{folders[-1]}/{file.name}"
-    environment = {"TUNEUP_RUN": given, "TUNEUP_PROCESSES": str(max(gpus, 1))}
-    on_hub = "://" not in run.model and ("model", run.model) not in local
-    cache = names.model_cache(run.model) if on_hub and stack.config.storage.cache_models else None
-    return Work(
-        id=run_id,
-        output=output,
-        backend=backend,
-        roles=[trainers],
-        environment=environment | ({MODEL_CACHE: cache} if cache else {}),
-        grants=[*grants.to_write([output]), *_inputs(run, models, folders, cache)],
-        uploads=uploads,
-        document=file,
-    )
+    def work(self, name: str, stack: Stack, names: Names, local: LocalInputs) -> Work:
+        run = self.settings
+
+        def uploaded_to(uploads: str) -> Run:
+            return run.map_locations(
+                lambda key, at: local[key, at].locations(uploads) if (key, at) in local else at
+            )
+
+        run_id = f"{name}-{recipe_hash(uploaded_to('local:'))[:8]}"
+        output, backend = f"{names.results}/{run_id}", backend_for(run.compute)
+        trainers = trainers_of(run, stack)
+        gpus = trainers.placement.gpus
+        document = uploaded_to(names.uploads).model_dump(
+            mode="json", exclude_unset=True, include=set(RunOptions.model_fields)
+        )
+        document = {key: value for key, value in document.items() if value != {}}
+        device = "cuda" if gpus and trainers.image != "cpu" else "cpu"
+        document |= {"id": run_id, "output": output, "device": device}
+        uploads = [local[place] for place in locations(run) if place in local]
+        folders = [each.folder(names.uploads) for each in uploads if not each.is_model]
+        models = [f"{each.folder(names.uploads)}/" for each in uploads if each.is_model]
+        given, file = as_json(document), None
+        if len(f"TUNEUP_RUN={given}") > LONGEST_VARIABLE:
+            file = RunDocument(given)
+            folders.append(file.folder(names.uploads))
+            given = f"{folders[-1]}/{file.name}"
+        environment = {"TUNEUP_RUN": given, "TUNEUP_PROCESSES": str(max(gpus, 1))}
+        on_hub = "://" not in run.model and ("model", run.model) not in local
+        cache = (
+            names.model_cache(run.model) if on_hub and stack.config.storage.cache_models else None
+        )
+        return Work(
+            id=run_id,
+            output=output,
+            backend=backend,
+            roles=[trainers],
+            environment=environment | ({MODEL_CACHE: cache} if cache else {}),
+            grants=[*grants.to_write([output]), *_inputs(run, models, folders, cache)],
+            uploads=uploads,
+            document=file,
+            has_token=True,
+        )
 
 
 def trainers_of(run: Run, stack: Stack) -> Role:
@@ -83,7 +93,7 @@ def locations(run: Run) -> list[tuple[str, str]]:
 
 
 def _inputs(run: Run, models: list[str], data: list[str], cache: str | None) -> list[grants.Grant]:
-    """`models` and `data` are the folders of the run's uploads."""
+    """Grants to read the run's inputs. `models` and `data` are the folders of its uploads."""
     remote = [
         f"{glob.escape(location.rstrip('/'))}/" if key in MODEL_KEYS else location
         for key, location in locations(run)

@@ -1,0 +1,64 @@
+"""Run every named check."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from tuneup.backends import BACKENDS
+from tuneup.config.origins import Origins
+from tuneup.observe.subject import Subject
+from tuneup.preflight import (
+    cluster,
+    cost,
+    data,
+    finished,
+    fit,
+    model,
+    move,
+    nodes,
+    overlay,
+    placement,
+    promotion,
+    quota,
+    stack,
+    stop,
+    surroundings,
+)
+from tuneup.preflight.checked import Checked, Refused
+from tuneup.preflight.findings import Finding, with_waivers
+
+CHECKS: list[Callable[[Subject], Iterable[Finding]]] = [
+    model.check,
+    data.check,
+    fit.check,
+    placement.check,
+    move.check,
+    cluster.check,
+    nodes.check,
+    quota.check,
+    cost.check,
+    stop.check,
+]
+"""In the order in which their findings are shown."""
+
+
+def check(subject: Subject, origins: Origins, earlier_warnings: list[str]) -> Checked:
+    """Raises Refused if a check that is not waived fails."""
+    plan, facts = subject.plan, subject.surroundings
+    found = list(with_waivers(plan, (finding for each in CHECKS for finding in each(subject))))
+    warnings = dict.fromkeys(map(origins.text, [*earlier_warnings, *_warnings(subject)]))
+    checked = Checked(subject, [finding.as_written(origins) for finding in found], list(warnings))
+    faults = [finding.fault for finding in found if finding.fault]
+    if faults := origins.faults([*faults, *(surroundings.faults(plan, facts) if facts else [])]):
+        raise Refused(faults, checked)
+    return checked
+
+
+def _warnings(subject: Subject) -> Iterator[str]:
+    yield from stack.warnings(subject.plan)
+    for run in subject.unfinished:
+        yield from placement.warnings(run)
+        yield from overlay.warnings(run)
+        yield from BACKENDS[run.workload.backend].warnings(run)
+    yield from finished.warnings(subject)
+    if facts := subject.surroundings:
+        yield from surroundings.warnings(subject.plan, facts, subject.finished)
+        yield from promotion.warnings(subject.plan, facts)
