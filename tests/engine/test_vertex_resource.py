@@ -22,7 +22,7 @@ from pathlib import Path
 import pulumi
 
 from tuneup.providers.vertex import VertexJob
-from tuneup.backends.vertex import VertexAccess
+from tuneup.backends.vertex.api import VertexAccess
 
 given = json.loads(Path("given.json").read_text())
 job = VertexJob("reviews", VertexAccess(**given["access"]), given["request"])

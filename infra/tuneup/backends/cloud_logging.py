@@ -1,16 +1,15 @@
 """Read entries from Google's Cloud Logging, which has what Vertex AI jobs and GKE pods print."""
 
+import functools
 import json
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
-from functools import cached_property
-from typing import Any
 
 from tuneup.backends.base import Line, Log
-from tuneup.clients import NoAnswer
-from tuneup.clients.google import LOG_IN, google_session
+from tuneup.clients import Json, NoAnswer
+from tuneup.clients.google import LOG_IN, GoogleClient, GoogleError, LoginError, may_pass
+from tuneup.clients.waiting import retried
 from tuneup.config.stack import Google
-from tuneup_trainer.storage import StorageError
 
 _ENDPOINT = "https://logging.googleapis.com/v2/"
 _PAGE_SIZE = 1000
@@ -26,6 +25,7 @@ class CloudLog(Log):
         self._project, self._since, self._source_label = google.project, since, source_label
         self._address = f"{(google.logging_endpoint or _ENDPOINT).rstrip('/')}/entries:list"
         self._terms = [f"{field}={json.dumps(value)}" for field, value in fields.items()]
+        self._google = GoogleClient("logging.read", timeout=_PATIENCE_SECONDS / 2)
         self._seen: set[tuple[str, str]] = set()
 
     def fresh(self) -> list[Line]:
@@ -35,7 +35,7 @@ class CloudLog(Log):
         self._since = max([self._since, *(line.time - _LATEST_ARRIVAL for line in lines)])
         return lines
 
-    def _line(self, entry: dict[str, Any]) -> Line:
+    def _line(self, entry: Json) -> Line:
         source = entry.get("resource", {}).get("labels", {}).get(self._source_label, "")
         payload = entry.get("jsonPayload", {})
         # Vertex AI wraps a plain line like this. Any other JSON is the program's own.
@@ -45,8 +45,8 @@ class CloudLog(Log):
             text = entry.get("textPayload", json.dumps(payload) if payload else "")
         return Line(datetime.fromisoformat(entry["timestamp"]), source, text.rstrip("\n"))
 
-    def _entries(self) -> Iterator[dict[str, Any]]:
-        request: dict[str, Any] = {
+    def _entries(self) -> Iterator[Json]:
+        request: Json = {
             "resourceNames": [f"projects/{self._project}"],
             "filter": " AND ".join([*self._terms, f'timestamp>="{self._since.isoformat()}"']),
             "orderBy": "timestamp asc",
@@ -59,32 +59,19 @@ class CloudLog(Log):
                 return
             request["pageToken"] = page["nextPageToken"]
 
-    def _page(self, request: dict[str, Any]) -> dict[str, Any]:
-        from google.api_core.exceptions import from_http_status
-        from google.auth.exceptions import GoogleAuthError
-
-        from tuneup_trainer.storage.google_api import patiently
-
-        remedy = f"Check that you have roles/logging.viewer on the project {self._project}"
-
-        def attempt(timeout: float) -> dict[str, Any]:
-            try:
-                reply = self._session.post(self._address, json=request, timeout=timeout)
-            except GoogleAuthError:
-                raise NoAnswer(
-                    f"There are no usable Google credentials for Cloud Logging. {LOG_IN}"
-                ) from None
-            if reply.status_code in (401, 403):
-                raise NoAnswer(f"Cloud Logging answered {reply.status_code}. {remedy}.")
-            if not reply.ok:
-                raise from_http_status(reply.status_code, "")
-            return dict(reply.json())
-
+    def _page(self, request: Json) -> Json:
+        remedy = f"Check that you have roles/logging.viewer on the project {self._project}."
+        call = functools.partial(self._google.call, "POST", self._address, json=request)
         try:
-            return patiently(attempt, _PATIENCE_SECONDS, "read from Cloud Logging", remedy)
-        except StorageError as error:
-            raise NoAnswer(str(error)) from None
+            return retried(call, _PATIENCE_SECONDS, _is_worth_waiting)
+        except LoginError:
+            problem, remedy = "There are no usable Google credentials for Cloud Logging", LOG_IN
+        except GoogleError as error:
+            problem = f"Cannot read from Cloud Logging: {error}"
+            if error.status in (401, 403):
+                problem = f"Cloud Logging answered {error.status}"
+        raise NoAnswer(f"{problem}. {remedy}")
 
-    @cached_property
-    def _session(self) -> Any:
-        return google_session("logging.read")
+
+def _is_worth_waiting(error: Exception) -> bool:
+    return may_pass(error) and not isinstance(error, LoginError)

@@ -1,5 +1,6 @@
 """Calls to Google's JSON APIs with the application default credentials, outside Pulumi."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -8,29 +9,42 @@ from typing import Any
 
 import requests
 
-Json = dict[str, Any]
+from tuneup.clients import Json
 
 LOG_IN = "Run `gcloud auth application-default login`."
-_TIMEOUT_SECONDS = 30
+_API_OFF = re.compile(r"SERVICE_DISABLED|has not been used in project")
 
 
 class GoogleError(Exception):
-    """Its text is the cause alone. `status` is None when nothing answered."""
+    """Its text is the cause alone, so that each caller can add its own remedy."""
 
-    def __init__(self, status: int | None, cause: object) -> None:
+    def __init__(self, status: int | None, cause: object, details: Json | None = None) -> None:
         super().__init__(" ".join(str(cause).split()).rstrip("."))
         self.status = status
-
-    @property
-    def may_pass(self) -> bool:
-        return self.status is None or self.status == 429 or self.status >= 500
+        """None when nothing answered."""
+        self.details = details or {}
+        """Google's description. Empty if something else answered, such as a proxy."""
 
     @property
     def api_is_off(self) -> bool:
-        return self.status == HTTPStatus.FORBIDDEN and "has not been used in project" in str(self)
+        return self.status == HTTPStatus.FORBIDDEN and bool(_API_OFF.search(str(self.details)))
+
+
+class LoginError(GoogleError):
+    """There was no access token to send."""
+
+
+def may_pass(error: Exception) -> bool:
+    """Whether a call that failed like this is worth making again."""
+    if not isinstance(error, GoogleError):
+        return False
+    return error.status is None or error.status in (408, 429) or error.status >= 500
 
 
 class GoogleClient:
+    def __init__(self, scope: str = "cloud-platform", timeout: float = 30) -> None:
+        self._scope, self._timeout = scope, timeout
+
     def access_token(self) -> str:
         from google.auth.transport.requests import Request
 
@@ -39,30 +53,29 @@ class GoogleClient:
         return str(self._session.credentials.token)
 
     def call(self, method: str, url: str, **options: Any) -> Json:
+        """One request, which is never repeated here. Raises GoogleError."""
         try:
             with _login_errors():
-                reply = self._session.request(method, url, timeout=_TIMEOUT_SECONDS, **options)
+                reply = self._session.request(method, url, timeout=self._timeout, **options)
         except requests.RequestException as error:
-            raise GoogleError(None, f"{url} did not answer: {type(error).__name__}") from None
+            raise GoogleError(None, f"{url} did not answer: {type(error).__name__}") from error
         try:
-            body: Json = reply.json()
-            cause = None if reply.ok else body["error"]["message"]
+            body: Json = {**reply.json()}
+            if reply.ok:
+                return body
+            details = {**body["error"]}
         except (ValueError, KeyError, TypeError):  # as from a proxy
-            cause = f"{url} gave a reply that is not Google's"
-        if cause is not None:
-            raise GoogleError(reply.status_code, cause)
-        return body
+            problem = f"{url} gave a reply that is not Google's"
+            raise GoogleError(reply.status_code, problem) from None
+        raise GoogleError(reply.status_code, details.get("message", "no reason given"), details)
 
     @cached_property
     def _session(self) -> Any:
-        return google_session()
+        import google.auth
+        from google.auth.transport.requests import AuthorizedSession
 
-
-def google_session(scope: str = "cloud-platform") -> requests.Session:
-    import google.auth
-    from google.auth.transport.requests import AuthorizedSession
-
-    return AuthorizedSession(google.auth.default([f"https://www.googleapis.com/auth/{scope}"])[0])
+        credentials, _ = google.auth.default([f"https://www.googleapis.com/auth/{self._scope}"])
+        return AuthorizedSession(credentials)
 
 
 @contextmanager
@@ -74,4 +87,4 @@ def _login_errors() -> Iterator[None]:
     except GoogleAuthError as error:
         passing = isinstance(error, TransportError) or error.retryable
         cause = str(error.args[0] if error.args else error).partition(". ")[0]
-        raise GoogleError(None if passing else HTTPStatus.UNAUTHORIZED, cause) from None
+        raise LoginError(None if passing else HTTPStatus.UNAUTHORIZED, cause) from None

@@ -1,17 +1,38 @@
-"""Backoff."""
+"""Wait for a service, with the backoff of Google's client libraries."""
 
-import time
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import TypeVar
 
-_FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 5.0
+T = TypeVar("T")
+
+LONGEST_PAUSE_SECONDS = 5
+"""A wait ends rather than pause past its limit, so it can be up to this much shorter."""
 
 
-def tries(seconds: float) -> Iterator[None]:
-    """Yields at once, then after growing pauses, and for the last time when `seconds` are up."""
-    end, pause = time.monotonic() + seconds, _FIRST_PAUSE
-    yield
-    while (left := end - time.monotonic()) > 0:
-        time.sleep(min(pause, left))
-        pause = min(2 * pause, _LONGEST_PAUSE)
-        yield
+class _NotYet(Exception):
+    pass
+
+
+def retried(attempt: Callable[[], T], seconds: float, when: Callable[[Exception], bool]) -> T:
+    """Try again `when` an error may pass. After `seconds`, the last error is raised."""
+    from google.api_core.exceptions import RetryError  # slow to import
+    from google.api_core.retry import Retry
+
+    try:
+        return Retry(when, initial=0.25, maximum=LONGEST_PAUSE_SECONDS, timeout=seconds)(attempt)()
+    except RetryError as error:
+        raise error.cause from None
+
+
+def polled(look: Callable[[], T | None], seconds: float) -> T | None:
+    """The first true value that `look` gives, or None after `seconds`. Errors are not retried."""
+
+    def attempt() -> T:
+        if found := look():
+            return found
+        raise _NotYet
+
+    try:
+        return retried(attempt, seconds, lambda error: isinstance(error, _NotYet))
+    except _NotYet:
+        return None

@@ -10,7 +10,8 @@ from tuneup.backends import BACKENDS
 from tuneup.backends.base import Live
 from tuneup.backends.fingerprint import fingerprint as fingerprint_of
 from tuneup.backends.kubernetes import FINGERPRINT, KubernetesBackend
-from tuneup.backends.vertex import REQUEST_LABEL, VertexAccess
+from tuneup.backends.vertex.api import VertexAccess
+from tuneup.backends.vertex.jobs import REQUEST_LABEL
 from tuneup.components.kubernetes import KubernetesObject
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.providers.image import ImagePin

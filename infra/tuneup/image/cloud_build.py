@@ -6,8 +6,9 @@ from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
 
-from tuneup.clients.google import LOG_IN, GoogleClient, GoogleError, Json
-from tuneup.clients.waiting import tries
+from tuneup.clients import Json
+from tuneup.clients.google import LOG_IN, GoogleClient, GoogleError, may_pass
+from tuneup.clients.waiting import polled, retried
 from tuneup.image.builders import LINES_OF_A_FAILURE, build_options
 from tuneup.image.errors import ImageError
 from tuneup.image.source import packed_context
@@ -49,9 +50,15 @@ class CloudBuild:
             "logsBucket": f"gs://{self.bucket}",
             "options": {"logging": "GCS_ONLY"},
         }
-        build = self._start(request)
-        print(f"Building {image} on Cloud Build: {build.get('logUrl', build['id'])}")
-        ended = self._wait(build["id"])
+        try:
+            build = retried(lambda: self._start(request), _SETTLING_SECONDS, _may_settle)
+            print(f"Building {image} on Cloud Build: {build.get('logUrl', build['id'])}")
+            ended = polled(lambda: self._ended(build["id"]), 2 * _LONGEST_SECONDS)
+        except GoogleError as error:
+            raise self._refusal(error) from None
+        if ended is None:
+            problem = f"Cloud Build gave no word of the end of {build['id']}."
+            raise ImageError(f"{problem} Run `up` again.")
         if ended["status"] != "SUCCESS":
             raise ImageError(self._describe_failure(ended))
 
@@ -67,32 +74,20 @@ class CloudBuild:
     def _start(self, request: Json) -> Json:
         """Joins a build that an interrupted `up`, or a call whose reply was lost, has started."""
         query = {"filter": f'tags="{request["tags"][0]}"'}
-        for _ in tries(_SETTLING_SECONDS):
-            try:
-                for build in self._google.call("GET", self._builds, params=query).get("builds", []):
-                    if build["status"] in _UNDER_WAY and build.get("images") == request["images"]:
-                        return dict(build)
-                operation = self._google.call("POST", self._builds, json=request)
-                return dict(operation["metadata"]["build"])
-            except GoogleError as error:
-                last = error
-                has_login = error.status != HTTPStatus.UNAUTHORIZED
-                is_new = error.api_is_off or (has_login and _SETTLING.search(str(error)))
-                if not (error.may_pass or is_new):
-                    break
-        raise self._refusal(last)
+        for build in self._google.call("GET", self._builds, params=query).get("builds", []):
+            if build["status"] in _UNDER_WAY and build.get("images") == request["images"]:
+                return dict(build)
+        return dict(self._google.call("POST", self._builds, json=request)["metadata"]["build"])
 
-    def _wait(self, build_id: str) -> Json:
-        for _ in tries(2 * _LONGEST_SECONDS):
-            try:
-                build = self._google.call("GET", f"{self._builds}/{build_id}")
-            except GoogleError as error:
-                if error.may_pass:
-                    continue
-                raise self._refusal(error) from None
-            if build["status"] not in _UNDER_WAY:
-                return build
-        raise ImageError(f"Cloud Build gave no word of the end of {build_id}. Run `up` again.")
+    def _ended(self, build_id: str) -> Json | None:
+        """The build, once it is known to have ended."""
+        try:
+            build = self._google.call("GET", f"{self._builds}/{build_id}")
+        except GoogleError as error:
+            if may_pass(error):
+                return None
+            raise
+        return None if build["status"] in _UNDER_WAY else build
 
     def _refusal(self, error: GoogleError) -> ImageError:
         remedy = "Run `pulumi up` again, or choose another tuneup:image.builder."
@@ -120,3 +115,10 @@ class CloudBuild:
         tail = log.decode(errors="replace").splitlines()[-LINES_OF_A_FAILURE:]
         where = f"Its log, gs://{self.bucket}/{name}, ends:" if tail else "It left no log."
         return "\n".join([f"Cloud Build ended in {outcome}, so no run was started. {where}", *tail])
+
+
+def _may_settle(error: Exception) -> bool:
+    """Whether an error may pass, or is one that a new API, account or grant gets at first."""
+    if not isinstance(error, GoogleError) or error.status == HTTPStatus.UNAUTHORIZED:
+        return False
+    return may_pass(error) or error.api_is_off or bool(_SETTLING.search(str(error)))

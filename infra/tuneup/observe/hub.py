@@ -1,6 +1,7 @@
 """A quick look at a repository on the Hugging Face hub, with the token that a run would have.
 
-The hub's own client retries for half a minute when there is no network, and reads no ranges.
+A preview tries each request once, and gives it 3 s to connect. HfApi's listing of a tree takes no
+timeout, it reads no ranges, and importing it would add a fifth of a second to every preview.
 """
 
 import json

@@ -7,7 +7,7 @@ from typing import Any
 
 from tuneup.backends.base import Submitted
 from tuneup.backends.kubernetes import FINGERPRINT
-from tuneup.backends.vertex import REQUEST_LABEL
+from tuneup.backends.vertex.jobs import REQUEST_LABEL
 from tuneup.clients import pulumi_cli
 from tuneup.clients.programs import ProgramFailed
 from tuneup.config.compute import BackendName

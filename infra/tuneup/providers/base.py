@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from pulumi import dynamic
 
+from tuneup.clients import NoAnswer
 from tuneup.image.errors import ImageError
 from tuneup_trainer.spec import printable
 from tuneup_trainer.storage import StorageError
@@ -41,6 +42,6 @@ def plain_errors() -> Iterator[None]:
     """Pulumi prints a provider's whole traceback, which buries a message meant for the user."""
     try:
         yield
-    except (Failed, ImageError, StorageError, OSError) as error:
+    except (Failed, NoAnswer, ImageError, StorageError, OSError) as error:
         sys.tracebacklimit = 0
         raise Failed(printable(str(error))) from None

@@ -1,24 +1,15 @@
 """A Vertex AI custom job."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 import pulumi
 from pulumi import dynamic
 
-from tuneup.backends.vertex import REQUEST_LABEL, CustomJobs, VertexAccess, VertexError
-from tuneup.providers.base import Failed, Properties, Provider, found, plain_errors
-
-
-@contextmanager
-def _jobs(props: Properties) -> Iterator[CustomJobs]:
-    with plain_errors():
-        try:
-            yield CustomJobs(VertexAccess(props["project"], props["region"], props.get("endpoint")))
-        except VertexError as error:
-            raise Failed(str(error)) from None
+from tuneup.backends.vertex.api import VertexAccess
+from tuneup.backends.vertex.jobs import REQUEST_LABEL, CustomJobs
+from tuneup.providers.base import Properties, Provider, found, plain_errors
 
 
 def _with_integers(value: Any) -> Any:
@@ -41,9 +32,9 @@ def _identity(props: Properties) -> Properties:
 class VertexJobProvider(Provider):
     compared = ("endpoint",)
 
+    @plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:
-        with _jobs(props) as jobs:
-            name = jobs.submit(_with_integers(props["request"])).name
+        name = CustomJobs.at(props).submit(_with_integers(props["request"])).name
         return dynamic.CreateResult(name, props | {"job_name": name})
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
@@ -56,13 +47,13 @@ class VertexJobProvider(Provider):
         """The API has no update, so state keeps the request that the job was started with."""
         return dynamic.UpdateResult(_olds | {"endpoint": _news.get("endpoint")})
 
+    @plain_errors()
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
-        with _jobs(props) as jobs:
-            return found(id_, props, exists=jobs.get(id_) is not None)
+        return found(id_, props, exists=CustomJobs.at(props).get(id_) is not None)
 
+    @plain_errors()
     def delete(self, _id: str, _props: Properties) -> None:
-        with _jobs(_props) as jobs:
-            jobs.remove(_id)
+        CustomJobs.at(_props).remove(_id)
 
 
 class VertexJob(dynamic.Resource, module="tuneup", name="VertexJob"):

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from tuneup.backends import pod_causes
-from tuneup.backends.vertex import CustomJob
 from tuneup.backends.vertex.backend import _why_it_failed
+from tuneup.backends.vertex.jobs import CustomJob
 
 WRONG_NODES = "2 node(s) didn't match Pod's node affinity/selector"
 FAILED_SCALE_UP = "Node scale up in zones a associated with this pod failed: GCE"

@@ -6,19 +6,20 @@ import math
 import random
 import sys
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import pytest
 import requests
 from google.api_core.exceptions import NotFound
+from google.api_core.retry import retry_base, retry_unary
 from google.cloud import aiplatform_v1
 from google.oauth2.credentials import Credentials
 from pulumi.runtime.rpc import UNKNOWN
 
 from tests.stand_ins.vertex_ai import PROJECT_NUMBER, FakeVertex
 from tests.trainer_support.processes import wait_until
-from tuneup.backends.vertex import CustomJobs, VertexAccess, VertexError
-from tuneup.backends.vertex.api import Api
-from tuneup.clients import waiting
+from tuneup.backends.vertex.api import Api, VertexAccess, VertexError
+from tuneup.backends.vertex.jobs import CustomJobs
 from tuneup.providers.base import Failed
 from tuneup.providers.vertex import VertexJobProvider
 
@@ -47,7 +48,11 @@ class Clock:
 
 @pytest.fixture
 def fake(monkeypatch):
-    monkeypatch.setattr(waiting, "time", Clock())
+    clock = Clock()
+    for module in (retry_base, retry_unary):
+        monkeypatch.setattr(module, "time", clock)
+    # The stand-in counts its lag in lists, so the pauses between them must not be random.
+    monkeypatch.setattr(retry_base, "random", SimpleNamespace(uniform=max))
     with FakeVertex() as fake:
         for name, value in fake.environment.items():
             monkeypatch.setenv(name, value)
@@ -227,6 +232,15 @@ def test_a_second_post_is_undone_when_the_first_shows_up_late(fake, jobs):
     fake.lose_reply("create")
     kept = jobs.submit(request())
     assert (fake.created, names(fake)) == (2, [kept.name])
+
+
+def test_no_post_follows_a_lost_reply_while_jobs_cannot_be_listed(fake, jobs):
+    fake.lose_reply("create")
+    for call in range(3, 100):  # all that follow the first two lists and the create
+        fake.fail(call, 503)
+    with pytest.raises(VertexError, match="may have started"):
+        jobs.submit(request())
+    assert fake.calls.count("create") == 1
 
 
 def test_finding_an_earlier_job_does_not_account_for_a_lost_reply(fake, jobs):

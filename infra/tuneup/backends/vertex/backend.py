@@ -4,11 +4,9 @@ import copy
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 
-from tuneup.backends import vertex
 from tuneup.backends.base import (
     LINGER,
     OUT_OF_MEMORY,
@@ -29,9 +27,9 @@ from tuneup.backends.base import (
 )
 from tuneup.backends.cloud_logging import CloudLog
 from tuneup.backends.pod import literal, process_variables
-from tuneup.backends.vertex.errors import Settling
+from tuneup.backends.vertex.api import Settling
+from tuneup.backends.vertex.jobs import JOB_RUN_LABEL, REQUEST_LABEL, CustomJob, CustomJobs
 from tuneup.catalog import GPUS
-from tuneup.clients import NoAnswer
 from tuneup.config.run import LEADING_ROLES
 from tuneup.config.stack import Stack
 from tuneup.plan.nodes import IMAGES_GIB
@@ -86,7 +84,7 @@ class Vertex(Backend):
             "displayName": f"{labels[STACK_LABEL]}-{labels[ID_LABEL]}-attempt-{workload.attempt}",
             "labels": {
                 GOOGLE_STACK_LABEL: labels[STACK_LABEL],
-                vertex.RUN_LABEL: labels[RUN_LABEL],
+                JOB_RUN_LABEL: labels[RUN_LABEL],
                 _ID_LABEL: labels[ID_LABEL],
             },
             "jobSpec": {
@@ -129,7 +127,7 @@ class Vertex(Backend):
             yield f"{run.name} sets compute.retries, but on Vertex AI a crash is final."
 
     def fixed_part(self, manifest: Manifest) -> object:
-        """All of it, as the API has no update. But adding a token restarts nothing."""
+        """The whole request, as the API has no update, less the token: adding one is no restart."""
         fixed = copy.deepcopy(manifest)
         for pool in filter(None, fixed["jobSpec"]["workerPoolSpecs"]):
             container = pool["containerSpec"]
@@ -137,17 +135,16 @@ class Vertex(Backend):
         return fixed
 
     def live(self, site: Site, stack: str) -> list[Live]:
-        with _asking(site) as jobs:
-            try:
-                found = jobs.list({GOOGLE_STACK_LABEL: stack})
-            except Settling:  # the stack has yet to enable the API
-                return []
+        try:
+            found = _jobs(site).list({GOOGLE_STACK_LABEL: stack})
+        except Settling:  # the stack has yet to enable the API
+            return []
         return [
             Live(
-                run=job.labels.get(vertex.RUN_LABEL, ""),
+                run=job.labels.get(JOB_RUN_LABEL, ""),
                 id=job.labels.get(_ID_LABEL, ""),
                 phase=_phase(job),
-                fingerprint=job.labels.get(vertex.REQUEST_LABEL, ""),
+                fingerprint=job.labels.get(REQUEST_LABEL, ""),
                 uid=job.name,
                 name=job.name,
             )
@@ -158,8 +155,7 @@ class Vertex(Backend):
         return self.activity(submitted).status
 
     def activity(self, submitted: Submitted) -> Activity:
-        with _asking(submitted.site) as jobs:
-            job = jobs.get(submitted.uid)
+        job = _jobs(submitted.site).get(submitted.uid)
         if job is None:
             return Activity(Status(Phase.GONE))
         phase = _phase(job)
@@ -181,28 +177,22 @@ class Vertex(Backend):
         return CloudLog(stack.google, fields, "task_name", since)
 
     def stop(self, submitted: Submitted) -> bool:
-        with _asking(submitted.site) as jobs:
-            jobs.remove(submitted.uid)
+        _jobs(submitted.site).remove(submitted.uid)
         return True
 
     def stop_command(self, site: Site, name: str) -> str:
         return f"gcloud ai custom-jobs cancel {name}"
 
 
-@contextmanager
-def _asking(site: Site) -> Iterator[vertex.CustomJobs]:
-    access = vertex.VertexAccess(site["project"], site["region"], site.get("endpoint"))
-    try:
-        yield vertex.CustomJobs(access, patience=_PATIENCE_SECONDS)
-    except vertex.VertexError as error:
-        raise NoAnswer(str(error)) from None
+def _jobs(site: Site) -> CustomJobs:
+    return CustomJobs.at(site, patience=_PATIENCE_SECONDS)
 
 
-def _phase(job: vertex.CustomJob) -> Phase:
+def _phase(job: CustomJob) -> Phase:
     return _PHASES.get(job.state, Phase.ACTIVE if job.active else Phase.FAILED)
 
 
-def _why_it_failed(job: vertex.CustomJob) -> str:
+def _why_it_failed(job: CustomJob) -> str:
     lasted = (job.ended - job.started).total_seconds() if job.started and job.ended else 0
     if job.timeout_seconds and lasted >= job.timeout_seconds:
         return PAST_DEADLINE

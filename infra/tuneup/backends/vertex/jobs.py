@@ -5,30 +5,33 @@ are the only way to recognise the first, and a list may lag behind it.
 """
 
 import builtins
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
-from tuneup.backends.vertex.api import Api, VertexAccess
-from tuneup.backends.vertex.errors import (
+from tuneup.backends.vertex.api import (
+    Api,
     Missing,
     Passing,
     Settling,
     Unanswered,
+    VertexAccess,
     VertexError,
     WrongState,
 )
-from tuneup.clients.google import Json
-from tuneup.clients.waiting import tries
+from tuneup.clients import Json
+from tuneup.clients.waiting import LONGEST_PAUSE_SECONDS, polled, retried
 from tuneup.plan.workload import GOOGLE_STACK_LABEL
 
-RUN_LABEL = "tuneup-run"
+JOB_RUN_LABEL = "tuneup-run"
 REQUEST_LABEL = "tuneup-request"
 
-_IDENTITY = (GOOGLE_STACK_LABEL, RUN_LABEL, REQUEST_LABEL)
+_IDENTITY = (GOOGLE_STACK_LABEL, JOB_RUN_LABEL, REQUEST_LABEL)
 _ENDED = {"SUCCEEDED", "PARTIALLY_SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED"}
 # Google documents none of these delays, so they are allowances.
-_LIST_LAG_SECONDS = 30
+_LIST_LAG_SECONDS = 30 + LONGEST_PAUSE_SECONDS
 _SETTLE_SECONDS = 120
 _STOP_SECONDS = 900
 _NEVER = datetime.max.replace(tzinfo=UTC)
@@ -47,7 +50,7 @@ class CustomJob:
 
     @property
     def active(self) -> bool:
-        """A state that is new to us counts, since it may be billing."""
+        """A state that we do not know counts as active, since the job may be billing."""
         return self.state not in _ENDED
 
 
@@ -79,6 +82,10 @@ class CustomJobs:
         self._patience = patience
         self._path = f"projects/{access.project}/locations/{access.region}/customJobs"
 
+    @classmethod
+    def at(cls, site: Mapping[str, Any], **options: float) -> "CustomJobs":
+        return cls(VertexAccess(site["project"], site["region"], site.get("endpoint")), **options)
+
     def list(self, labels: Mapping[str, str]) -> builtins.list[CustomJob]:
         """The jobs that have all these labels, oldest first."""
         query = {"filter": " AND ".join(f'labels.{k}="{v}"' for k, v in labels.items())}
@@ -107,18 +114,13 @@ class CustomJobs:
                 f"{', '.join(absent)}, so a retry could not find the job and would pay for "
                 "another. Give each a value."
             )
-        for _ in tries(_SETTLE_SECONDS):
-            try:
-                self._remove_orphans(request["labels"])
-                job = self._adoptable(request["labels"])
-                doubtful = False
-                if job is None:
-                    job, doubtful = self._start(request)
-                break
-            except Settling as error:
-                last = error
-        else:
-            raise last
+
+        def adopt_or_start() -> tuple[CustomJob, bool]:
+            self._remove_orphans(request["labels"])
+            earlier = self._adoptable(request["labels"])
+            return (earlier, False) if earlier else self._start(request)
+
+        job, doubtful = retried(adopt_or_start, _SETTLE_SECONDS, lambda x: isinstance(x, Settling))
         try:
             return self._only(job, doubtful=doubtful)
         except VertexError as error:
@@ -129,18 +131,18 @@ class CustomJobs:
 
     def remove(self, name: str) -> None:
         """Returns once the job has stopped and its record is gone."""
-        for _ in tries(_STOP_SECONDS):
+
+        def has_gone() -> bool:
             job = self.get(name)
             if job is None:
-                return
-            try:
-                if job.state == "CANCELLING" or (job.active and self._cancel(name)):
-                    continue
-                self._await(self._api.call("DELETE", name), name)
-            except (Missing, WrongState):
-                continue  # the next look says whether it has gone
-            return
-        raise _still_there(name)
+                return True
+            with suppress(Missing, WrongState):  # the next look says whether it has gone
+                if job.state != "CANCELLING" and not (job.active and self._cancel(name)):
+                    self._await(self._api.call("DELETE", name), name)
+                    return True
+            return False
+
+        _wait_until(has_gone, name)
 
     def _cancel(self, name: str) -> bool:
         try:
@@ -149,20 +151,21 @@ class CustomJobs:
             return False
         return True
 
-    def _await(self, operation: Json, name: str) -> None:
-        for _ in tries(_STOP_SECONDS):
-            if not operation.get("done"):
-                operation = self._api.call("GET", operation["name"])
-            if "error" in operation and self.get(name):
-                reason = operation["error"].get("message")
+    def _await(self, first: Json, name: str) -> None:
+        """Follow the operation that deletes a job, from its `first` state."""
+
+        def is_done() -> bool:
+            latest = first if first.get("done") else self._api.call("GET", first["name"])
+            if "error" in latest and self.get(name):
+                reason = latest["error"].get("message")
                 raise VertexError(f"Vertex AI did not delete {name} ({reason}). Try again.")
-            if operation.get("done"):
-                return
-        raise _still_there(name)
+            return bool(latest.get("done"))
+
+        _wait_until(is_done, name)
 
     def _remove_orphans(self, labels: Mapping[str, str]) -> None:
-        """What an interrupted create started, if the run's settings have changed since."""
-        for job in self.list({key: labels[key] for key in (GOOGLE_STACK_LABEL, RUN_LABEL)}):
+        """Remove what an interrupted create started, if the run's settings have changed since."""
+        for job in self.list({key: labels[key] for key in (GOOGLE_STACK_LABEL, JOB_RUN_LABEL)}):
             if job.active and job.labels.get(REQUEST_LABEL) != labels[REQUEST_LABEL]:
                 self.remove(job.name)
 
@@ -170,39 +173,44 @@ class CustomJobs:
         return self.list({key: labels[key] for key in _IDENTITY})
 
     def _adoptable(self, labels: Mapping[str, str]) -> CustomJob | None:
-        """A failed job counts too: only a new attempt may pay again."""
+        """An earlier job of this request. A failed one counts: only a new attempt pays again."""
         return next(filter(None, map(self._uncancelled, self._same(labels))), None)
 
     def _uncancelled(self, listed: CustomJob) -> CustomJob | None:
         """Asks for the job itself, because a list may still show one that has gone."""
-        for _ in tries(_STOP_SECONDS):
+        job: CustomJob | None = None
+
+        def is_settled() -> bool:
+            nonlocal job
             job = self.get(listed.name)
-            if job is None or job.state == "CANCELLED":
-                return None
-            if job.state != "CANCELLING":
-                return job
-        raise _still_there(listed.name)
+            return job is None or job.state != "CANCELLING"
+
+        _wait_until(is_settled, listed.name)
+        return job if job and job.state != "CANCELLED" else None
 
     def _start(self, request: Json) -> tuple[CustomJob, bool]:
         """The job, and whether another POST of ours may have started one too."""
-        unanswered = 0
+        failures: builtins.list[Passing] = []
+
+        def post() -> CustomJob | None:
+            try:
+                return _parsed(self._api.call_once("POST", self._path, json=request))
+            except Passing as error:
+                failures.append(error)
+            # Look even after a plain refusal: the quota may have gone to our own job.
+            seconds = _LIST_LAG_SECONDS if isinstance(failures[-1], Unanswered) else 0
+            return polled(lambda: self._adoptable(request["labels"]), seconds)
+
+        def is_in_doubt() -> bool:
+            return any(isinstance(each, Unanswered) for each in failures)
+
         try:
-            for _ in tries(self._patience):
-                try:
-                    job = _parsed(self._api.call_once("POST", self._path, json=request))
-                except Passing as error:
-                    last = error
-                else:
-                    return job, unanswered > 0
-                unanswered += isinstance(last, Unanswered)
-                for _ in tries(_LIST_LAG_SECONDS if isinstance(last, Unanswered) else 0):
-                    # Even after a plain refusal: the quota may have gone to our own job.
-                    if found := self._adoptable(request["labels"]):
-                        # It may be an earlier create's, with ours still to show.
-                        return found, unanswered > 0
-            raise last
+            # Polled, not retried: when the look itself fails, no POST may follow it.
+            if job := polled(post, self._patience):
+                return job, is_in_doubt()  # It may be an earlier create's, with ours still to show.
+            raise failures[-1]
         except VertexError as error:
-            if not unanswered:
+            if not is_in_doubt():
                 raise
             raise type(error)(
                 f"{error}\nThe job may have started all the same. Run `pulumi up` again to adopt "
@@ -212,12 +220,14 @@ class CustomJobs:
     def _only(self, job: CustomJob, *, doubtful: bool) -> CustomJob:
         """Keeps the oldest job of the request, and removes its duplicates."""
         listed: builtins.list[CustomJob] = []
-        # A list that shows this job should show any older one. With a POST unaccounted for, a
-        # newer one may yet appear, so watch for the whole time.
-        for _ in tries(_LIST_LAG_SECONDS):
-            listed = self._same(job.labels)
-            if not doubtful and any(other.name == job.name for other in listed):
-                break
+
+        def is_complete() -> bool:
+            # A list that shows this job should show any older one. With a POST unaccounted for, a
+            # newer one may yet appear, so watch for the whole time.
+            listed[:] = self._same(job.labels)
+            return not doubtful and any(other.name == job.name for other in listed)
+
+        polled(is_complete, _LIST_LAG_SECONDS)
         others = (self._uncancelled(other) for other in listed if other.name != job.name)
         oldest, *duplicates = sorted([job, *filter(None, others)], key=_age_order)
         for duplicate in duplicates:
@@ -226,8 +236,9 @@ class CustomJobs:
         return oldest
 
 
-def _still_there(name: str) -> VertexError:
-    return VertexError(
-        f"{name} has not stopped and gone after {_STOP_SECONDS // 60} minutes. "
-        f"See `gcloud ai custom-jobs describe {name}`, then try again."
-    )
+def _wait_until(has_stopped: Callable[[], bool], name: str) -> None:
+    if not polled(has_stopped, _STOP_SECONDS):
+        raise VertexError(
+            f"{name} has not stopped and gone after {_STOP_SECONDS // 60} minutes. "
+            f"See `gcloud ai custom-jobs describe {name}`, then try again."
+        )

@@ -10,7 +10,7 @@ from tuneup.backends import BACKENDS
 from tuneup.backends.kubernetes import KubernetesBackend
 from tuneup.cli.doctor.diagnosis import Diagnosis
 from tuneup.cli.doctor.services import CHECK_NETWORK
-from tuneup.clients.google import GoogleClient, GoogleError
+from tuneup.clients.google import GoogleClient, GoogleError, may_pass
 from tuneup.clients.kubernetes import KUEUE, ClusterAccess, ClusterError
 from tuneup.config.cluster import Cluster
 from tuneup.observe.gke import kubeconfig, without_workload_identity
@@ -72,7 +72,7 @@ def _access(plan: Plan, settings: Cluster, google: GoogleClient) -> ClusterAcces
         is_absent = error.status == HTTPStatus.NOT_FOUND or error.api_is_off
         if is_absent and settings.create:
             return None
-        remedy = CHECK_NETWORK if error.may_pass else "ask for roles/container.developer"
+        remedy = CHECK_NETWORK if may_pass(error) else "ask for roles/container.developer"
         if is_absent:
             remedy = "check it and tuneup:cluster.location against `gcloud container clusters list`"
         problem = f"cannot be read in {stack.cluster_location} ({error})"

@@ -6,7 +6,7 @@ from http import HTTPStatus
 import requests
 
 from tuneup.cli.doctor.diagnosis import Diagnosis
-from tuneup.clients.google import LOG_IN, GoogleClient, GoogleError
+from tuneup.clients.google import LOG_IN, GoogleClient, GoogleError, may_pass
 from tuneup.image.errors import ImageError
 from tuneup.image.registry import Repository, is_on_this_machine
 
@@ -21,7 +21,7 @@ def credentials(google: GoogleClient) -> Diagnosis:
     except GoogleError as error:
         problem = f"The application default credentials give no token ({error})."
         return Diagnosis(
-            "credentials", "failed", problem, CHECK_NETWORK if error.may_pass else LOG_IN
+            "credentials", "failed", problem, CHECK_NETWORK if may_pass(error) else LOG_IN
         )
     return Diagnosis("credentials", "ok", "The application default credentials give a token.")
 
@@ -38,7 +38,7 @@ def project(google: GoogleClient, project_id: str) -> Diagnosis:
             fix = (
                 f"Run `gcloud services enable {api} --project {named[1] if named else project_id}`."
             )
-        elif error.may_pass:
+        elif may_pass(error):
             fix = CHECK_NETWORK
         return Diagnosis("project", "failed", f"{project_id} cannot be read ({error}).", fix)
     if found.get("lifecycleState") != "ACTIVE":
