@@ -38,14 +38,13 @@ class GitHub:
     def add(self, login, body):
         id_ = 1000 + len(self.comments)
         address = f"{self.url}/{REPOSITORY}/pull/{NUMBER}#issuecomment-{id_}"
-        self.comments.append(
-            {"id": id_, "user": {"login": login}, "body": body, "html_url": address}
-        )
+        links = {"html_url": address, "url": f"{self.url}/repos/{REPOSITORY}/issues/comments/{id_}"}
+        self.comments.append({"id": id_, "user": {"login": login}, "body": body, **links})
         return self.comments[-1]
 
     def answer(self, method, target, authorization, body):
         self.requests.append((method, urlsplit(target).path))
-        if authorization != f"Bearer {TOKEN}":
+        if authorization not in (f"Bearer {TOKEN}", f"token {TOKEN}"):
             return 401, {"message": "Bad credentials"}, {}
         self.too_early += self.waited < self._closed_until
         if limit := self.limits.get(len(self.requests) - 1):

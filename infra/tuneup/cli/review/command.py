@@ -102,8 +102,8 @@ def _post(pull_request: PullRequest, text: str) -> None:
     except NotPosted as error:
         _say(f"The comment was not posted. {error}")
         raise typer.Exit(1) from None
-    _say(f"Posted: {posted.get('html_url')}")
-    author = (posted.get("user") or {}).get("login", "")
+    _say(f"Posted: {posted.html_url}")
+    author = posted.user.login
     if author.endswith("[bot]") and author != pull_request.bot:
         _say(f"warning: pass --bot '{author}', or the next run will post another comment.")
 

@@ -1,18 +1,21 @@
-"""Keep one comment on a pull request up to date, through GitHub's REST API."""
+"""Keep one comment on a pull request up to date."""
 
 import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import requests
+from typing import TYPE_CHECKING
 
 from tuneup.cli.review.markdown import MARKER
 from tuneup_trainer.spec import BadInput
+
+if TYPE_CHECKING:
+    from github import Github, GithubException
+    from github.IssueComment import IssueComment
 
 ACTIONS = "github-actions[bot]"
 _TRIES = 5
@@ -26,10 +29,6 @@ _REMEDIES = {
 
 class NotPosted(Exception):
     pass
-
-
-class _Passing(NotPosted):
-    """Worth another try."""
 
 
 @dataclass(frozen=True)
@@ -54,93 +53,86 @@ class PullRequest:
         api = os.environ.get("GITHUB_API_URL") or "https://api.github.com"
         return cls(api.rstrip("/"), repository, number or _number_of_event(), token.strip(), bot)
 
-    def post(self, body: str) -> dict[str, Any]:
-        """Each try looks for the comment afresh: a write that got no answer may have landed."""
-        for attempt in range(_TRIES - 1):
-            try:
-                return self._create_or_edit(body)
-            except _Passing:
-                self.sleep(2**attempt)
-        return self._create_or_edit(body)
+    def post(self, body: str) -> "IssueComment":
+        """Each try looks for the comment afresh, as a write that got no answer may have landed.
 
-    def _create_or_edit(self, body: str) -> dict[str, Any]:
-        issues, author = f"{self.api}/repos/{self.repository}/issues", self._author()
-        for comment in self._pages(f"{issues}/{self.number}/comments?per_page=100"):
-            # Anyone can copy the marker, and a job's token may edit anyone's comment.
-            is_ours = (comment.get("user") or {}).get("login") == author
-            if is_ours and (comment.get("body") or "").startswith(MARKER):
-                if comment["body"].strip() == body.strip():
-                    return comment
-                answer = self._call("PATCH", f"{issues}/comments/{comment['id']}", body)
-                if answer.status_code != 404:  # or it was deleted meanwhile
-                    return dict(_content(answer))
-        return dict(_content(self._call("POST", f"{issues}/{self.number}/comments", body)))
+        PyGithub's own retries are off, because they would repeat that write.
+        """
+        from github import Auth, Github, GithubException  # slow to import
 
-    def _author(self) -> str:
-        answer = self._call("GET", f"{self.api}/user")  # refused to a job's or an app's token
-        return str(_content(answer)["login"]) if answer.ok else self.bot
-
-    def _pages(self, first: str) -> Iterator[dict[str, Any]]:
-        address: str | None = first
-        while address:
-            if not address.startswith(f"{self.api}/"):
-                raise NotPosted(f"The next page is not under {self.api}. Check GITHUB_API_URL.")
-            answer = self._call("GET", address)
-            yield from _content(answer)
-            address = answer.links.get("next", {}).get("url")
-
-    def _call(self, method: str, address: str, body: str | None = None) -> requests.Response:
+        github = Github(
+            base_url=self.api,
+            auth=Auth.Token(self.token),
+            timeout=60,
+            per_page=100,
+            retry=0,
+            seconds_between_requests=None,
+            seconds_between_writes=None,
+            lazy=True,
+        )
         for attempt in range(_TRIES):
+            wait: float = 2**attempt
             try:
-                answer = requests.request(
-                    method,
-                    address,
-                    json=None if body is None else {"body": body},
-                    headers={"Accept": "application/vnd.github+json"},
-                    auth=self._authorize,  # a plain header would lose to ~/.netrc
-                    timeout=60,
-                )
-            except requests.RequestException as error:
-                problem = f"{self.api} gave no answer ({type(error).__name__})"
-                raise _Passing(f"{problem}. Check GITHUB_API_URL, and try again.") from None
-            if answer.status_code >= 500:
-                raise _Passing(f"GitHub answered {answer.status_code}. Try again later.")
-            wait = _wait_for_limit(answer, attempt)
-            if wait is None:
-                return answer
+                return self._create_or_edit(github, body)
+            except GithubException as error:
+                if (limit := _wait_for_limit(error, attempt)) is not None:
+                    wait = limit
+                    problem = f"GitHub's rate limit is reached. Try again in {wait:.0f} s."
+                elif error.status >= 500:
+                    problem = f"GitHub answered {error.status}. Try again later."
+                else:
+                    remedy = _REMEDIES.get(error.status, "Use --out to see the comment.")
+                    problem = f"GitHub answered {error.status} ({_said(error)}). {remedy}"
+                    break
+            except OSError as error:
+                problem = f"{self.api} gave no answer ({type(error).__name__})."
+                problem += " Check GITHUB_API_URL, and try again."
+            except (AssertionError, RuntimeError):  # PyGithub sends the token nowhere else.
+                problem = f"The next page is not under {self.api}. Check GITHUB_API_URL."
+                break
             if wait > _LONGEST_WAIT_SECONDS or attempt == _TRIES - 1:
                 break
             self.sleep(wait)
-        raise NotPosted(f"GitHub's rate limit is reached. Try again in {wait:.0f} s.")
+        raise NotPosted(problem)
 
-    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = f"Bearer {self.token}"
-        return request
+    def _create_or_edit(self, github: "Github", body: str) -> "IssueComment":
+        from github import GithubException, UnknownObjectException
+
+        try:
+            author = github.get_user().login
+        except GithubException as error:
+            if error.status >= 500 or _wait_for_limit(error, 0) is not None:
+                raise
+            author = self.bot  # A job's or an app's token may not ask who it is.
+        if not author:
+            raise NotPosted(f"{self.api} does not answer as GitHub does. Check GITHUB_API_URL.")
+        issue = github.get_repo(self.repository).get_issue(self.number)
+        for comment in issue.get_comments():
+            # Anyone can copy the marker, and a job's token may edit anyone's comment.
+            is_ours = comment.user is not None and comment.user.login == author
+            if is_ours and (comment.body or "").startswith(MARKER):
+                with suppress(UnknownObjectException):  # It was deleted meanwhile.
+                    if comment.body.strip() != body.strip():
+                        comment.edit(body)
+                    return comment
+        return issue.create_comment(body)
 
 
-def _wait_for_limit(answer: requests.Response, attempt: int) -> float | None:
-    """As GitHub's "Rate limits for the REST API" asks. None if no limit was hit."""
-    if answer.status_code not in (403, 429):
+def _said(error: "GithubException") -> str:
+    return str((error.data or {}).get("message", "no reason given"))
+
+
+def _wait_for_limit(error: "GithubException", attempt: int) -> float | None:
+    """The seconds that GitHub's "Rate limits for the REST API" asks for. None if none was hit."""
+    if error.status not in (403, 429):
         return None
-    headers = answer.headers
+    headers = error.headers or {}
     if headers.get("retry-after", "").isdecimal():
         return int(headers["retry-after"])
     reset = headers.get("x-ratelimit-reset", "")
     if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
         return max(int(reset) - time.time(), 0) + 1
-    return 60 << attempt if answer.status_code == 429 or "rate limit" in answer.text else None
-
-
-def _content(answer: requests.Response) -> Any:
-    asked = f"{answer.request.method} {answer.url}"
-    try:
-        content = answer.json()
-    except ValueError:
-        raise NotPosted(f"{asked} was not answered in JSON. Check GITHUB_API_URL.") from None
-    if not answer.ok:
-        remedy = _REMEDIES.get(answer.status_code, "Use --out to see the comment.")
-        raise NotPosted(f"{asked} got {answer.status_code} ({content.get('message')}). {remedy}")
-    return content
+    return 60 << attempt if error.status == 429 or "rate limit" in _said(error) else None
 
 
 def _number_of_event() -> int:
