@@ -20,9 +20,15 @@ COMMAND = "./dev run python -m sandbox.reference"
 _OPENING = f"""<!-- Generated from the models by `{COMMAND}`. -->
 # Reference
 
-Every key of a stack file and a run file. [Stack files](stacks.md) shows how they go together.
-A dot stands for a section: write `lora.rank: 8` or `lora: {{rank: 8}}`. A key left empty is unset.
-Values have [several spellings](stacks.md#spellings).
+```yaml
+tuneup:defaults:
+  lora.rank: 8
+  train: {{epochs: 3}}
+```
+
+This page lists every key of a [stack file](stacks.md) and of a [run file](training.md). A dot in
+a key stands for a *section*, or nested mapping, and you can write it in either way shown above.
+A key left empty is unset, and values have [several spellings](stacks.md#spellings).
 """
 _KINDS = {str: "text", int: "whole number", float: "number", bool: "`true`, `false`"}
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
@@ -64,7 +70,7 @@ def reference_text() -> str:
         ),
         _table(
             "## A command",
-            "For a run under `tuneup:runs` that is [your own program](commands.md).",
+            "For a run under `tuneup:runs` that is [your own program](stacks.md#your-own-command).",
             _rows(Command, without=placed),
         ),
         _table(

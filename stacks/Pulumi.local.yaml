@@ -1,5 +1,5 @@
 # A run with no cloud: any cluster in your kubeconfig, any registry, and a storage emulator.
-# `./dev demo` starts all three. docs/deploying.md shows how to use your own, such as kind's.
+# `./dev demo` starts all three. docs/platforms.md shows how to use your own, such as kind's.
 config:
   tuneup:cluster: {kind: kubeconfig, context: tuneup-local}
   tuneup:registry: {address: "localhost:5001/tuneup"}

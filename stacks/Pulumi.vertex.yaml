@@ -1,5 +1,5 @@
 # All of BERT tuned on IMDb, as a Vertex AI custom job on one V100. It needs no cluster. Replace
-# CHANGE-ME. docs/backends.md shows how to stream the logs.
+# CHANGE-ME. docs/runs.md shows how to follow its log.
 config:
   gcp:project: CHANGE-ME
   gcp:region: us-central1

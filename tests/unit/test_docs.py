@@ -98,7 +98,8 @@ def test_a_command_has_help_and_an_example_that_it_takes(name):
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)  # Code has # comments.
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
@@ -108,3 +109,21 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_pages_that_other_files_name_exist():
+    """Comments, messages and templates send people to the manual too."""
+    folders = [".ci", ".github", "benchmarks", "examples", "infra", "sandbox", "stacks", "trainer"]
+    files = (file for folder in folders for file in (ROOT / folder).rglob("*") if file.is_file())
+    text = "\n".join(file.read_text(errors="ignore") for file in files if file.suffix != ".pyc")
+    for mention in set(re.findall(r"docs/[a-z-]+\.md(?:#[a-z0-9-]+)?", text)):
+        name, _, anchor = mention.partition("#")
+        assert (ROOT / name).exists(), mention
+        assert not anchor or anchor in anchors(ROOT / name), mention
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(
+        r"^\| \[.*?\]\(docs/(.*?)\)", (ROOT / "README.md").read_text(), re.MULTILINE
+    )
+    assert sorted(listed) == sorted(page.name for page in (ROOT / "docs").glob("*.md"))
