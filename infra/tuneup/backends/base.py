@@ -28,7 +28,7 @@ LINGER = {"TUNEUP_LINGER_SECONDS": "60"}
 
 
 def is_same_place(one: Site, other: Site) -> bool:
-    """The rest of a site says how to reach it, which can change under a workload that stays."""
+    """Whether two sites hold the same workloads. How a site is reached may differ."""
     return all(one.get(k) == other.get(k) for k in ("context", "namespace", "project", "region"))
 
 
@@ -53,7 +53,7 @@ class Live:
     seconds: float = 0
     """How much of its deadline it has used, where that can be changed in place."""
     crashes: int = 0
-    """The same for its retries."""
+    """How many of its retries it has used, where those can be changed in place."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Submitted:
     site: Site
     name: str
     uid: str
-    """Tells it from a later one of the same name."""
+    """Tells the workload from a later one of the same name."""
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,12 @@ class Status:
 
 @dataclass(frozen=True)
 class Replica:
-    """One that has not ended."""
+    """A pod or a machine of a workload, which has not ended."""
 
     since: datetime | None
     """When it began to wait for a node, got one, or began to run. None if it does not exist."""
     waits_for: str | None = None
-    """In plain words, unless it is running."""
+    """What it waits for, in plain words. None once it runs."""
     is_broken: bool = False
     """Whether it waits for something that time alone seldom brings."""
 
@@ -110,7 +110,7 @@ class Line:
 
 class Log(ABC):
     caveat = ""
-    """What it is known to leave out."""
+    """A sentence about the lines that this log is known to lack."""
 
     @abstractmethod
     def fresh(self) -> list[Line]:
@@ -120,7 +120,9 @@ class Log(ABC):
 class Backend(ABC):
     title: ClassVar[str]
     controller: ClassVar[str] = ""
-    """The command that installs it, if clusters do not come with it."""
+    """The command that installs its controller, if clusters do not come with one."""
+    release: ClassVar[str] = ""
+    """The address of that controller's manifests."""
 
     @abstractmethod
     def manifest(self, workload: Workload, images: Images) -> Manifest: ...
@@ -138,7 +140,7 @@ class Backend(ABC):
 
     @abstractmethod
     def fixed_part(self, manifest: Manifest) -> object:
-        """What cannot change without a restart."""
+        """The part of a manifest that cannot change without a restart."""
 
     def fingerprint(self, manifest: Manifest) -> str:
         return short_hash(json.dumps(self.fixed_part(manifest), sort_keys=True), length=16)
@@ -161,11 +163,11 @@ class Backend(ABC):
 
     @abstractmethod
     def stop(self, submitted: Submitted) -> bool:
-        """Ask for it to go. True once it has, with all its processes."""
+        """Ask for a workload to be deleted. True once it has gone, with all its processes."""
 
     @abstractmethod
     def stop_command(self, site: Site, name: str) -> str:
-        """What a user would type to stop one."""
+        """What a user would type to stop a workload."""
 
 
 def refuse_benchmark(run: RunPlan) -> Iterator[Fault]:
@@ -184,7 +186,7 @@ def _words(role: Role) -> str:
 
 
 def refuse_bare_torchrun(run: RunPlan) -> Iterator[Fault]:
-    """Only a JobSet tells torchrun of the other nodes."""
+    """Refuse a torchrun that is not told of the other nodes. Only a JobSet tells it."""
     for role in run.workload.roles:
         is_told = re.search(r"--nnodes|--standalone|PET_NNODES", _words(role))
         if uses_torchrun(role) and not is_told and role.replicas > 1:

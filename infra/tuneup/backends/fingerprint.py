@@ -6,7 +6,7 @@ from tuneup.plan.stack import Plan, RunPlan
 
 
 def pin_names(plan: Plan, run: RunPlan) -> dict[str, str]:
-    """By image. The trainer's pin does not outlive its registry."""
+    """The name of each image's pin. A new registry renames the trainer's, and so pins anew."""
     registry = short_hash(plan.registry_identifier)
     finishing = f"-finishing-{run.finishing}" if run.finishing else ""
     return {
@@ -18,7 +18,7 @@ def pin_names(plan: Plan, run: RunPlan) -> dict[str, str]:
 
 
 def fingerprint(plan: Plan, run: RunPlan) -> str:
-    """The pins' names stand for the images, so that it is known in a first preview."""
+    """A hash of what restarts a run. Pins' names stand for images, which a preview may lack."""
     backend = BACKENDS[run.workload.backend]
     of_manifest = backend.fingerprint(backend.manifest(run.workload, pin_names(plan, run)))
     return short_hash(of_manifest, run.revision, length=16) if run.revision else of_manifest

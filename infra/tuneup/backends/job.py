@@ -44,7 +44,7 @@ class Job(KubernetesBackend):
             yield Fault(f"{run.key}.compute.nodes", nodes, problem, "remove compute.backend")
 
     def _restarts(self, workload: Manifest, pods: list[Manifest]) -> int:
-        """Failed pods stay, but one that went with its node is not counted."""
+        """Counts the failed pods, which stay. One that went with its node is missed."""
         return max(len(pods) - int(workload["spec"].get("parallelism", 1)), 0)
 
 

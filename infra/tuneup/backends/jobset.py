@@ -14,7 +14,6 @@ from tuneup.plan.stack import RunPlan
 from tuneup.plan.workload import Workload
 from tuneup_trainer.spec import Fault
 
-RELEASE = "https://github.com/kubernetes-sigs/jobset/releases/download/v0.11.1/manifests.yaml"
 _GROUP = "node"
 _PORT = 29500
 
@@ -25,7 +24,9 @@ class JobSet(KubernetesBackend):
     longest_name = 44  # a pod's name is NAME-node-0-INDEX-SUFFIX
     success = "Completed"
     pod_label = "jobset.sigs.k8s.io/jobset-name"
-    controller = f"kubectl apply --server-side -f {RELEASE}"
+    release = "https://github.com/kubernetes-sigs/jobset/releases/download/v0.11.1/manifests.yaml"
+    controller = f"kubectl apply --server-side -f {release}"
+    deployment = "jobset-controller-manager"
 
     def manifest(self, workload: Workload, images: Images) -> Manifest:
         (role,) = workload.roles
@@ -59,6 +60,7 @@ class JobSet(KubernetesBackend):
         return 1 + workload.retries if workload.is_users_command else 1
 
     def _meeting(self, workload: Workload) -> Variables:
+        """The variables by which the nodes find each other."""
         (role,), name = workload.roles, self.name_of(workload)
         host = f"{name}-{_GROUP}-0-0.{name}"
         variables = job.rank_variables(role.replicas) | {"TUNEUP_COORDINATOR": f"{host}:{_PORT}"}

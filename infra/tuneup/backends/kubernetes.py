@@ -35,12 +35,14 @@ _QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 class KubernetesBackend(Backend):
     api_version: ClassVar[str]
     longest_name: ClassVar[int] = 63
-    """That leaves room for the names that the controller derives."""
+    """The longest workload name that leaves room for those that the controller derives."""
     fixed_path: ClassVar[str] = "spec"
     success: ClassVar[str]
-    """The type of the condition."""
+    """The type of the condition that says a workload has succeeded."""
     pod_label: ClassVar[str]
     """The label in which a pod has its workload's name."""
+    deployment: ClassVar[str] = ""
+    """The name of the controller's Deployment, as its release has it."""
     container: ClassVar[str] = TRAINER
     cannot_create: ClassVar[str] = "FailedCreate"
     """The reason of the event by which the controller tells that its pod was refused."""
@@ -208,7 +210,7 @@ def _why_queued(submitted: Submitted, workload: Manifest) -> str:
 
 
 def conditions(workload: Manifest) -> dict[str, Manifest]:
-    """Those that hold, by type."""
+    """The conditions that are true of a workload, by type."""
     listed = workload.get("status", {}).get("conditions") or []
     return {each["type"]: each for each in listed if each["status"] == "True"}
 

@@ -39,7 +39,7 @@ def pod_template(
     images: Mapping[str, str],
     variables: Mapping[str, str | SecretValue | PodField],
 ) -> dict[str, Any]:
-    """`variables` are the backend's own."""
+    """A role's pod, with the user's overlay. `variables` are those that the backend adds."""
     placement, mounts = role.placement, volumes.of(workload, shm_size=_shm(role.placement))
     spec = {
         "restartPolicy": "Never",
@@ -125,7 +125,7 @@ def _variable(name: str, value: str | SecretValue | PodField) -> dict[str, Any]:
 
 
 def literal(text: str) -> str:
-    """Kubernetes and Vertex AI would expand `$(HF_TOKEN)` in a user's text."""
+    """Escape a user's text, in which Kubernetes and Vertex AI would expand `$(HF_TOKEN)`."""
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 

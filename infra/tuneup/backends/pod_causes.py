@@ -61,7 +61,7 @@ def with_source(plain: str, said: str) -> str:
 
 
 def refusal(said: str) -> str:
-    """Of a controller's attempt to create a pod."""
+    """Explain why the cluster refused a pod that a controller tried to create."""
     return with_source(_plainly(_ON_CREATING, said), said)
 
 
@@ -80,7 +80,7 @@ def _condition(status: Manifest, kind: str, value: str) -> Manifest | None:
 
 
 def described(pod: Manifest, events: Sequence[Manifest] = ()) -> Replica:
-    """A pod that has not ended. `events` are the autoscaler's, oldest first."""
+    """What a pod that has not ended waits for. `events` are the autoscaler's, oldest first."""
     status = pod["status"]
     since = datetime.fromisoformat(status.get("startTime") or pod["metadata"]["creationTimestamp"])
     containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
@@ -115,7 +115,7 @@ def _without_a_node(pod: Manifest, verdict: Manifest, events: Sequence[Manifest]
 
 
 def last_words(pods: Sequence[Manifest], container: str) -> str | None:
-    """Of the newest pod that failed by itself, and not because it was stopped."""
+    """Why the newest pod that failed by itself did so. Pods that were stopped do not count."""
     for status in (pod["status"] for pod in reversed(pods)):
         if status.get("reason") == "Evicted":
             said = status.get("message", "")

@@ -22,7 +22,7 @@ from tuneup.plan.work import WORKER
 from tuneup.plan.workload import Role, Workload
 from tuneup_trainer.spec import Fault
 
-RELEASE = "https://github.com/kubeflow/training-operator/manifests/overlays/standalone?ref=v1.9.3"
+_RELEASE = "https://github.com/kubeflow/training-operator/manifests/overlays/standalone?ref=v1.9.3"
 _PORT = 2222
 
 
@@ -34,7 +34,9 @@ class TFJob(KubernetesBackend):
     pod_label = "training.kubeflow.org/job-name"
     container = "tensorflow"  # the operator looks for this name
     cannot_create = "FailedCreatePod"
-    controller = f"kubectl apply --server-side -k '{RELEASE}'"
+    release = _RELEASE
+    deployment = "training-operator"
+    controller = f"kubectl apply --server-side -k '{_RELEASE}'"
 
     def manifest(self, workload: Workload, images: Images) -> Manifest:
         spec = {
@@ -84,7 +86,7 @@ class TFJob(KubernetesBackend):
         return not failure or "specified deadline" in failure.get("message", "")
 
     def _setback(self, submitted: Submitted, pods: list[Manifest]) -> str | None:
-        """The operator deletes a pod that it replaces, and only an event has its exit code."""
+        """Also reads events: they alone keep the exit code of a pod that the operator replaced."""
         own = f"involvedObject.uid={submitted.uid},reason=ExitedWithCode"
         events = NamespaceClient(submitted.site).events(own)
         if any(re.search(r"code 137\b", each.get("message", "")) for each in events):
@@ -92,7 +94,7 @@ class TFJob(KubernetesBackend):
         return super()._setback(submitted, pods)
 
     def _phase(self, workload: Manifest) -> Phase:
-        """While its pods wait for a node, the operator does not notice the deadline."""
+        """Failed once past its deadline, which the operator misses while pods wait for a node."""
         phase, started = super()._phase(workload), workload.get("status", {}).get("startTime")
         limit = workload["spec"].get("runPolicy", {}).get("activeDeadlineSeconds")
         if phase is Phase.ACTIVE and started and limit:

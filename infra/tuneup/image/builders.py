@@ -54,14 +54,14 @@ def find_builder(wanted: str) -> str:
             return name
     found = f"`{installed[0]} info` fails" if installed else "none is installed"
     raise ImageError(
-        f"The trainer's dependencies need a build with {' or '.join(candidates)}, and {found}. "
+        f"The trainer's dependencies need a build with {' or '.join(candidates)}, and {found}",
         "Install or start one, set tuneup:image.builder to cloud_build, or name an image in "
-        "tuneup:image.prebuilt."
+        "tuneup:image.prebuilt.",
     )
 
 
 def _lend_login(host: str, folder: Path) -> dict[str, str]:
-    """Settings for one push, so that a short-lived token never lands in the user's own."""
+    """Variables that log one push in, and keep its token out of the user's Docker settings."""
     login = base64.b64encode(":".join(login_for(host) or ()).encode()).decode()
     config: dict[str, object] = {"auths": {host: {"auth": login}}}
     own = docker_folder()
@@ -87,6 +87,6 @@ def _run(command: list[str], settings: dict[str, str] | None = None) -> None:
         tail = deque(process.stdout or [], maxlen=LINES_OF_A_FAILURE)
     if process.returncode != 0:
         raise ImageError(
-            f"`{' '.join(command[:2])}` failed, so no run was started. Its output ends:\n"
-            + "".join(tail)
+            f"`{' '.join(command[:2])}` failed, so no run was started",
+            "Its output ends:\n" + "".join(tail),
         )

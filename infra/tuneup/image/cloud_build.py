@@ -57,10 +57,10 @@ class CloudBuild:
         except GoogleError as error:
             raise self._refusal(error) from None
         if ended is None:
-            problem = f"Cloud Build gave no word of the end of {build['id']}."
-            raise ImageError(f"{problem} Run `up` again.")
+            problem = f"Cloud Build gave no word of the end of {build['id']}"
+            raise ImageError(problem, "Run `up` again.")
         if ended["status"] != "SUCCESS":
-            raise ImageError(self._describe_failure(ended))
+            raise self._failure(ended)
 
     @cached_property
     def _google(self) -> GoogleClient:
@@ -102,9 +102,9 @@ class CloudBuild:
                 f"Whoever deploys needs roles/cloudbuild.builds.editor on {self.project}, and "
                 f"roles/iam.serviceAccountUser on {self.account}."
             )
-        return ImageError(f"Cloud Build did not build the image ({error}). {remedy}")
+        return ImageError(f"Cloud Build did not build the image ({error})", remedy)
 
-    def _describe_failure(self, build: Json) -> str:
+    def _failure(self, build: Json) -> ImageError:
         detail = build.get("failureInfo", {}).get("detail") or build.get("statusDetail")
         outcome = f"{build['status']} ({detail})" if detail else build["status"]
         name = f"log-{build['id']}.txt"
@@ -114,7 +114,8 @@ class CloudBuild:
             log = b""
         tail = log.decode(errors="replace").splitlines()[-LINES_OF_A_FAILURE:]
         where = f"Its log, gs://{self.bucket}/{name}, ends:" if tail else "It left no log."
-        return "\n".join([f"Cloud Build ended in {outcome}, so no run was started. {where}", *tail])
+        problem = f"Cloud Build ended in {outcome}, so no run was started"
+        return ImageError(problem, "\n".join([where, *tail]))
 
 
 def _may_settle(error: Exception) -> bool:

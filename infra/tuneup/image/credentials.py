@@ -44,19 +44,19 @@ def _google_token() -> str:
         return GoogleClient().access_token()
     except GoogleError as error:
         raise ImageError(
-            f"There are no Google credentials for the registry ({error}). {LOG_IN}"
+            f"There are no Google credentials for the registry ({error})", LOG_IN
         ) from None
 
 
 def _saved_login(file: Path, host: str) -> Login | None:
-    """What `docker login` or `podman login` left."""
+    """The login that `docker login` or `podman login` saved for a host."""
     try:
         config = json.loads(file.read_text(encoding="utf-8-sig"))
         if saved := config.get("auths", {}).get(host, {}).get("auth"):
             user, _, password = base64.b64decode(saved).decode().partition(":")
             return user, password
     except (OSError, ValueError, AttributeError) as error:
-        raise ImageError(f"Cannot read {file} ({error}). Correct it, or log in again.") from None
+        raise ImageError(f"Cannot read {file} ({error})", "Correct it, or log in again.") from None
     if helper := config.get("credHelpers", {}).get(host) or config.get("credsStore"):
         with suppress(ProgramFailed, ValueError, KeyError):  # it has no login for this host
             answer = json.loads(output_of(f"docker-credential-{helper}", "get", given=host))

@@ -1,6 +1,10 @@
 class ImageError(Exception):
-    """An image could not be built, found or published. The message says what to do."""
+    """An image could not be built, found or published."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(f"{problem}. {remedy}")
+        self.problem, self.remedy = problem, remedy
 
 
-class NoAccess(ImageError):
+class RegistryError(ImageError):
     """A registry could not be reached, or refused us."""

@@ -7,7 +7,7 @@ from tuneup.catalog.container import DRIVER_LIBRARIES, USER_ID
 from tuneup.image import source
 from tuneup.image.builders import build_and_push
 from tuneup.image.cloud_build import CloudBuild
-from tuneup.image.errors import ImageError, NoAccess
+from tuneup.image.errors import ImageError, RegistryError
 from tuneup.image.registry import DOCKER_MANIFEST, OCI_MANIFEST, Manifest, Repository, split_name
 
 _LAYER_TYPES = {
@@ -44,7 +44,7 @@ def publish(
             build_and_push(context, f"{name}:{tag}", base, builder, afresh=afresh)
         dependencies = repository.manifest(tag)
     if dependencies is None:
-        raise ImageError(f"{name}:{tag} was pushed but is not there. Run `pulumi up` again.")
+        raise ImageError(f"{name}:{tag} was pushed but is not there", "Run `pulumi up` again.")
     return f"{name}@{_append(repository, dependencies, code, variant)}"
 
 
@@ -54,12 +54,12 @@ def resolve(image: str) -> str:
     by_digest = reference.startswith("sha256:")
     try:
         manifest = repository.manifest(reference)
-    except NoAccess:
+    except RegistryError:
         if by_digest:  # the nodes may reach a registry that this machine cannot
             return f"{name}@{reference}"
         raise
     if manifest is None:
-        raise ImageError(f"{name} has no image {reference}. Push it, or correct the name.")
+        raise ImageError(f"{name} has no image {reference}", "Push it, or correct the name.")
     repository.configuration(manifest)  # refuses another platform
     return f"{name}@{reference if by_digest else manifest.digest}"
 

@@ -11,7 +11,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
 from tuneup.image.credentials import DOCKER_HUB, login_for
-from tuneup.image.errors import ImageError, NoAccess
+from tuneup.image.errors import ImageError, RegistryError
 from tuneup.image.source import digest_of
 
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -33,12 +33,12 @@ _RETRY = Retry(
 
 
 def is_on_this_machine(host: str) -> bool:
-    """As with Docker, only these registries may go without TLS."""
+    """Whether a registry is local. As with Docker, only those may go without TLS."""
     return host.partition(":")[0] in ("localhost", "127.0.0.1")
 
 
 def split_name(image: str) -> tuple[str, str]:
-    """The repository, and the digest or else the tag."""
+    """An image's repository, and its digest if it has one, or else its tag."""
     name, _, digest = image.partition("@")
     repository, tag = re.findall(r"^(.+?)(?::([\w.-]+))?$", name)[0]
     return repository, digest or tag or "latest"
@@ -95,7 +95,7 @@ class Repository:
         self._call("PUT", f"manifests/{tag}", data=content, headers={"Content-Type": media_type})
 
     def _wrong_platform(self, reference: str) -> ImageError:
-        return ImageError(f"{self.name} {reference} is not for linux/amd64. Build it for that.")
+        return ImageError(f"{self.name} {reference} is not for linux/amd64", "Build it for that.")
 
     def _call(
         self, method: str, path: str, *, may_be_absent: bool = False, **options: Any
@@ -107,18 +107,21 @@ class Repository:
                 self._answer(reply.headers.get("WWW-Authenticate", ""))
                 reply = self._session.request(method, url, timeout=_TIMEOUT_SECONDS, **options)
         except requests.RequestException as error:
-            raise NoAccess(
-                f"Cannot reach the registry {self.host} ({type(error).__name__}). "
-                "Check its address, and that it is running."
+            raise RegistryError(
+                f"Cannot reach the registry {self.host} ({type(error).__name__})",
+                "Check its address, and that it is running.",
             ) from None
         if reply.ok or (may_be_absent and reply.status_code == 404):
             return reply
         remedy = "Check its name"
         if reply.status_code in (401, 403):
             remedy = "Log in to it; publishing to Artifact Registry takes artifactregistry.writer"
-        raise NoAccess(f"{self.name} answered {reply.status_code} {reply.reason}. {remedy}.")
+        raise RegistryError(
+            f"{self.name} answered {reply.status_code} {reply.reason}", f"{remedy}."
+        )
 
     def _answer(self, challenge: str) -> None:
+        """Log in as a 401 reply asks: with the login itself, or with a token got for it."""
         login = login_for(self.host)
         if not challenge.lower().startswith("bearer"):
             self._session.auth = login

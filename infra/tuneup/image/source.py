@@ -31,7 +31,7 @@ def dependency_tag(variant: str, base: str | None, rebuild: str | None = None) -
 
 
 def packed_context(folder: Path) -> bytes:
-    """As a .tar.gz, for a builder on another machine."""
+    """A build's files as a .tar.gz, for a builder on another machine."""
     return _gzip_without_compression(_context(folder))
 
 
@@ -57,7 +57,7 @@ def code_layer() -> Layer:
 
 
 def _files(folder: Path) -> list[Path]:
-    """Without what editors and Python leave lying about."""
+    """The files below a folder, without what editors and Python leave lying about."""
     return [
         path
         for path in folder.rglob("*")
@@ -69,7 +69,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _archive(folder: Path, files: list[Path], prefix: str) -> bytes:
-    """Times, owners, modes, order and line ends are fixed, because clones differ in them."""
+    """A tar with fixed times, owners, modes, order and line ends, as clones differ in them."""
     contents = {prefix + path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
     folders = {parent.as_posix() for name in contents for parent in Path(name).parents} - {"."}
     buffer = io.BytesIO()
@@ -85,7 +85,7 @@ def _archive(folder: Path, files: list[Path], prefix: str) -> bytes:
 
 
 def _gzip_without_compression(content: bytes) -> bytes:
-    """Builds of zlib compress differently, and would give different digests."""
+    """Write gzip by hand, since builds of zlib differ and would give different digests."""
     parts = [b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"]
     for start in range(0, len(content), _LARGEST_STORED_BLOCK):
         block = content[start : start + _LARGEST_STORED_BLOCK]

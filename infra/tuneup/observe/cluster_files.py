@@ -3,11 +3,9 @@
 import json
 from pathlib import Path
 
-from tuneup.backends import jobset, tfjob
+from tuneup.backends import BACKENDS
 from tuneup.config.stack import Stack
 from tuneup_trainer.spec import BadInput, Fault
-
-_RELEASES = {"jobset": jobset.RELEASE, "tfjob": tfjob.RELEASE}
 
 
 def check_cluster_files(stack: Stack) -> list[Fault]:
@@ -21,9 +19,10 @@ def check_cluster_files(stack: Stack) -> list[Fault]:
 
 
 def controller_sources(stack: Stack) -> dict[str, str]:
-    """Paths stay relative to the project, so that state is the same on every machine."""
+    """The manifests of each controller to install. Paths stay relative, as state holds them."""
+    releases: dict[str, str] = {name: backend.release for name, backend in BACKENDS.items()}
     asked = stack.config.cluster.install.model_dump() if stack.config.cluster else {}
-    sources = {name: _RELEASES[name] if at is True else at for name, at in asked.items() if at}
+    sources = {name: releases[name] if at is True else at for name, at in asked.items() if at}
     for name, source in sources.items():
         if not source.startswith("https://") and not (stack.folder / source).exists():
             problem = f"does not exist (looked in {stack.folder})"

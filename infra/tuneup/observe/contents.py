@@ -15,21 +15,21 @@ Labels = dict[str, str] | Unknown | None
 
 
 @dataclass(frozen=True)
-class Contents:
+class ClusterContents:
     namespace: Labels
     accounts: dict[str, Labels]
     """The service accounts that are said to exist."""
     secrets: dict[str, list[str] | Unknown | None]
     """The keys of each Secret that the stack names."""
     queues: dict[str, list[str] | None] | Unknown | None
-    """Those that `compute.queue` can name, with the resources that they cover, if that is known.
+    """The queues that `compute.queue` can name, with the resources that each covers, if known.
     None without Kueue."""
     fuse_driver: Labels
     nodes: list[NodeGroup] | Unknown
-    """Outside GKE, where there are no pools to read."""
+    """The nodes, which are read only outside GKE. In GKE the node pools are read instead."""
 
 
-def observe_contents(plan: Plan, access: ClusterAccess | None) -> Contents:
+def observe_contents(plan: Plan, access: ClusterAccess | None) -> ClusterContents:
     """`access` is None for a cluster that has yet to be created."""
     config, namespace = plan.stack.config, plan.names.namespace
 
@@ -45,7 +45,7 @@ def observe_contents(plan: Plan, access: ClusterAccess | None) -> Contents:
 
     existing = [run.workload.account for run in plan.in_cluster if not run.settings.accounts.create]
     mounts = any(run.workload.mounts for run in plan.in_cluster)
-    return Contents(
+    return ClusterContents(
         namespace={} if config.namespace.create else labels(inside),
         accounts={name: labels(f"{inside}/serviceaccounts/{name}") for name in existing},
         secrets={secret.name: keys(secret.name) for secret in plan.named_secrets},

@@ -8,9 +8,9 @@ from tuneup.observe.data_changes import changes
 from tuneup.observe.data_files import Listed, Listing, list_data
 from tuneup.observe.model import ModelFacts
 from tuneup.observe.model_files import ModelFiles
-from tuneup.observe.parallel import once_each
+from tuneup.observe.parallel import for_each, once_each
 from tuneup.observe.storage import Progress
-from tuneup.observe.tokenizing import Job, tokenize
+from tuneup.observe.tokenizing import Tokenizing, tokenize
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup_trainer.data.measures import Answer, Measured
 from tuneup_trainer.data.sample import Sample, read_sample
@@ -25,9 +25,9 @@ _UNREAD = Unknown("The data was not read.")
 @dataclass(frozen=True)
 class DataSize:
     rows: int
-    """For training. Unless `whole`, scaled up from the sample."""
+    """The number of training rows. Unless `whole`, it is scaled up from the sample."""
     mean_tokens: float
-    """After `max_length`, as is `longest_tokens`."""
+    """The mean length of a row once it is cut to `max_length`, as is `longest_tokens`."""
     longest_tokens: int
     whole: bool
     """Whether every row was read and tokenized."""
@@ -51,7 +51,7 @@ class DataFacts:
     """Empty for a run that has begun, which trains on its own copy."""
     tokenized: Answer | Unknown = _UNREAD
     changes: list[str] | Unknown | None = None
-    """To remote data, since the run began. None until it has."""
+    """How remote data has changed since the run began. None for a run that has not."""
 
 
 def observe_data(
@@ -84,7 +84,7 @@ def observe_data(
     )
     parts = once_each(alike, read)
     answers = _tokenized(new, models, parts)
-    return once_each({name: name for name in records}, begun) | {
+    return for_each(records, begun) | {
         name: DataFacts(_size(new[name], parts[name], answers[name]), parts[name], answers[name])
         for name in new
     }
@@ -108,7 +108,7 @@ def has_the_same_files(parts: Mapping[str, Part]) -> bool:
 
 
 def _first_alike(traits: Mapping[str, object]) -> dict[str, str]:
-    """For each run, the first that has the same traits."""
+    """For each run, the first run with the same traits, so that their work is done once."""
     first: dict[object, str] = {}
     return {name: first.setdefault(own, name) for name, own in traits.items()}
 
@@ -149,12 +149,9 @@ def _tokenized(
         model, adapter = models[name].files, models[name].adapter
         if isinstance(model, ModelFiles) and (adapter is None or isinstance(adapter, ModelFiles)):
             samples = {key: part.sample for key, part in parts[name].items() if part.sample}
-            jobs[name] = Job(recipe, model, adapter, samples)
-            shared = (
-                id(model),
-                id(adapter),
-                id(parts[name]),
-            )  # Runs that share them hold one object.
+            jobs[name] = Tokenizing(recipe, model, adapter, samples)
+            # Runs that share a model, an adapter or data hold the same object.
+            shared = id(model), id(adapter), id(parts[name])
             traits[name] = *shared, recipe.train.max_length, recipe.trust_remote_code
         else:
             unknown = [each for each in (model, adapter) if isinstance(each, Unknown)]

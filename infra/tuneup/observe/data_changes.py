@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tuneup.observe import Unknown
 from tuneup.observe.data_files import Listed, Listing, hub_prefix, list_data
 from tuneup.observe.hub import HubAccess, HubRepo
-from tuneup.observe.parallel import once_each
+from tuneup.observe.parallel import for_each
 from tuneup.plan.stack import Plan
 from tuneup_trainer.data.sample import Found
 from tuneup_trainer.data.sources import hub_address
@@ -35,7 +35,7 @@ def changes(plan: Plan, data: DataRecord, listed: Listed) -> list[str] | Unknown
 
 def in_short(differences: list[str]) -> str:
     more = len(differences) - _MOST_SHOWN
-    return "; ".join(differences[:_MOST_SHOWN]) + f"; and {more:,} more" * (more > 0)
+    return "; ".join(differences[:_MOST_SHOWN]) + (f"; and {more:,} more" if more > 0 else "")
 
 
 def stale_runs(plan: Plan, finished: Mapping[str, DataRecord], token: str | None) -> dict[str, str]:
@@ -47,10 +47,8 @@ def stale_runs(plan: Plan, finished: Mapping[str, DataRecord], token: str | None
     checksum = functools.cache(_sha256)
 
     def words(name: str) -> str:
-        data, listings = (
-            finished[name],
-            [x for x in listed[name].values() if isinstance(x, Listing)],
-        )
+        data = finished[name]
+        listings = [each for each in listed[name].values() if isinstance(each, Listing)]
         if len(listings) < len(listed[name]):
             return ""
         local = {checksum(file) for each in listings for file in each.files if not file.remote}
@@ -64,19 +62,19 @@ def stale_runs(plan: Plan, finished: Mapping[str, DataRecord], token: str | None
             f"To train on the data as it is now, change {plan.runs[name].key}.version."
         )
 
-    said = once_each({name: name for name in listed if finished[name].files}, words)
+    said = for_each([name for name in listed if finished[name].files], words)
     return {name: text for name, text in said.items() if text}
 
 
 def _is_uploaded(plan: Plan, file: DataFile) -> bool:
-    """Such a file counts by its content, so that another content is another run."""
+    """Whether a file came from this machine. Its content is then a part of the run's id."""
     return file.location.startswith(f"{plan.names.uploads}/")
 
 
 def _differences(
     recorded: Sequence[DataFile], listings: Sequence[Listing], access: HubAccess
 ) -> Iterator[str]:
-    """Raises StorageError if there is no telling."""
+    """Each file that is gone, changed or new. Raises StorageError if that cannot be told."""
     now = {file.name: (file, each) for each in listings for file in each.files if file.remote}
 
     @functools.cache

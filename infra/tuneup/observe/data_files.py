@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tuneup.observe import Unknown
 from tuneup.observe.hub import HubAccess, HubRepo
-from tuneup.observe.parallel import once_each
+from tuneup.observe.parallel import for_each
 from tuneup.plan.kinds.recipe import MODEL_KEYS, locations
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup_trainer.data import local_files, names_one_file
@@ -34,7 +34,7 @@ class Location:
 class Listing:
     files: list[Found]
     versions: dict[str, str]
-    """Of remote files, by their names."""
+    """The version of each remote file, by its name."""
     commit: str | None = None
     untried: str | None = None
     """Why it is not known that the run's own token opens it."""
@@ -56,10 +56,8 @@ def list_data(
         for run in runs
         if run.recipe
     }
-    listed = once_each(
-        {place: place for own in places.values() for place in own},
-        lambda place: list_files(place, plan.stack.folder, plan.emulator),
-    )
+    everywhere = [place for own in places.values() for place in own]
+    listed = for_each(everywhere, lambda place: list_files(place, plan.stack.folder, plan.emulator))
     return {name: {place: listed[place] for place in own} for name, own in places.items()}
 
 

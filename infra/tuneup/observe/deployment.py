@@ -12,7 +12,7 @@ from tuneup.config.sources import RawStack
 from tuneup.image.errors import ImageError
 from tuneup.image.publish import resolve
 from tuneup.observe import Unknown
-from tuneup.observe.contents import Contents, observe_contents
+from tuneup.observe.contents import ClusterContents, observe_contents
 from tuneup.observe.engine import in_empty_preview
 from tuneup.observe.pullers import observe_pullers
 from tuneup.observe.state import StackState, observe_state
@@ -36,13 +36,13 @@ class Surroundings:
     project: "GoogleProject | None"
     gke: "GkeCluster | None"
     """None outside GKE, and while the stack has yet to create its cluster."""
-    contents: Contents | Unknown | None
+    contents: ClusterContents | Unknown | None
     workloads: Workloads
     bucket_marks: Marks
     digests: dict[str, str]
     """Each image that the stack names and may start, by its digest."""
     quotas: Limits | Unknown
-    """The limit of each that an unfinished run may draw on."""
+    """The limit of each quota that an unfinished run may draw on."""
     state: StackState | Unknown = field(default_factory=StackState)
     pullers: set[str] | Unknown | None = None
     """Who may pull the prebuilt image. None unless it lies in another project's registry."""
@@ -57,7 +57,7 @@ class _OnGoogle:
 
 
 def observe_for_deploying(stack: str, plan: Plan, finished: Collection[str]) -> Surroundings:
-    """Inside the Pulumi program, which cannot go on without the project and the cluster."""
+    """Look from inside the Pulumi program, which cannot go on without project and cluster."""
     with ThreadPoolExecutor() as pool:
         state = pool.submit(observe_state, stack, plan.stack.folder)
         marks = observe_bucket_marks(plan)
@@ -69,7 +69,7 @@ def observe_for_deploying(stack: str, plan: Plan, finished: Collection[str]) -> 
 def observe_for_planning(
     stack: str, raw: RawStack, plan: Plan, finished: Collection[str]
 ) -> Surroundings:
-    """Outside Pulumi, where whatever this machine may not see is only unknown."""
+    """Look from outside Pulumi. What this machine may not see is unknown, and no fault."""
     google: _OnGoogle | Unknown = _OnGoogle()
     marks = observe_bucket_marks(plan)
     if plan.stack.on_google:
@@ -123,7 +123,7 @@ def _surroundings(
     *,
     deploying: bool,
 ) -> Surroundings:
-    contents: Contents | Unknown | None = None
+    contents: ClusterContents | Unknown | None = None
     if plan.stack.config.cluster:
         contents = access if isinstance(access, Unknown) else observe_contents(plan, access)
     return Surroundings(
@@ -157,5 +157,4 @@ def _by_digest(image: str, key: str) -> str:
     try:
         return resolve(image)
     except ImageError as error:
-        problem, _, remedy = str(error).partition(". ")
-        raise BadInput.of(key, image, problem, remedy) from None
+        raise BadInput.of(key, image, error.problem, error.remedy) from None

@@ -36,7 +36,7 @@ class GkeCluster:
     access: ClusterAccess
     workload_pool: str
     node_accounts: list[str]
-    """With `default` for Compute Engine's default account."""
+    """The accounts that its nodes act as, with `default` for Compute Engine's."""
     cautions: list[str]
     """What would go wrong on some of its GPU nodes."""
     pools: list[NodeGroup]
@@ -52,7 +52,7 @@ class GkeCluster:
 
 
 def find_cluster(stack: Stack, settings: Cluster) -> GkeCluster | None:
-    """None if the stack has yet to create it."""
+    """The stack's cluster, or None if the stack has yet to create it."""
     project, location, name = str(stack.google.project), stack.cluster_location, str(settings.name)
     cluster = look_up(
         lambda: _get_cluster(project=project, location=location, name=name),
@@ -122,7 +122,7 @@ def _cautions(cluster: Any, settings: Cluster) -> Iterator[str]:
 
 
 def kubeconfig(name: str, endpoint: str, authority: str) -> str:
-    """With the auth plugin, because a token in state would have expired by the next refresh."""
+    """A kubeconfig that runs the auth plugin: a token in state would soon have expired."""
     server = {"server": f"https://{endpoint}", "certificate-authority-data": authority}
     return json.dumps(
         {
@@ -137,7 +137,7 @@ def kubeconfig(name: str, endpoint: str, authority: str) -> str:
 
 
 def _node_accounts(cluster: Any) -> list[str]:
-    """Nodes pull images as their own account, including nodes that GKE has yet to create."""
+    """The accounts as which nodes pull images, including nodes that GKE has yet to create."""
     configs = [config for pool in cluster.node_pools or [] for config in pool.node_configs or []]
     for autoscaling in cluster.cluster_autoscalings or []:
         if autoscaling.enabled or cluster.enable_autopilot:

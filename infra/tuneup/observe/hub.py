@@ -30,7 +30,7 @@ class LocalToken(str):
 
 
 def local_token() -> LocalToken | None:
-    """From HF_TOKEN, or else the saved login."""
+    """This machine's token: HF_TOKEN, or else the saved login."""
     from huggingface_hub import get_token
 
     token = get_token()
@@ -39,7 +39,7 @@ def local_token() -> LocalToken | None:
 
 @dataclass(frozen=True)
 class HubAccess:
-    """What a run has for the hub, and what there is here to try."""
+    """Where a run gets its token for the hub, and the token that a preview can try for it."""
 
     source: Literal["none", "stack", "elsewhere"]
     token: str | None = field(repr=False)
@@ -72,7 +72,7 @@ class HubAccess:
 
 
 def _entry(file: dict[str, Any]) -> Entry:
-    """The hub's two listings name the same fields differently."""
+    """A file from either of the hub's two listings, which name its fields differently."""
     large = file.get("lfs") or {}
     sha256 = large.get("sha256") or large.get("oid") or ""
     version = file.get("blobId") or file.get("oid") or ""
@@ -91,7 +91,7 @@ class HubRepo:
         if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
             raise StorageError("HF_HUB_OFFLINE is set.")
         endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-        self.page = f"{endpoint}/{'datasets/' * (kind == 'dataset')}{quote(name)}"
+        self.page = f"{endpoint}/{'datasets/' if kind == 'dataset' else ''}{quote(name)}"
         self._access, self._session = access, requests.Session()
         api, at = f"{endpoint}/api/{kind}s/{quote(name)}", quote(revision or "main", safe="")
         try:

@@ -28,7 +28,7 @@ class ModelFacts:
     config: Mapping[str, Any] | Unknown
     files: Fetched = _UNREAD
     adapter: Fetched | None = None
-    """That of `lora.start_from`."""
+    """The files of the adapter in `lora.start_from`."""
     layers: list[str] | Unknown = _UNREAD
     """Looked up only for a recipe that names its LoRA targets."""
     base: Verdict | None = None

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from tuneup.observe import Unknown, cache
 from tuneup.observe.hub import HubAccess, HubRepo
-from tuneup.observe.parallel import once_each
+from tuneup.observe.parallel import for_each
 from tuneup_trainer.spec import BadInput, Fault
 from tuneup_trainer.spec.model_files import (
     ADAPTER_CONFIG,
@@ -50,7 +50,7 @@ class ModelFiles:
     entries: Mapping[str, Entry]
     commit: str | None
     restricted: bool
-    """Whether it takes a token."""
+    """Whether reading it takes a token."""
     untried: str | None
     """Why it is not known that the run's own token opens it."""
 
@@ -114,8 +114,8 @@ def _read(address: Address, place: Glance) -> ModelFiles:
     if not any("/" not in name and name.endswith((".safetensors", ".bin")) for name in entries):
         remedy = "use a copy with .safetensors files; GGUF and ONNX cannot be trained"
         raise BadInput.of("", None, "has no weights", remedy)
-    others = {n: n for n in small_files(entries) if _describes(n) and n not in contents}
-    contents |= once_each(others, remembered if hub else whole)
+    others = [name for name in small_files(entries) if _describes(name) and name not in contents]
+    contents |= for_each(others, remembered if hub else whole)
     found = (address.location, config, contents, place, entries)
     if hub:
         return ModelFiles(*found, hub.commit, hub.restricted, hub.untried)

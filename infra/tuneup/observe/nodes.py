@@ -36,7 +36,7 @@ class NodeGroup:
     name: str
     labels: dict[str, str]
     taints: list[Taint]
-    """Those that keep a pod away."""
+    """Only the taints that keep a pod away."""
     allocatable: dict[str, float]
     """Cores, bytes and GPUs, by Kubernetes' names. What is missing is not known."""
     most_nodes: int
@@ -53,7 +53,7 @@ class Provisioner:
 
 
 def pools_of(cluster: Any) -> list[NodeGroup]:
-    """`cluster` is what Pulumi's Google provider found."""
+    """The node pools of a cluster, as Pulumi's Google provider describes it."""
     return [
         _pool(pool, config, zones=len(pool.node_locations or cluster.node_locations or [""]))
         for pool in cluster.node_pools or []
@@ -119,7 +119,7 @@ def _pool(pool: Any, config: Any, *, zones: int) -> NodeGroup:
 
 
 def _gke_labels(pool: Any, config: Any) -> Iterator[tuple[str, str]]:
-    """GKE puts these on the pool's nodes, but does not list them with its labels."""
+    """The labels that GKE puts on a pool's nodes, but does not list with the pool's own."""
     yield POOL_LABEL, pool.name
     yield MACHINE_LABEL, config.machine_type
     if gpu := _only(config.guest_accelerators):
@@ -146,7 +146,7 @@ def _gke_labels(pool: Any, config: Any) -> Iterator[tuple[str, str]]:
 
 
 def _most_nodes(pool: Any, zones: int) -> int:
-    """All but the total are counted in each zone."""
+    """The most nodes that a pool can have. Every count but the total is for each zone."""
     scaling = _only(pool.autoscalings)
     most = scaling and (scaling.total_max_node_count or (scaling.max_node_count or 0) * zones)
     return int(most or (pool.node_count or 0) * zones)
@@ -164,5 +164,5 @@ def _boot_disk_bytes(size_gib: int | None) -> float:
 
 
 def _only(block: Any) -> Any:
-    """The provider gives each optional block as a list."""
+    """An optional block, which the provider gives as a list of none or one."""
     return block[0] if block else None

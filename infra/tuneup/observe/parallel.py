@@ -1,6 +1,6 @@
 """Look things up side by side, and each only once."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -9,8 +9,14 @@ Q = TypeVar("Q", bound=Hashable)
 A = TypeVar("A")
 
 
-def once_each(questions: Mapping[K, Q], look: Callable[[Q], A]) -> dict[K, A]:
-    distinct = list(dict.fromkeys(questions.values()))
+def for_each(questions: Iterable[Q], look: Callable[[Q], A]) -> dict[Q, A]:
+    """The answer to each distinct question."""
+    distinct = list(dict.fromkeys(questions))
     with ThreadPoolExecutor(max_workers=16) as pool:
-        answers = dict(zip(distinct, pool.map(look, distinct), strict=True))
+        return dict(zip(distinct, pool.map(look, distinct), strict=True))
+
+
+def once_each(questions: Mapping[K, Q], look: Callable[[Q], A]) -> dict[K, A]:
+    """For each key, the answer to its question. Keys that ask the same share one answer."""
+    answers = for_each(questions.values(), look)
     return {key: answers[question] for key, question in questions.items()}

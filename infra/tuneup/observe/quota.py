@@ -15,10 +15,10 @@ _LONGEST_REASON = 120
 
 
 def observe_quotas(plan: Plan, finished: Collection[str]) -> dict[Quota, float | Unknown]:
-    """Limits, of which the API does not say how much is in use. One look-up has every family's."""
+    """The limit of each quota that a run needs. The API does not say how much is in use."""
     runs = [run for run in plan.runs.values() if run.settings.starts and run.name not in finished]
     wanted = {quota for run in runs for quota in possible_quotas(plan.stack, run)}
-    rows = {
+    rows = {  # One look-up has the limits of every GPU family.
         names: _rows(str(plan.stack.google.project), *names)
         for names in sorted({(quota.service, quota.id) for quota in wanted})
     }

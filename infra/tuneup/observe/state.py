@@ -52,7 +52,7 @@ class StackState:
     marked: set[str] = field(default_factory=set)
     """The outputs in which the success of a command's present workload was marked."""
     fingerprints: set[str] = field(default_factory=set)
-    """Of the workloads, as they were submitted."""
+    """The fingerprint of each workload, as it was submitted."""
 
     @classmethod
     def of(cls, resources: list[Resource]) -> "StackState":

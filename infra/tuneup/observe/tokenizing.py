@@ -26,15 +26,17 @@ _TOO_DEEP = Unknown("A row is nested too deeply to be tokenized in a preview.")
 
 
 @dataclass(frozen=True)
-class Job:
+class Tokenizing:
+    """The samples of one recipe, with the files whose tokenizer is to measure them."""
+
     recipe: Recipe
     model: ModelFiles
     adapter: ModelFiles | None
     samples: Mapping[str, Sample]
 
 
-def tokenize(jobs: Sequence[Job]) -> list[Answer | Unknown]:
-    """Loading a tokenizer takes seconds, so an answer with no fault in it is kept."""
+def tokenize(jobs: Sequence[Tokenizing]) -> list[Answer | Unknown]:
+    """Measure each job. An answer with no fault is cached: loading a tokenizer takes seconds."""
     try:
         keys = list(map(_key, jobs))
     except RecursionError:
@@ -49,7 +51,7 @@ def tokenize(jobs: Sequence[Job]) -> list[Answer | Unknown]:
     return [answers.get(key) or fresh[key] for key in keys]
 
 
-def _key(job: Job) -> str:
+def _key(job: Tokenizing) -> str:
     files = [sorted(each.contents.items()) if each else [] for each in [job.model, job.adapter]]
     return cache.key_of(
         *_tools(),
@@ -61,7 +63,7 @@ def _key(job: Job) -> str:
 
 @functools.cache
 def _tools() -> list[str]:
-    """What does the tokenizing."""
+    """The versions of the code that tokenizes, which a cached answer depends on."""
     libraries = map(importlib.metadata.version, ["transformers", "tokenizers", "jinja2"])
     return [source.code_layer().diff_id, *libraries]
 
@@ -77,7 +79,7 @@ def _is_sound(answer: Answer) -> bool:
     )
 
 
-def _tokenize(jobs: Sequence[Job]) -> list[Answer | Unknown]:
+def _tokenize(jobs: Sequence[Tokenizing]) -> list[Answer | Unknown]:
     if not jobs:
         return []
     with tempfile.TemporaryDirectory(prefix="tuneup-") as scratch:
@@ -97,7 +99,7 @@ def _settings(recipe: Recipe) -> dict[str, object]:
     }
 
 
-def _question(job: Job, folder: Path) -> Question:
+def _question(job: Tokenizing, folder: Path) -> Question:
     def saved(files: ModelFiles, name: str) -> str:
         for file, content in files.contents.items():
             (folder / name / file).parent.mkdir(parents=True, exist_ok=True)
@@ -134,7 +136,7 @@ def _ask(questions: list[Question]) -> list[Answer | str] | Unknown:
     return replies
 
 
-def _understood(job: Job, folder: Path, reply: Answer | str) -> Answer | Unknown:
+def _understood(job: Tokenizing, folder: Path, reply: Answer | str) -> Answer | Unknown:
     def named(text: str) -> str:
         return text.replace(str(folder / "model"), job.recipe.model)
 

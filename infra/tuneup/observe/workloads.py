@@ -11,7 +11,7 @@ from tuneup.clients import NoAnswer
 from tuneup.clients.kubernetes import ClusterAccess
 from tuneup.config.compute import BackendName
 from tuneup.observe import Unknown
-from tuneup.observe.parallel import once_each
+from tuneup.observe.parallel import for_each
 from tuneup.observe.state import Owned, StackState
 from tuneup.observe.storage import may_have_begun
 from tuneup.plan.stack import Plan, RunPlan
@@ -42,13 +42,13 @@ class Seen:
 @dataclass(frozen=True)
 class Workloads:
     listed: Mapping[BackendName, Listing]
-    """In the cluster, namespace and region that the stack names now."""
+    """Each backend's workloads in the cluster, namespace and region that the stack names now."""
     seen: list[Seen] = field(default_factory=list)
     unread_state: Unknown | None = None
-    """Why `seen` may lack those that are anywhere else."""
+    """Why the state could not be read. `seen` then lacks the workloads that are elsewhere."""
 
     def of(self, run: RunPlan) -> list[Live] | Unknown:
-        """More than one only if an `up` was cut short."""
+        """A run's workloads. It has more than one only if an `up` was cut short."""
         found = self.listed[run.workload.backend] or []
         return found if isinstance(found, Unknown) else [x for x in found if x.id == run.id]
 
@@ -75,7 +75,7 @@ def observe_workloads(
             sites[name] = vars(access) | {"namespace": plan.names.namespace}
         else:
             listed[name] = access or (None if backend.controller else [])
-    listed |= once_each({name: name for name in sites}, lambda name: _list(plan, name, sites[name]))
+    listed |= for_each(sites, lambda name: _list(plan, name, sites[name]))
 
     owned = [] if isinstance(state, Unknown) else state.workloads
     by_uid = {each.submitted.uid: each for each in owned}
@@ -107,7 +107,7 @@ def _unlisted(
     sites: Mapping[BackendName, Site],
     listed: Mapping[BackendName, Listing],
 ) -> list[Seen]:
-    """Those that are elsewhere, are labelled with an earlier name of the stack, or have gone."""
+    """Workloads that only the state has: elsewhere, under an earlier stack name, or gone."""
     # A site that does not answer is waited for once, and not for each of its workloads.
     silent = {
         _key(name, site): found
@@ -129,11 +129,11 @@ def _unlisted(
         stays = (here or own.backend not in sites) if unseen else here and phase is Phase.GONE
         return Seen(own.run, own.id, phase, None, stays, own)
 
-    return list(once_each({index: index for index in range(len(owned))}, look).values())
+    return list(for_each(range(len(owned)), look).values())
 
 
 def _with_history(plan: Plan, seen: list[Seen]) -> list[Seen]:
-    """A queue can take back a run that has begun."""
+    """Mark the queued workloads that may have trained, since a queue can take a run back."""
     outputs = {
         each.id: each.owned.output if each.owned else f"{plan.names.results}/{each.id}"
         for each in seen

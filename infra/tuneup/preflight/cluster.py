@@ -7,7 +7,7 @@ from tuneup.backends.network_policy import has_ranks
 from tuneup.catalog.labels import GPU
 from tuneup.config.cluster import Cluster
 from tuneup.observe import Unknown
-from tuneup.observe.contents import Contents
+from tuneup.observe.contents import ClusterContents
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.subject import Subject
 from tuneup.plan.stack import Plan, RunPlan
@@ -27,7 +27,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     if not (settings and runs):
         return
     contents = facts and facts.contents
-    if not (facts and isinstance(contents, Contents)):
+    if not (facts and isinstance(contents, ClusterContents)):
         yield Reporter("cluster").not_checked(f"What it has. {reason_of(contents)}")
         return
     unknown = {what: x for what, x in _looked_for(contents).items() if isinstance(x, Unknown)}
@@ -57,7 +57,7 @@ def check(subject: Subject) -> Iterator[Finding]:
 def faults(plan: Plan, facts: Surroundings) -> Iterator[Fault]:
     """Faults that would lose work, or leave no place for any run. They cannot be waived."""
     settings, contents = plan.stack.config.cluster, facts.contents
-    if settings is None or not isinstance(contents, Contents):
+    if settings is None or not isinstance(contents, ClusterContents):
         return
     yield from _ownership(plan, settings, facts)
     yield from _namespace(plan, contents)
@@ -84,7 +84,7 @@ def _network_policies(plan: Plan, runs: list[RunPlan], facts: Surroundings) -> I
             )
 
 
-def _fuse(run: RunPlan, settings: Cluster, contents: Contents) -> Iterator[Fault]:
+def _fuse(run: RunPlan, settings: Cluster, contents: ClusterContents) -> Iterator[Fault]:
     if run.workload.mounts and contents.fuse_driver is None and not settings.create:
         remedy = "run `gcloud container clusters update --update-addons GcsFuseCsiDriver=ENABLED`"
         yield Fault(f"{run.key}.fuse", True, "needs a driver that the cluster lacks", remedy)
@@ -105,7 +105,7 @@ def _ownership(plan: Plan, settings: Cluster, facts: Surroundings) -> Iterator[F
         yield Fault("tuneup:cluster.autopilot", settings.autopilot, problem, remedy)
 
 
-def _namespace(plan: Plan, contents: Contents) -> Iterator[Fault]:
+def _namespace(plan: Plan, contents: ClusterContents) -> Iterator[Fault]:
     if contents.namespace is None:
         remedy = "create it, or remove create: false"
         yield Fault("tuneup:namespace.name", plan.names.namespace, "does not exist", remedy)
@@ -113,7 +113,7 @@ def _namespace(plan: Plan, contents: Contents) -> Iterator[Fault]:
         yield Fault("tuneup:namespace.create", False, WOULD_DELETE, "remove this key")
 
 
-def _secrets(plan: Plan, contents: Contents) -> Iterator[Fault]:
+def _secrets(plan: Plan, contents: ClusterContents) -> Iterator[Fault]:
     for secret in plan.named_secrets:
         keys = contents.secrets[secret.name]
         if keys is None:
@@ -135,7 +135,7 @@ def _controller(run: RunPlan, settings: Cluster, facts: Surroundings) -> Iterato
         yield Fault(f"{run.key}.compute.backend", name, problem, remedy)
 
 
-def _queue(plan: Plan, run: RunPlan, contents: Contents) -> Iterator[Fault]:
+def _queue(plan: Plan, run: RunPlan, contents: ClusterContents) -> Iterator[Fault]:
     queue, known, key = run.workload.queue, contents.queues, f"{run.key}.compute.queue"
     if queue is None or isinstance(known, Unknown):
         return
@@ -150,7 +150,7 @@ def _queue(plan: Plan, run: RunPlan, contents: Contents) -> Iterator[Fault]:
         yield Fault(key, queue, f"is not a {kind}", remedy)
 
 
-def _uncovered(run: RunPlan, contents: Contents) -> list[str]:
+def _uncovered(run: RunPlan, contents: ClusterContents) -> list[str]:
     queues = contents.queues if isinstance(contents.queues, dict) else {}
     covered = queues.get(run.workload.queue or "")
     gpus = [GPU] * any(role.placement.gpus for role in run.workload.roles)
@@ -158,7 +158,7 @@ def _uncovered(run: RunPlan, contents: Contents) -> list[str]:
     return [] if covered is None else [name for name in requested if name not in covered]
 
 
-def _account(plan: Plan, run: RunPlan, contents: Contents) -> Iterator[Fault]:
+def _account(plan: Plan, run: RunPlan, contents: ClusterContents) -> Iterator[Fault]:
     key, name = f"{run.key}.accounts", run.workload.account
     if contents.accounts.get(name, {}) is None:
         problem = f"is not a service account in the namespace {plan.names.namespace}"
@@ -169,7 +169,7 @@ def _is_ours(plan: Plan, labels: dict[str, str] | Unknown) -> bool:
     return isinstance(labels, dict) and labels.get(STACK_LABEL) == plan.names.stack
 
 
-def _looked_for(contents: Contents) -> dict[str, object]:
+def _looked_for(contents: ClusterContents) -> dict[str, object]:
     return {
         "The namespace": contents.namespace,
         "Kueue's queues": contents.queues,

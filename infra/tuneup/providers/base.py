@@ -16,7 +16,7 @@ Properties = dict[str, Any]
 
 
 class Failed(Exception):
-    pass
+    """A provider's message for the user."""
 
 
 class Provider(dynamic.ResourceProvider):
@@ -33,13 +33,13 @@ class Provider(dynamic.ResourceProvider):
 
 
 def found(id_: str, props: Properties, *, exists: bool) -> dynamic.ReadResult:
-    """An empty id drops the resource from state, so that the next `up` makes it again."""
+    """A refresh's result. An empty id drops the resource, so that the next `up` makes it again."""
     return dynamic.ReadResult(id_ if exists else "", props)
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Pulumi prints a provider's whole traceback, which buries a message meant for the user."""
+    """Show an expected error without the traceback, in which Pulumi would bury its message."""
     try:
         yield
     except (Failed, NoAnswer, ImageError, StorageError, OSError) as error:

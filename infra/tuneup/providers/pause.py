@@ -19,7 +19,7 @@ from tuneup.providers.submitted import opened
 
 class PauseProvider(Provider):
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        """Once the workload has left the state, there is none to name."""
+        """Only a new workload is a change. One that has left the state is not."""
         return dynamic.DiffResult(any(x not in _olds["workloads"] for x in _news["workloads"]))
 
     @plain_errors()

@@ -31,7 +31,7 @@ def opened(props: Properties) -> tuple[Backend, Submitted]:
 
 
 class WatchingProvider(Provider):
-    """Goes before its workload does, so that `delete` can still look at it."""
+    """Watches a workload, and is deleted first, so that `delete` can still look at it."""
 
     compared: ClassVar[tuple[str, ...]] = ("site",)
 

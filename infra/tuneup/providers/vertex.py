@@ -13,7 +13,7 @@ from tuneup.providers.base import Properties, Provider, found, plain_errors
 
 
 def _with_integers(value: Any) -> Any:
-    """Pulumi hands every number over as a float."""
+    """Restore whole numbers, which Pulumi hands over as floats."""
     if isinstance(value, dict):
         return {key: _with_integers(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -22,7 +22,8 @@ def _with_integers(value: Any) -> Any:
 
 
 def _identity(props: Properties) -> Properties:
-    """In a preview any level may be Pulumi's mark for an unknown, which differs from all else."""
+    """The inputs whose change replaces the job."""
+    # In a preview any level may be Pulumi's mark for an unknown, which differs from all else.
     fingerprint = props["request"]
     for key in ("labels", REQUEST_LABEL):
         fingerprint = fingerprint.get(key) if isinstance(fingerprint, dict) else fingerprint

@@ -9,7 +9,7 @@ from tests.support.capacity import OUTSIDE_GKE, said, subject_of
 from tests.support.stacks import COMMAND, RUN, settings
 from tuneup.backends import BACKENDS
 from tuneup.observe import gke
-from tuneup.observe.contents import Contents
+from tuneup.observe.contents import ClusterContents
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.fields import readable
 from tuneup.observe.workloads import Workloads
@@ -76,7 +76,7 @@ def told(monkeypatch):
         found = readable(usual | {"masterAuths": [{}]} | fields)
         monkeypatch.setattr(gke, "_get_cluster", lambda **_: found)
         known = gke.find_cluster(stack, stack.config.cluster) if fields else None
-        contents = Contents({}, {}, {"key": ["key.json"]}, {}, {}, [])
+        contents = ClusterContents({}, {}, {"key": ["key.json"]}, {}, {}, [])
         workloads = Workloads({name: [] for name in BACKENDS})
         facts = Surroundings(True, None, known, contents, workloads, {}, {}, {})
         return said(cluster.check(replace(subject, surroundings=facts)))

@@ -58,7 +58,7 @@ class Api:
         self._access, self._patience, self._google = access, patience, GoogleClient(timeout=timeout)
 
     def call(self, method: str, path: str, **options: Any) -> Json:
-        """For calls that are safe to repeat."""
+        """Make a call that is safe to repeat, and repeat it through passing errors."""
         return retried(
             lambda: self.call_once(method, path, **options),
             self._patience,

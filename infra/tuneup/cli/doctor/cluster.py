@@ -19,18 +19,14 @@ from tuneup.preflight.cluster import INSTALL_KUEUE
 from tuneup_trainer.spec import BadInput
 
 _GKE = "https://container.googleapis.com/v1"
-# As each project's own release names it.
-_DEPLOYMENTS = {
-    "jobset": "jobset-controller-manager",
-    "tfjob": "training-operator",
-    "kueue": "kueue-controller-manager",
-}
+_KUEUE_DEPLOYMENT = "kueue-controller-manager"
 
 
 @dataclass(frozen=True)
 class _Controller:
     name: str
     api_version: str
+    deployment: str
     fix: str
 
 
@@ -61,7 +57,7 @@ def examine(plan: Plan, settings: Cluster, google: GoogleClient) -> Iterator[Dia
 
 
 def _access(plan: Plan, settings: Cluster, google: GoogleClient) -> ClusterAccess | None:
-    """None if the stack has yet to create it."""
+    """How to reach the cluster, or None if the stack has yet to create it."""
     if settings.context:
         return ClusterAccess.by_context(settings.context)
     stack, name = plan.stack, str(settings.name)
@@ -98,14 +94,15 @@ def _controllers(plan: Plan) -> Iterator[_Controller]:
         backend = BACKENDS[name]
         if isinstance(backend, KubernetesBackend) and backend.controller:
             fix = f"Set tuneup:cluster.install.{name} to true, or run `{backend.controller}`."
-            yield _Controller(name, backend.api_version, fix)
+            yield _Controller(name, backend.api_version, backend.deployment, fix)
     if plan.queues:
-        yield _Controller("kueue", KUEUE, f"Run `{INSTALL_KUEUE}`, and make a queue.")
+        fix = f"Run `{INSTALL_KUEUE}`, and make a queue."
+        yield _Controller("kueue", KUEUE, _KUEUE_DEPLOYMENT, fix)
 
 
 def _running(access: ClusterAccess, controller: _Controller) -> Diagnosis:
-    """A controller's definitions outlive it, and then its workloads are refused or never start."""
-    name, served = _DEPLOYMENTS[controller.name], f"{controller.api_version} is served"
+    """Whether a controller runs. Its API can be served without it, but then nothing starts."""
+    name, served = controller.deployment, f"{controller.api_version} is served"
     try:
         listed = access.read("/apis/apps/v1/deployments", fieldSelector=f"metadata.name={name}")
     except ClusterError:

@@ -75,5 +75,4 @@ def builder(settings: Image) -> Diagnosis:
     try:
         return Diagnosis("builder", "ok", find_builder(settings.builder))
     except ImageError as error:
-        problem, _, fix = str(error).partition(". ")
-        return Diagnosis("builder", "failed", f"{problem}.", fix)
+        return Diagnosis("builder", "failed", f"{error.problem}.", error.remedy)

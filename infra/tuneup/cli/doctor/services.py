@@ -51,10 +51,10 @@ def registry(address: str) -> Diagnosis:
     try:
         Repository(f"{address}/trainer").manifest("latest")
     except ImageError as error:
-        problem, _, fix = str(error).partition(". ")
+        fix = error.remedy
         if is_on_this_machine(address.partition("/")[0]):
             fix = f"Start one that the nodes can reach. For kind: {_KINDS_REGISTRY}"
-        return Diagnosis("registry", "failed", f"{problem}.", fix)
+        return Diagnosis("registry", "failed", f"{error.problem}.", fix)
     return Diagnosis("registry", "ok", address)
 
 
