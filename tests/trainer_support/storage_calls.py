@@ -15,7 +15,7 @@ from tuneup_trainer.storage.folder import FolderStore
 _CALLS = {
     FolderStore: ["read", "download", "put", "append", "entry", "exists", "generation", "delete"],
     # Every request goes through this, so an append is cut between its parts too.
-    BucketStore: ["_patiently"],
+    BucketStore: ["patiently"],
 }
 
 

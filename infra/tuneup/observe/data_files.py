@@ -89,10 +89,10 @@ def _on_disk(location: str, base: Path) -> Listing:
 
 
 def _in_bucket(location: Location, emulator: str | None) -> Listing:
-    from tuneup_trainer.storage.bucket_glance import BucketGlance
+    from tuneup_trainer.storage.bucket import BucketStore
 
     name, _, pattern = location.text.removeprefix("gs://").partition("/")
-    bucket = BucketGlance(f"gs://{name}", emulator)
+    bucket = BucketStore.for_preview(f"gs://{name}", emulator)
     if names_one_file(location.text):
         if (entry := bucket.entry(pattern)) is None:
             raise BadInput.of("", None, "does not exist", "check the address, or upload the file")

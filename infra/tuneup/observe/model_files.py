@@ -81,9 +81,9 @@ def _open(address: Address, base: Path, emulator: str | None) -> Glance:
     if address.location.startswith("gs://"):
         if address.access.offline:
             raise StorageError("Offline.")
-        from tuneup_trainer.storage.bucket_glance import BucketGlance
+        from tuneup_trainer.storage.bucket import BucketStore
 
-        return BucketGlance(address.location, emulator)
+        return BucketStore.for_preview(address.location, emulator)
     if is_hub_name(address.location, base):
         return HubRepo("model", address.location, address.revision, address.access)
     return FolderGlance(base / Path(address.location).expanduser())

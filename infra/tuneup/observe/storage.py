@@ -81,9 +81,11 @@ class _Buckets:
     """Reads through one client for each bucket, since each client signs in anew."""
 
     def __init__(self, emulator: str | None) -> None:
-        from tuneup_trainer.storage.bucket_glance import BucketGlance
+        from tuneup_trainer.storage.bucket import BucketStore
 
-        self._open = functools.cache(lambda bucket: BucketGlance(f"gs://{bucket}", emulator))
+        self._open = functools.cache(
+            lambda bucket: BucketStore.for_preview(f"gs://{bucket}", emulator)
+        )
 
     def read(self, address: str) -> bytes | None:
         bucket, name = split_address(address)

@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from google.auth.credentials import AnonymousCredentials
@@ -16,6 +17,7 @@ from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import pairs, tiny_model
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.storage import ABSENT, Conflict, StorageError, open_store
+from tuneup_trainer.storage.bucket import BucketStore
 
 
 def jsonl(rows):
@@ -53,6 +55,18 @@ def test_folders_and_buckets_behave_alike(kind, tmp_path, bucket, gateway):
     store.delete(name)
     store.delete(name)
     assert store.list() == ["c"]
+
+
+def test_a_listing_says_when_each_file_was_written(bucket, store):
+    before = datetime.now(UTC) - timedelta(minutes=1)
+    store.write("logs/a", b"one two")
+    store.write("other", b"")
+    listed = store.entries("logs/")
+    assert listed == {"logs/a": store.entry("logs/a")}
+    assert listed["logs/a"].written > before
+    assert (store.tail("logs/a", 3), store.tail("absent", 3)) == (b"two", b"")
+    with pytest.raises(StorageError, match="too many objects"):
+        BucketStore(f"gs://{bucket}", None, 20, most_listed=2).entries()
 
 
 def test_a_missing_bucket_reads_as_empty_and_cannot_be_written(gateway):

@@ -182,7 +182,7 @@ def test_a_large_file_in_a_bucket_comes_in_slices_or_not_at_all(
     model, content = open_store(f"gs://{bucket}/m", emulator=storage_server), shards[min(shards)]
     model.write("config.json", json.dumps({}).encode())
     model.write("model.safetensors", content)
-    monkeypatch.setattr("tuneup_trainer.storage.sliced.SLICE_BYTES", len(content) // 4 + 1)
+    monkeypatch.setattr("tuneup_trainer.storage.bucket.SLICE_BYTES", len(content) // 4 + 1)
 
     def is_a_slice(request):
         return "range" in map(str.lower, request.headers)

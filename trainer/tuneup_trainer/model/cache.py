@@ -32,7 +32,7 @@ class ModelCache:
 
     def fetch(self, name: str, sha256: str, path: Path) -> bool:
         """Whether the file is now at `path`."""
-        from tuneup_trainer.storage.sliced import SlicedBucket
+        from tuneup_trainer.storage.bucket import BucketStore
 
         def check(copy: Path) -> None:
             if sha256_of(copy) != sha256:
@@ -40,7 +40,7 @@ class ModelCache:
 
         try:
             patience = min(self.patience, _READ_PATIENCE_SECONDS)
-            SlicedBucket(self.address, None, patience).fetch(name, path, check)
+            BucketStore(self.address, None, patience).fetch(name, path, check)
         except FileNotFoundError:
             return False
         except (StorageError, OSError) as error:

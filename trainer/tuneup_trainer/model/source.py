@@ -72,7 +72,7 @@ def _find(
 
 
 def _in_bucket(key: str, location: str, config: str, inputs: Inputs, weights: bool) -> Source:
-    from tuneup_trainer.storage.sliced import SlicedBucket
+    from tuneup_trainer.storage.bucket import BucketStore
 
     listed, folder = (
         open_store(location, patience=inputs.patience).checksums(),
@@ -83,7 +83,7 @@ def _in_bucket(key: str, location: str, config: str, inputs: Inputs, weights: bo
     def fetch(name: str) -> Path:
         # Another process on this node may have fetched it already.
         if not (path := folder / name).exists():
-            SlicedBucket(location, None, inputs.patience).fetch(name, path)
+            BucketStore(location, None, inputs.patience).fetch(name, path)
         return path
 
     def checksum(algorithm: Algorithm, name: str) -> str:

@@ -1,33 +1,55 @@
-"""A Cloud Storage prefix. Only object permissions are used, and only `checksums` lists."""
+"""The store for a Cloud Storage prefix. It needs permissions on objects, and none on the bucket."""
 
+import copy
 import errno
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from posixpath import commonpath
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
 
+import requests
 from google.api_core import exceptions as api
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
+from google.cloud.storage import transfer_manager
 from google.cloud.storage.retry import DEFAULT_RETRY
+from requests.adapters import HTTPAdapter
 
 from tuneup_trainer.storage.google_api import find_credentials, patiently
-from tuneup_trainer.storage.partial import PARTIAL
+from tuneup_trainer.storage.partial import PARTIAL, partial_beside
 from tuneup_trainer.storage.store import ABSENT, Conflict, Entry, StorageError, Store, crc32c_of
 
 T = TypeVar("T")
 
+SLICE_BYTES = 32 << 20
+_SLICES_AT_ONCE = 8
 _READER = "roles/storage.objectViewer"
 _WRITER = "roles/storage.objectUser"
 _CHUNK = 24 << 20  # Bounds an upload's memory, and how long an abandoned one goes on.
+_LISTED_FIELDS = "items(name,size,generation,crc32c,updated),nextPageToken"
 
 
 class BucketStore(Store):
     def __init__(
-        self, address: str, emulator: str | None, patience: float, *, retry: bool = True
+        self,
+        address: str,
+        emulator: str | None,
+        patience: float,
+        *,
+        retry: bool = True,
+        most_listed: int | None = None,
+        connections: int | None = None,
     ) -> None:
+        """`patience` bounds each call's retrying, in seconds. One request gets half of it.
+
+        `most_listed` bounds a listing, and says that this identity may list the bucket.
+        `connections` is how many the client keeps open, in place of its usual ten.
+        """
         self.address = address.rstrip("/")
         self._bucket_name, _, prefix = self.address.removeprefix("gs://").partition("/")
         if not (self._bucket_name[:1].isalnum() and self._bucket_name[-1].isalnum()):
@@ -35,7 +57,19 @@ class BucketStore(Store):
         self._prefix = f"{prefix}/" if prefix else ""
         self._emulator = emulator or os.environ.get("STORAGE_EMULATOR_HOST")
         self._patience, self._retries = patience, retry
+        self._most_listed, self._connections = most_listed, connections
         self._client: Any = None
+
+    @classmethod
+    def for_preview(cls, address: str, emulator: str | None) -> Self:
+        """A store that answers or fails within seconds, since a person is waiting."""
+        return cls(address, emulator, patience=8, retry=False, most_listed=20_000)
+
+    def within(self, folder: str) -> Self:
+        """The store for one folder. It shares this client, since each client signs in anew."""
+        inner = copy.copy(self)
+        inner.address, inner._prefix = f"{self.address}/{folder}", f"{self._prefix}{folder}/"
+        return inner
 
     def read(self, name: str) -> bytes | None:
         def attempt(timeout: float) -> bytes | None:
@@ -44,21 +78,32 @@ class BucketStore(Store):
             except api.NotFound:
                 return None
 
-        return self._patiently("read", name, attempt)
+        return self.patiently("read", name, attempt)
 
     def download(self, name: str, path: Path) -> int:
         def attempt(timeout: float) -> int:
             blob = self._blob(name)
             try:
-                # The client's own retry goes on from the byte where a reply was cut off.
-                blob.download_to_filename(str(path), timeout=timeout, retry=within(timeout))
+                blob.download_to_filename(str(path), timeout=timeout, retry=_resuming(timeout))
             except api.NotFound:
                 missing = f"{self.address}/{name}"
                 raise FileNotFoundError(errno.ENOENT, "No such object", missing) from None
             return int(blob.generation or ABSENT)
 
         path.parent.mkdir(parents=True, exist_ok=True)
-        return self._patiently("read", name, attempt)
+        return self.patiently("read", name, attempt)
+
+    def fetch(self, name: str, path: Path, check: Callable[[Path], None] | None = None) -> None:
+        """Download a large file over several connections. Give each thread its own store.
+
+        `path` appears whole, after `check` has passed it, or not at all.
+        """
+        with partial_beside(path) as partial:
+            if not self.patiently("read", name, lambda t: self._in_slices(name, partial, t)):
+                self.download(name, partial)
+            if check:
+                check(partial)
+            partial.replace(path)
 
     def put(
         self, name: str, source: io.BufferedIOBase, *, if_generation: int | None = None
@@ -75,7 +120,7 @@ class BucketStore(Store):
                     if_generation_match=if_generation,
                     checksum="crc32c",
                     timeout=timeout,
-                    retry=within(timeout),
+                    retry=_resuming(timeout),
                 )
             except api.PreconditionFailed:
                 # Our own earlier try may have landed, with only its reply lost.
@@ -83,7 +128,7 @@ class BucketStore(Store):
                 if stored is None or stored.crc32c != crc32c_of(source):
                     raise Conflict(f"{self.address}/{name} was changed by another writer") from None
 
-        self._patiently("write", name, attempt)
+        self.patiently("write", name, attempt)
 
     def append(self, name: str, data: bytes, size: int) -> None:
         """An object cannot grow, but the service can join it with another."""
@@ -106,14 +151,14 @@ class BucketStore(Store):
                 raise conflict from None
 
         try:
-            self._patiently("write", name, attempt)
+            self.patiently("write", name, attempt)
         finally:
             with suppress(StorageError):  # The next piece replaces one that stays.
                 self.delete(name + PARTIAL)
 
     def entry(self, name: str) -> Entry | None:
-        blob = self._patiently("read", name, lambda timeout: self._describe(name, timeout))
-        return None if blob is None else entry_of(blob)
+        blob = self.patiently("read", name, lambda timeout: self._describe(name, timeout))
+        return None if blob is None else _entry_of(blob)
 
     def part(self, name: str, start: int, size: int) -> bytes:
         def attempt(timeout: float) -> bytes:
@@ -122,15 +167,67 @@ class BucketStore(Store):
             end = start + size - 1
             return bytes(self._blob(name).download_as_bytes(start=start, end=end, **options))
 
-        return self._patiently("read", name, attempt)
+        return self.patiently("read", name, attempt)
+
+    def tail(self, name: str, size: int) -> bytes:
+        """A file's last `size` bytes, or as many as it has. Empty if there is no such file."""
+
+        def attempt(timeout: float) -> bytes:
+            options = {"checksum": None, "timeout": timeout, "retry": None}
+            try:
+                return bytes(self._blob(name).download_as_bytes(start=-size, **options))
+            except (api.NotFound, api.RequestRangeNotSatisfiable):
+                return b""
+
+        return self.patiently("read", name, attempt)
+
+    def request_range(self, name: str, start: int, end: int, timeout: float) -> requests.Response:
+        """The unread reply for the bytes from `start` up to `end`. Call it inside `patiently`."""
+        path = f"b/{self._bucket_name}/o/{quote(self._prefix + name, safe='')}"
+        reply: requests.Response = self._client._http.get(
+            f"{self._client.api_endpoint}/download/storage/v1/{path}?alt=media",
+            # Accepting gzip gets a compressed object as it is stored; unpacked, it has no ranges.
+            headers={"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "gzip"},
+            stream=True,
+            timeout=timeout,
+        )
+        return reply
 
     def generation(self, name: str) -> int:
         entry = self.entry(name)
         return int(entry.version) if entry else ABSENT
 
+    def entries(self, prefix: str = "") -> dict[str, Entry]:
+        """Each file whose name starts with `prefix`. Needs the right to list the bucket."""
+
+        def attempt(timeout: float) -> dict[str, Entry]:
+            blobs = self._client.list_blobs(
+                self._bucket_name,
+                max_results=self._most_listed,
+                prefix=self._prefix + prefix,
+                fields=_LISTED_FIELDS,
+                timeout=timeout,
+                retry=None,
+            )
+            try:
+                files = (blob for blob in blobs if not blob.name.endswith("/"))
+                found = {blob.name.removeprefix(self._prefix): _entry_of(blob) for blob in files}
+            except api.NotFound:
+                return {}
+            if blobs.num_results == self._most_listed:
+                raise StorageError(f"{self.address}/{prefix} holds too many objects to list here.")
+            return found
+
+        return self.patiently("list", prefix, attempt)
+
+    def entries_of(self, names: Sequence[str]) -> dict[str, Entry]:
+        if not self._most_listed:  # A run may not list, so it makes a request for each name.
+            return super().entries_of(names)
+        listed = self.entries(commonpath(names))
+        return {name: listed[name] for name in names if name in listed}
+
     def checksums(self, prefix: str = "") -> dict[str, str]:
-        blobs = self._files(prefix)
-        return {name: blob.crc32c for name, blob in blobs.items() if not blob.name.endswith("/")}
+        return {name: entry.crc32c for name, entry in self.entries(prefix).items()}
 
     def delete(self, name: str) -> None:
         def attempt(timeout: float) -> None:
@@ -139,38 +236,11 @@ class BucketStore(Store):
                 with suppress(api.NotFound):
                     blob.delete(timeout=timeout, retry=None)
 
-        self._patiently("delete", name, attempt)
+        self.patiently("delete", name, attempt)
 
-    def _files(self, prefix: str, most: int | None = None) -> dict[str, Any]:
-        def attempt(timeout: float) -> dict[str, Any]:
-            blobs = self._client.list_blobs(
-                self._bucket_name, most, prefix=self._prefix + prefix, timeout=timeout, retry=None
-            )
-            try:
-                return {blob.name.removeprefix(self._prefix): blob for blob in blobs}
-            except api.NotFound:
-                return {}
+    def patiently(self, verb: str, name: str, attempt: Callable[[float], T]) -> T:
+        """Connect, and call `attempt(timeout)` until it works. Every request goes through here."""
 
-        return self._patiently("list", prefix, attempt)
-
-    def _blob(self, name: str, chunk_size: int | None = None) -> Any:
-        return self._client.bucket(self._bucket_name).blob(self._prefix + name, chunk_size)
-
-    def _describe(self, name: str, timeout: float) -> Any:
-        bucket = self._client.bucket(self._bucket_name)
-        return bucket.get_blob(self._prefix + name, timeout=timeout, retry=None)
-
-    def _connect(self, timeout: float) -> Any:
-        # Or the client asks for the bucket's metadata, which object roles may not read.
-        os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
-        if not self._emulator:
-            credentials = find_credentials(storage.Client.SCOPE, timeout)
-            return storage.Client(project=None, credentials=credentials)
-        endpoint = self._emulator if "://" in self._emulator else f"http://{self._emulator}"
-        options = {"api_endpoint": endpoint}
-        return storage.Client(None, AnonymousCredentials(), client_options=options)
-
-    def _patiently(self, verb: str, name: str, attempt: Callable[[float], T]) -> T:
         def connected(timeout: float) -> T:
             self._client = self._client or self._connect(timeout)
             return attempt(timeout)
@@ -186,10 +256,51 @@ class BucketStore(Store):
         what = f"{verb} {self.address}/{name}"
         return patiently(connected, self._patience, what, remedy, retry=self._retries)
 
+    def _in_slices(self, name: str, path: Path, timeout: float) -> bool:
+        """False, with nothing downloaded, for an object that is missing or best taken whole."""
+        blob = self._describe(name, timeout)
+        # An object that is stored gzipped comes whole, whatever range is asked for.
+        if blob is None or blob.size <= SLICE_BYTES or blob.content_encoding:
+            return False
+        blob._properties.pop("mediaLink", None)  # An emulator's may name a host that we cannot see.
+        transfer_manager.download_chunks_concurrently(
+            blob,
+            str(path),
+            chunk_size=SLICE_BYTES,
+            download_kwargs={"timeout": timeout, "retry": _resuming(timeout)},
+            worker_type=transfer_manager.THREAD,
+            max_workers=_SLICES_AT_ONCE,
+        )
+        return True
 
-def within(timeout: float) -> Any:
+    def _blob(self, name: str, chunk_size: int | None = None) -> Any:
+        return self._client.bucket(self._bucket_name).blob(self._prefix + name, chunk_size)
+
+    def _describe(self, name: str, timeout: float) -> Any:
+        bucket = self._client.bucket(self._bucket_name)
+        return bucket.get_blob(self._prefix + name, timeout=timeout, retry=None)
+
+    def _connect(self, timeout: float) -> Any:
+        # Without this, the client asks for the bucket's metadata, which object roles may not read.
+        os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
+        if self._emulator:
+            endpoint = self._emulator if "://" in self._emulator else f"http://{self._emulator}"
+            options = {"api_endpoint": endpoint}
+            client = storage.Client(None, AnonymousCredentials(), client_options=options)
+        else:
+            client = storage.Client(None, find_credentials(storage.Client.SCOPE, timeout))
+        if self._connections:
+            client._http.mount(client.api_endpoint, HTTPAdapter(pool_maxsize=self._connections))
+        return client
+
+
+def _resuming(timeout: float) -> Any:
+    """The client's own retry, which takes up a transfer at the byte where it was cut off."""
     return DEFAULT_RETRY.with_delay(initial=0.1, maximum=5).with_timeout(timeout)
 
 
-def entry_of(blob: Any) -> Entry:
-    return Entry(int(blob.size or 0), str(blob.generation), blob.crc32c or "")
+def _entry_of(blob: Any) -> Entry:
+    # `blob.updated` refuses a time that is not in UTC, which an emulator may give.
+    updated = blob._properties.get("updated")
+    written = datetime.fromisoformat(updated) if updated else None
+    return Entry(int(blob.size or 0), str(blob.generation), blob.crc32c or "", written=written)

@@ -6,7 +6,8 @@ import hashlib
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 import google_crc32c
@@ -34,6 +35,8 @@ class Entry:
     """Changes when the file is written."""
     crc32c: str = ""
     sha256: str = ""
+    written: datetime | None = field(default=None, repr=False)
+    """When the file was last changed. Only a bucket says."""
 
 
 class Store(ABC):
@@ -83,7 +86,7 @@ class Store(ABC):
         return sorted(self.checksums(prefix))
 
     def entries_of(self, names: Sequence[str]) -> dict[str, Entry]:
-        """Of those that exist."""
+        """The entries of those of `names` that exist."""
         return {name: entry for name in names if (entry := self.entry(name))}
 
     def exists(self, name: str) -> bool:

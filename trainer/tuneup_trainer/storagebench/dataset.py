@@ -1,13 +1,15 @@
 """Which objects are read, and whether they are enough to trust the result."""
 
+import hashlib
 import os
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from tuneup_trainer.spec import BadInput
-from tuneup_trainer.spec.benchmark import BenchmarkFile, readable_size
-from tuneup_trainer.storagebench.generate import object_names
-from tuneup_trainer.storagebench.sources import Item, open_source
+from tuneup_trainer.spec.benchmark import BenchmarkFile, Generate, readable_size
+from tuneup_trainer.storagebench.sources import FolderSource, Item, Source
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,27 @@ class Dataset:
         for item in {item.source: item for item in self.items}.values():
             with item.source.open(item.name, 0, 1) as read:
                 read(1)
+
+
+def open_source(address: str, mounts: Mapping[str, str], patience: float, threads: int) -> Source:
+    """A bucket is read through its mount, if it has one."""
+    if not address.startswith("gs://"):
+        return FolderSource(Path(address), address)
+    bucket, _, prefix = address.removeprefix("gs://").partition("/")
+    if mount := mounts.get(bucket):
+        if not Path(mount).is_dir():
+            remedy = "mount the bucket there, or remove this key to read it directly"
+            raise BadInput.of(f"mounts.{bucket}", mount, "is not a folder", remedy)
+        return FolderSource(Path(mount, *prefix.split("/")), address)
+    from tuneup_trainer.storagebench.bucket import BucketSource
+
+    return BucketSource(address, patience, threads)
+
+
+def object_names(wanted: Generate) -> list[str]:
+    """Names start with a hash, since Cloud Storage spreads its load by ranges of names."""
+    stems = (f"{wanted.size}-{index}" for index in range(wanted.objects))
+    return [f"{hashlib.sha256(stem.encode()).hexdigest()[:8]}-{stem}.bin" for stem in stems]
 
 
 def find_dataset(settings: BenchmarkFile, patience: float) -> Dataset:

@@ -1,6 +1,5 @@
 """Make the test objects. Any reader can make any of them, with the same bytes."""
 
-import hashlib
 import io
 import logging
 import os
@@ -12,18 +11,12 @@ from typing import Any
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.benchmark import Generate
 from tuneup_trainer.storage import ABSENT, Conflict, open_store
-from tuneup_trainer.storagebench.sources import open_source
+from tuneup_trainer.storagebench.dataset import open_source
 
 log = logging.getLogger(__name__)
 
 _BLOCK = 1 << 20
 _UPLOADS_AT_ONCE = 4
-
-
-def object_names(wanted: Generate) -> list[str]:
-    """Names start with a hash, since Cloud Storage spreads its load by ranges of names."""
-    stems = (f"{wanted.size}-{index}" for index in range(wanted.objects))
-    return [f"{hashlib.sha256(stem.encode()).hexdigest()[:8]}-{stem}.bin" for stem in stems]
 
 
 def generate(wanted: Generate, address: str, names: list[str], patience: float) -> None:

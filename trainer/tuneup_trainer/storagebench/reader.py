@@ -10,8 +10,8 @@ from tuneup_trainer.runtime.meeting import meet
 from tuneup_trainer.runtime.placement import Placement
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.benchmark import BenchmarkFile, RankSummary, readable_size
-from tuneup_trainer.storagebench.dataset import find_dataset, warnings_about
-from tuneup_trainer.storagebench.generate import generate, object_names
+from tuneup_trainer.storagebench.dataset import find_dataset, object_names, warnings_about
+from tuneup_trainer.storagebench.generate import generate
 from tuneup_trainer.storagebench.process import ReaderProcess
 from tuneup_trainer.storagebench.results import Results
 from tuneup_trainer.storagebench.schedule import tasks

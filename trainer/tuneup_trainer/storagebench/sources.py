@@ -1,7 +1,7 @@
 """Where samples come from: a folder, a mounted bucket, or Cloud Storage itself."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -89,17 +89,3 @@ def _files_in(folder: Path, prefix: str) -> Iterator[tuple[str, int]]:
                 yield from _files_in(Path(entry.path), f"{prefix}{entry.name}/")
             elif entry.is_file() and not entry.name.endswith(".partial"):  # Still being generated.
                 yield prefix + entry.name, entry.stat().st_size
-
-
-def open_source(address: str, mounts: Mapping[str, str], patience: float, threads: int) -> Source:
-    if not address.startswith("gs://"):
-        return FolderSource(Path(address), address)
-    bucket, _, prefix = address.removeprefix("gs://").partition("/")
-    if mount := mounts.get(bucket):
-        if not Path(mount).is_dir():
-            remedy = "mount the bucket there, or remove this key to read it directly"
-            raise BadInput.of(f"mounts.{bucket}", mount, "is not a folder", remedy)
-        return FolderSource(Path(mount, *prefix.split("/")), address)
-    from tuneup_trainer.storagebench.bucket import BucketSource
-
-    return BucketSource(address, patience, threads)

@@ -1,20 +1,12 @@
 """A run's output, with the time at which each file was written."""
 
-from dataclasses import dataclass
 from datetime import datetime
-
-from google.api_core.exceptions import NotFound, RequestRangeNotSatisfiable
 
 from tuneup_trainer.spec.log_files import LOGS, LogFile
 from tuneup_trainer.storage.bucket import BucketStore
+from tuneup_trainer.storage.store import Entry
 
 _PATIENCE_SECONDS = 10
-
-
-@dataclass(frozen=True)
-class Version:
-    size: int
-    written: datetime
 
 
 class DatedStore(BucketStore):
@@ -22,25 +14,10 @@ class DatedStore(BucketStore):
         super().__init__(address, emulator, _PATIENCE_SECONDS)
 
     def written(self, name: str) -> datetime | None:
-        blob = self._patiently("read", name, lambda timeout: self._describe(name, timeout))
-        return None if blob is None else blob.updated
+        entry = self.entry(name)
+        return entry.written if entry else None
 
-    def log_files(self) -> dict[LogFile, Version]:
+    def log_files(self) -> dict[LogFile, Entry]:
         """Oldest first."""
-        found = {LogFile.named(name): blob for name, blob in self._files(LOGS).items()}
-        return {
-            file: Version(int(found[file].size or 0), found[file].updated)
-            for file in sorted(filter(None, found))
-        }
-
-    def tail(self, name: str, size: int) -> bytes:
-        """At most so many of a file's last bytes."""
-
-        def attempt(timeout: float) -> bytes:
-            options = {"checksum": None, "timeout": timeout, "retry": None}
-            try:
-                return bytes(self._blob(name).download_as_bytes(start=-size, **options))
-            except (NotFound, RequestRangeNotSatisfiable):
-                return b""
-
-        return self._patiently("read", name, attempt)
+        found = {LogFile.named(name): entry for name, entry in self.entries(LOGS).items()}
+        return {file: found[file] for file in sorted(filter(None, found))}
