@@ -13,6 +13,7 @@ from typing import Any
 import pulumi
 from pulumi import ResourceOptions
 
+from tuneup.backends.vertex.backend import vertex_site
 from tuneup.components.buckets import Buckets
 from tuneup.components.cluster import ReadyCluster, declare_cluster
 from tuneup.components.run import Run
@@ -20,7 +21,6 @@ from tuneup.config.load import TOKEN_KEY
 from tuneup.config.sources import RawStack, from_engine, laid_over
 from tuneup.image.cloud_build import CloudBuild
 from tuneup.observe.deployment import Surroundings, observe_for_deploying
-from tuneup.observe.workloads import vertex_site
 from tuneup.pipeline import plan_and_check
 from tuneup.plan.bootstrap import BootstrapPlan
 from tuneup.plan.stack import Plan, RunPlan

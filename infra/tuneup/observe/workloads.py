@@ -3,10 +3,10 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from tuneup.backends import BACKENDS
 from tuneup.backends.base import Live, Phase, Site, is_same_place
+from tuneup.backends.vertex.backend import vertex_site
 from tuneup.clients import NoAnswer
 from tuneup.clients.kubernetes import ClusterAccess
 from tuneup.config.compute import BackendName
@@ -54,11 +54,6 @@ class Workloads:
 
     def owned_by(self, run: RunPlan) -> list[Owned]:
         return [each.owned for each in self.seen if each.owned and each.run == run.name]
-
-
-def vertex_site(plan: Plan) -> dict[str, Any]:
-    google = plan.stack.google
-    return {"project": google.project, "region": google.region, "endpoint": google.vertex_endpoint}
 
 
 def observe_workloads(

@@ -14,6 +14,7 @@ from tests.support.stacks import COMMAND, RUN, SMALL_MODEL, settings
 from tuneup.backends import BACKENDS
 from tuneup.backends.base import Live, Phase, Status, Submitted
 from tuneup.backends.fingerprint import fingerprint
+from tuneup.backends.vertex.backend import vertex_site
 from tuneup.cli import app
 from tuneup.clients import NoAnswer
 from tuneup.clients.kubernetes import ClusterAccess
@@ -47,7 +48,7 @@ class World:
         plan = subject_of(config).plan
         run = next(earlier_forms(plan, plan.runs["a"])) if as_0_1_0 else plan.runs["a"]
         site = {"kubeconfig": plan.stack.config.cluster.name, "namespace": plan.names.namespace}
-        site = site if run.workload.in_cluster else workloads.vertex_site(plan)
+        site = site if run.workload.in_cluster else vertex_site(plan)
         live = Live(
             "a", run.id, phase, fingerprint(plan, run), "uid", run.id, seconds=7000, crashes=1
         )

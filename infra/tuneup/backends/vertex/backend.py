@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from tuneup.backends.base import (
     LINGER,
@@ -34,7 +35,7 @@ from tuneup.config.run import LEADING_ROLES
 from tuneup.config.stack import Stack
 from tuneup.plan.nodes import IMAGES_GIB
 from tuneup.plan.placement import Placement
-from tuneup.plan.stack import MANAGED_TOKEN, RunPlan
+from tuneup.plan.stack import MANAGED_TOKEN, Plan, RunPlan
 from tuneup.plan.work import WORKER
 from tuneup.plan.workload import (
     GOOGLE_STACK_LABEL,
@@ -182,6 +183,11 @@ class Vertex(Backend):
 
     def stop_command(self, site: Site, name: str) -> str:
         return f"gcloud ai custom-jobs cancel {name}"
+
+
+def vertex_site(plan: Plan) -> dict[str, Any]:
+    google = plan.stack.google
+    return {"project": google.project, "region": google.region, "endpoint": google.vertex_endpoint}
 
 
 def _jobs(site: Site) -> CustomJobs:
