@@ -6,6 +6,7 @@ replaced by those forms.
 
 from contextlib import ExitStack, contextmanager
 from dataclasses import is_dataclass
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -15,20 +16,20 @@ from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.distributed._tools.mem_tracker import MemTracker
 from torch.distributed.tensor._sharding_prop import ShardingPropagator
 from torch.nn import functional
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification
+from transformers import AutoConfig
 
 from tuneup.catalog.models import bundled_config
 from tuneup_trainer.data.examples import Example
 from tuneup_trainer.fast.head import LOGITS_IN_CACHE
 from tuneup_trainer.model.adapters import make_tunable
-from tuneup_trainer.model.loading import DTYPES, Loaded
-from tuneup_trainer.model.objective import Objective
+from tuneup_trainer.model.loading import DTYPES, LoadedModel
 from tuneup_trainer.model.quiet_import import import_bitsandbytes_offline
 from tuneup_trainer.sizing.activations import QUERIES_AT_ONCE
 from tuneup_trainer.sizing.architecture import Architecture
 from tuneup_trainer.sizing.memory import Job, Layout, logit_rows
 from tuneup_trainer.spec import RunOptions
 from tuneup_trainer.spec.outputs import EffectiveSettings
+from tuneup_trainer.tasks import task_of
 from tuneup_trainer.training.loop import train_steps
 from tuneup_trainer.training.parallel import ParallelModel
 from tuneup_trainer.training.ranks import Ranks
@@ -81,7 +82,7 @@ def _trace(config, job, layout, rows):
         attention=attention_for(config, "cuda", job.precision),
         **vars(layout),
     )
-    labels = ["no", "yes"] if run.task == "classification" else []
+    labels = ["no", "yes"] if run.task_spec.has_classes else []
     example = Example(tokens=[5] * width, trained=[(1, width)], label="no" if labels else "")
     splits = SimpleNamespace(steps=1, batch=lambda _: [example] * (rows * job.processes))
 
@@ -93,7 +94,8 @@ def _trace(config, job, layout, rows):
     with _processes(job) as ranks, FakeTensorMode(allow_non_fake_inputs=True), _as_on_cuda(job):
         _give_fake_tensors(model)
         in_parts = logit_rows(job.model.vocabulary, run, "cuda")
-        objective = _Objective(model, 0, labels, DTYPES[job.precision], in_parts)
+        objective = task_of(run).objective(model, 0, labels, DTYPES[job.precision], in_parts)
+        objective.collate = partial(_fake_batch, objective.collate)
         parallel = ParallelModel(objective, ranks, settings)
         state = TrainingState(parallel, run)
         # What an earlier step and micro-batch leave. Tracing those too would take far longer.
@@ -134,11 +136,10 @@ class _Tracker(MemTracker):
         return patch.object(ShardingPropagator, "_propagate_tensor_meta_non_cached", unseen)
 
 
-class _Objective(Objective):
-    def collate(self, examples, device):
-        with unset_fake_temporarily():
-            batch = super().collate(examples, device)
-        return _faked(batch)
+def _fake_batch(collate, examples, device):
+    with unset_fake_temporarily():
+        batch = collate(examples, device)
+    return _faked(batch)
 
 
 def _faked(value):
@@ -148,14 +149,13 @@ def _faked(value):
 
 
 def _on_meta(config, job, attention):
-    classifies = job.run.task == "classification"
-    auto = AutoModelForSequenceClassification if classifies else AutoModelForCausalLM
+    auto = task_of(job.run).head.auto_model
     dtype = DTYPES[job.precision] if job.run.lora else torch.float32
     with torch.device("meta"):
         model = auto.from_config(config, dtype=dtype, attn_implementation=attention or None)
     if job.run.train.quantize:
         _quantize(model, dtype)
-    return Loaded(model, [])
+    return LoadedModel(model, [])
 
 
 def _quantize(model, dtype):

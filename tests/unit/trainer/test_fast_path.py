@@ -14,8 +14,8 @@ from tuneup_trainer.data.examples import Example
 from tuneup_trainer.fast import attention, elementwise
 from tuneup_trainer.fast.blockwise import Scoring, blockwise
 from tuneup_trainer.fast.packing import Packing
-from tuneup_trainer.model.objective import Objective
 from tuneup_trainer.sizing.activations import QUERIES_AT_ONCE
+from tuneup_trainer.tasks.sft import TokenLoss
 from tuneup_trainer.training.batches import micro_batches
 
 
@@ -169,10 +169,10 @@ def memory_for(monkeypatch):
                 hook = first.register_hook(lambda grad: (hook.remove(), fail(grad)))
             return loss, logits
 
-        monkeypatch.setattr(Objective, "forward", limited)
+        monkeypatch.setattr(TokenLoss, "forward", limited)
         return failures
 
-    forward = Objective.forward
+    forward = TokenLoss.forward
     return limit
 
 

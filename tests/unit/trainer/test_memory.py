@@ -12,14 +12,13 @@ from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import pairs, tiny_model
 from tests.trainer_support.tracing import CONFIGS, estimated_and_traced
 from tuneup_trainer.fast import head
-from tuneup_trainer.model.objective import Objective
 from tuneup_trainer.sizing import memory
 from tuneup_trainer.sizing.architecture import Architecture
 from tuneup_trainer.sizing.layout import choose_layout
 from tuneup_trainer.sizing.memory import GIB, Job, Layout
 from tuneup_trainer.spec import RunFile
 from tuneup_trainer.spec.outputs import DataRecord, EffectiveSettings
-from tuneup_trainer.training.evaluation import Evaluator
+from tuneup_trainer.tasks.sft import TextScorer, TokenLoss
 from tuneup_trainer.training.settings import first_settings, fitted
 
 L4, A100 = 22 * GIB, 79 * GIB
@@ -151,7 +150,7 @@ def logits_in_parts(monkeypatch):
     def switch(model):
         vocabulary = json.loads((model / "config.json").read_text())["vocab_size"]
         monkeypatch.setitem(memory._LOGITS_AT_ONCE, "cpu", 3 * vocabulary)
-        parts, original = [], Objective._loss_of_part
+        parts, original = [], TokenLoss._loss_of_part
 
         def counted(objective, hidden, targets):
             parts.append(len(targets))
@@ -161,7 +160,7 @@ def logits_in_parts(monkeypatch):
             parts.append(len(logits))
             return original(logits, *others)
 
-        monkeypatch.setattr(Objective, "_loss_of_part", counted)
+        monkeypatch.setattr(TokenLoss, "_loss_of_part", counted)
         monkeypatch.setattr(head, "_cross_entropy", counted_when_frozen)
         return parts
 
@@ -198,13 +197,13 @@ def test_a_run_with_logits_in_parts_resumes_bit_for_bit(tmp_path, logits_in_part
 
 
 def test_answers_are_generated_within_the_micro_batchs_tokens(tmp_path, monkeypatch):
-    groups, original = [], Evaluator._generate
+    groups, original = [], TextScorer._generate
 
-    def counted(evaluator, examples):
+    def counted(scorer, examples, device):
         groups.append(len(examples))
-        return original(evaluator, examples)
+        return original(scorer, examples, device)
 
-    monkeypatch.setattr(Evaluator, "_generate", counted)
+    monkeypatch.setattr(TextScorer, "_generate", counted)
     changes = {"data": {"eval": "rows.jsonl"}, "evaluate": {"samples": 3, "max_new_tokens": 2}}
     for tokens in [768, 1]:
         limit = {"micro_batch_tokens": tokens}

@@ -22,8 +22,8 @@ from tests.trainer_support.tiny import (
 )
 from tuneup_trainer.model import export
 from tuneup_trainer.spec import Recipe, RunResult
+from tuneup_trainer.tasks.classification import macro_f1
 from tuneup_trainer.training import setup
-from tuneup_trainer.training.evaluation import macro_f1
 from tuneup_trainer.training.loop import learning_rate
 
 QUIZ = [

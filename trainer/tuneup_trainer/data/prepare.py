@@ -45,7 +45,7 @@ def prepare_data(
 
     write_examples(path, examples())
     labels = []
-    if recipe.task == "classification":
+    if recipe.task_spec.has_classes:
         names = spellings(train.labels + held_out.labels, known_labels)
         with train.telling():
             labels = ordered_labels(set(names.values()), known_labels)

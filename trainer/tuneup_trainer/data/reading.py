@@ -11,10 +11,10 @@ from tuneup_trainer.data.excerpts import excerpt, told
 from tuneup_trainer.data.labels import ALONE, class_key, spellings
 from tuneup_trainer.data.readers import read_rows
 from tuneup_trainer.data.rows import BadRow, Notes, NotWanted, Row, too_large
-from tuneup_trainer.data.shapes import Item, Labelled, Shapes
+from tuneup_trainer.data.shapes import Shapes
 from tuneup_trainer.data.sources import Inputs, fetch_files
 from tuneup_trainer.data.textfile import Openable
-from tuneup_trainer.data.tokens import Encoder, NothingToLearn
+from tuneup_trainer.data.tokens import Encoder, NothingToLearn, untokenized
 from tuneup_trainer.spec import BadInput, Fault, Recipe
 from tuneup_trainer.spec.outputs import DataFile, DataSummary, SkippedRow
 
@@ -40,7 +40,7 @@ class Reading:
         """`quoting` allows messages to quote the rows."""
         self._key, self._data, self._encoder, self._quoting = key, recipe.data, encoder, quoting
         self._max_length = encoder.max_length if encoder else 0
-        self._shapes = Shapes(recipe)
+        self._shapes, self._has_classes = Shapes(recipe), recipe.task_spec.has_classes
         self._files: list[DataFile] = []
         self._notes = Notes()
         self._lengths: Counter[int] = Counter()
@@ -51,6 +51,8 @@ class Reading:
         self._allowed_classes: set[str] | None = None
         self.rows = self.largest_token = self.dropped_rows = 0
         self.labels: Counter[str] = Counter()
+        self.first_seen: dict[str, str] = {}
+        """Each label, with the file and line where it first appears."""
         self.customs = Customs()
         self.has_several_answers = False
 
@@ -87,35 +89,30 @@ class Reading:
     def take(self, name: str, rows: Iterable[Row]) -> Iterator[Example]:
         with self.telling():
             for row in rows:
+                place = f"{name}:{row.line}"
                 try:
-                    encoded = self._read(row)
+                    encoded = self._read(row, place)
                 except NotWanted as note:
                     self._notes.add(str(note))
                 except BadRow as why:
                     self._skip(name, row.line, why)
                 else:
                     for example, length in encoded:
-                        self._count(example, length, f"{name}:{row.line}")
+                        self._count(example, length, place)
                         yield example
 
-    def _read(self, row: Row) -> list[tuple[Example, int]]:
+    def _read(self, row: Row, place: str) -> list[tuple[Example, int]]:
         if isinstance(row.fields, BadRow):
             raise row.fields
         notes = Notes()
         item = self._shapes.item(row.fields, notes)
-        encoded = self._encode(item, notes)
-        self._count_label(encoded[0][0].label)
+        encoded = self._encoder.encode(item, notes) if self._encoder else [(untokenized(item), 0)]
+        if self._has_classes:
+            self._count_label(encoded[0][0].label, place)
         self.customs.see(item)
         for note in notes:
             self._notes.add(note)
         return encoded
-
-    def _encode(self, item: Item, notes: Notes) -> list[tuple[Example, int]]:
-        if self._encoder:
-            return self._encoder.encode(item, notes)
-        # In place of tokens, a number that only a copy of the row shares.
-        label = item.label if isinstance(item, Labelled) else ""
-        return [(Example([hash(repr(item))], label=label), 0)]
 
     def _count(self, example: Example, length: int, place: str) -> None:
         self.rows += 1
@@ -127,12 +124,11 @@ class Reading:
         if length > self._longest[0]:
             self._longest = length, place
 
-    def _count_label(self, label: str) -> None:
-        if not label:
-            return
+    def _count_label(self, label: str, place: str) -> None:
         if self._allowed_classes is not None and class_key(label) not in self._allowed_classes:
             raise BadRow(f"the label {excerpt(label)} is not in data.train", "correct its spelling")
         self.labels[label] += 1
+        self.first_seen.setdefault(label, place)
         if len(self.labels) > _MOST_LABELS:
             problem = f"has over {_MOST_LABELS:,} different labels"
             raise BadInput.of(self._key, None, problem, "check data.columns.label")

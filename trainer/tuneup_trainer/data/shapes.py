@@ -16,10 +16,11 @@ from tuneup_trainer.data.thoughts import REASONING_NAMES, reasoning_in, with_tho
 from tuneup_trainer.data.values import class_name, from_json, optional_text, required_text
 from tuneup_trainer.spec import Recipe
 from tuneup_trainer.spec.faults import quoted
+from tuneup_trainer.spec.tasks import ANSWER_COLUMNS, RowShape
 
 
 @dataclass(frozen=True)
-class Document:
+class RunningText:
     text: str
 
 
@@ -38,36 +39,22 @@ class Labelled:
     label: str
 
 
-Item = Document | Pair | Conversation | Labelled
-Shape = dict[str, tuple[str, ...]]
-"""Each field, with the column names that it goes by, best first."""
+Item = RunningText | Pair | Conversation | Labelled
 
-_ANSWER = ("completion", "response", "output", "answer")
-_SFT_SHAPES: tuple[Shape, ...] = (
-    {"messages": ("messages", "conversations", "conversation", "contents")},
-    {"instruction": ("instruction",), "completion": _ANSWER},
-    {"prompt": ("prompt", "question"), "completion": _ANSWER},
-    {"prompt": ("input", "inputtext"), "completion": (*_ANSWER, "outputtext")},
-    {"text": ("text",)},
-)
-_CLASSIFICATION: Shape = {
-    "text": ("text", "sentence", "content", "review"),
-    "label": ("label", "category", "class", "intent", "sentiment", "target", "labels"),
-}
-_CHAT_EXTRAS: Shape = {
+_CHAT_EXTRAS: RowShape = {
     "system": ("system", "systemprompt", "systeminstruction"),
     "tools": ("tools", "functions"),
 }
-_PAIR_EXTRAS: Shape = {"history": ("history",)}
+_PAIR_EXTRAS: RowShape = {"history": ("history",)}
 _NAMES_SHOWN = 8
-_HALF_A_PAIR = {"instruction", "prompt", *_ANSWER}
+_HALF_A_PAIR = {"instruction", "prompt", *ANSWER_COLUMNS}
 _INDEX = re.compile(r"(Unnamed: \d+|__index_level_\d+__)?")  # What pandas calls its row numbers.
 
 
 class Shapes:
     def __init__(self, recipe: Recipe) -> None:
         self._named = recipe.data.columns.model_dump(exclude_none=True)
-        self._classifies = recipe.task == "classification"
+        self._task = recipe.task_spec
         self._detect = functools.lru_cache(maxsize=64)(self._detect_uncached)
 
     def header(self, names: Sequence[str]) -> list[str]:
@@ -108,7 +95,7 @@ class Shapes:
         if "label" in fields:
             return Labelled(whole("text", OF_A_TEXT, "label"), class_name(text("label")))
         if "text" in fields:
-            return Document(text("text"))
+            return RunningText(text("text"))
         thought = self._thought(unused, notes)
         if messages := _messages(columns, fields, notes):
             for first in [message for message in messages if message["role"] == "user"][:1]:
@@ -146,10 +133,9 @@ class Shapes:
                 return optional_text(thought, column(name))
         return ""
 
-    def _candidates(self) -> list[Shape]:
+    def _candidates(self) -> list[RowShape]:
         named = {field: (plain_name(name),) for field, name in self._named.items()}
-        shapes = (_CLASSIFICATION,) if self._classifies else _SFT_SHAPES
-        return [shape | named for shape in shapes if named.keys() <= shape.keys()]
+        return [shape | named for shape in self._task.shapes if named.keys() <= shape.keys()]
 
     def _detect_uncached(
         self, names: tuple[str, ...], show: Callable[[str], str]
@@ -158,7 +144,7 @@ class Shapes:
             found = self._match(shape, names)
             if len(found) < len(shape):
                 continue
-            if "text" in shape and "text" not in self._named and self._classifies:
+            if "label" in shape and "text" not in self._named:
                 _refuse_an_answer([name for name in names if name not in found.values()])
             if list(shape) == ["text"] and not self._named:
                 _refuse_half_a_pair(names)
@@ -169,7 +155,7 @@ class Shapes:
             return found
         raise self._no_shape(names, show)
 
-    def _match(self, shape: Shape, names: Sequence[str]) -> dict[str, str]:
+    def _match(self, shape: RowShape, names: Sequence[str]) -> dict[str, str]:
         found: dict[str, str] = {}
         for field, spellings in shape.items():
             if self._named.get(field) in names:
@@ -188,16 +174,13 @@ class Shapes:
 
     def _no_shape(self, names: Sequence[str], show: Callable[[str], str]) -> BadRow:
         shown = [show(name.strip()) for name in names[:_NAMES_SHOWN]]
-        found = f"[{', '.join(shown + ['...'] * (len(names) > _NAMES_SHOWN))}]"
+        found = f"[{', '.join([*shown, '...'] if len(names) > _NAMES_SHOWN else shown)}]"
         for field, name in self._named.items():
             if plain_name(name) not in map(plain_name, names):
                 problem = f"there is no column {quoted(name)} among {found}"
                 return BadRow(problem, f"correct data.columns.{field}")
-        if self._classifies:
-            remedy = "name them in data.columns.text and data.columns.label"
-            return BadRow(f"no text and label columns among {found}", remedy)
-        remedy = "use text, messages, or prompt and completion, or name yours in data.columns"
-        return BadRow(f"the columns {found} fit no known shape", remedy)
+        problem, remedy = self._task.no_shape
+        return BadRow(problem.format(found), remedy)
 
 
 def _refuse_half_a_pair(names: Sequence[str]) -> None:
@@ -211,7 +194,7 @@ def _refuse_half_a_pair(names: Sequence[str]) -> None:
 
 def _refuse_an_answer(others: Sequence[str]) -> None:
     for name in others:
-        if plain_name(name) in _ANSWER:
+        if plain_name(name) in ANSWER_COLUMNS:
             raise BadRow(
                 f"{quoted(name)} could be part of the text, or could give the label away",
                 "set data.columns.text to leave it out, or rename it to text_pair to read it too",

@@ -9,7 +9,7 @@ from tuneup_trainer.data.lengths import pieces_of
 from tuneup_trainer.data.masking import MaskedText, Span, mask_conversation
 from tuneup_trainer.data.messages import Conversation, is_trained
 from tuneup_trainer.data.rows import BadRow, Notes
-from tuneup_trainer.data.shapes import Document, Item, Labelled, Pair
+from tuneup_trainer.data.shapes import Item, Labelled, Pair, RunningText
 from tuneup_trainer.data.stop_tokens import without_stop_tokens
 from tuneup_trainer.data.template import PLAIN_TEMPLATE, ChatTemplate
 from tuneup_trainer.spec import BadInput, Recipe
@@ -29,6 +29,11 @@ class NothingToLearn(BadRow):
         self.needed = needed
 
 
+def untokenized(item: Item) -> Example:
+    """For checking rows with no tokenizer. Its one token is a hash, which only copies share."""
+    return Example([hash(repr(item))], label=item.label if isinstance(item, Labelled) else "")
+
+
 class Encoder:
     def __init__(self, tokenizer: "PreTrainedTokenizerBase", recipe: Recipe, max_length: int):
         self.tokenizer, self.max_length = tokenizer, max_length
@@ -39,7 +44,7 @@ class Encoder:
         self._backend.no_padding()
         self._backend.no_truncation()
         self._eos = str(tokenizer.eos_token or "")
-        if recipe.task == "sft" and not self._eos:
+        if recipe.task_spec.generates and not self._eos:
             problem = "has no end-of-text token, so it is not a causal language model"
             raise BadInput.of("model", recipe.model, problem, "set task: classification")
         if recipe.data.chat_template:
@@ -77,7 +82,7 @@ class Encoder:
             raise NothingToLearn(length, self.max_length)
         return [(replace(whole, tokens=whole.tokens[: self.max_length], trained=kept), length)]
 
-    def whole(self, item: Document | Pair | Conversation, notes: Notes) -> Example:
+    def whole(self, item: RunningText | Pair | Conversation, notes: Notes) -> Example:
         if isinstance(item, Pair) and self._pairs_are_chat:
             item = item.as_conversation()
         if isinstance(item, Conversation):
@@ -85,7 +90,7 @@ class Encoder:
         tokens, trained = self._tokenize(self._plain(item, notes))
         if tokens[:1] != self._bos and self._bos:
             tokens, trained = self._bos + tokens, [(a + 1, b + 1) for a, b in trained]
-        return Example(tokens, trained, document=isinstance(item, Document))
+        return Example(tokens, trained, document=isinstance(item, RunningText))
 
     def _classified(self, item: Labelled) -> tuple[Example, int]:
         encoding = self._backend.encode(item.text, add_special_tokens=False)
@@ -111,8 +116,8 @@ class Encoder:
             notes.add("were written as User: and Assistant: turns, as the model has no template")
         return masked
 
-    def _plain(self, item: Document | Pair, notes: Notes) -> MaskedText:
-        prompt, words = ("", item.text) if isinstance(item, Document) else astuple(item)
+    def _plain(self, item: RunningText | Pair, notes: Notes) -> MaskedText:
+        prompt, words = ("", item.text) if isinstance(item, RunningText) else astuple(item)
         words = without_stop_tokens(words, [self._eos], notes)
         if not words.strip():
             raise BadRow("it holds nothing but a stop token", "fill it in or remove the row")

@@ -10,14 +10,13 @@ from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
 from transformers.pytorch_utils import Conv1D
 
 from tuneup_trainer.model.description import Description, unloadable_is_bad_input
-from tuneup_trainer.model.loading import Loaded
+from tuneup_trainer.model.loading import LoadedModel
 from tuneup_trainer.model.stopping import Stopping
 from tuneup_trainer.spec import BadInput, Recipe
 from tuneup_trainer.spec.recipe import Lora
 
 log = logging.getLogger(__name__)
 
-_TASKS = {"sft": "CAUSAL_LM", "classification": "SEQ_CLS"}
 _STATE_SPACE = ("mamba", "mamba2", "falcon_mamba", "falcon_h1", "nemotron_h")
 _ALIKE = 0.05  # Two rows this close, as a share of their length, were not told apart in training.
 
@@ -31,7 +30,7 @@ class Tunable:
 
 
 def make_tunable(
-    recipe: Recipe, description: Description, loaded: Loaded, stopping: Stopping
+    recipe: Recipe, description: Description, loaded: LoadedModel, stopping: Stopping
 ) -> Tunable:
     if not recipe.lora:
         return Tunable(loaded.model, None)
@@ -55,10 +54,10 @@ def make_tunable(
     return Tunable(peft.get_base_model(), peft)
 
 
-def _create(recipe: Recipe, lora: Lora, loaded: Loaded, stopping: Stopping) -> Any:
+def _create(recipe: Recipe, lora: Lora, loaded: LoadedModel, stopping: Stopping) -> Any:
     alpha = lora.alpha or 2 * lora.rank
     options: dict[str, Any] = {
-        "task_type": _TASKS[recipe.task],
+        "task_type": recipe.task_spec.peft_type,
         "r": lora.rank,
         "lora_alpha": int(alpha) if alpha == int(alpha) else alpha,
         "lora_dropout": lora.dropout,
@@ -77,7 +76,7 @@ def _create(recipe: Recipe, lora: Lora, loaded: Loaded, stopping: Stopping) -> A
         raise BadInput.of("lora.targets", lora.targets, problem, "name other layers") from error
 
 
-def _continue(recipe: Recipe, lora: Lora, description: Description, loaded: Loaded) -> Any:
+def _continue(recipe: Recipe, lora: Lora, description: Description, loaded: LoadedModel) -> Any:
     source = description.earlier_adapter
     assert source is not None
 
@@ -87,7 +86,7 @@ def _continue(recipe: Recipe, lora: Lora, description: Description, loaded: Load
 
     with unloadable_is_bad_input("lora.start_from", source.name):
         config: Any = PeftConfig.from_pretrained(source.path)
-        if config.peft_type != "LORA" or config.task_type not in (None, _TASKS[recipe.task]):
+        if config.peft_type != "LORA" or config.task_type not in (None, recipe.task_spec.peft_type):
             raise misfit(f"is not a LoRA adapter for {recipe.task}")
         if "dropout" in lora.model_fields_set:
             config.lora_dropout = lora.dropout

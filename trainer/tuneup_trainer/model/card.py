@@ -5,36 +5,21 @@ import re
 
 import yaml
 
-from tuneup_trainer.model.loading import quantization_options
+from tuneup_trainer.model.loading import Head, quantization_options
 from tuneup_trainer.spec import RESULT, Recipe, RunResult, printable
 from tuneup_trainer.spec.outputs import ON_TRAINING_ROWS
 
-_USE = {
-    ("adapter", "sft"): """\
-model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(BASE), FOLDER)
-model.generation_config = GenerationConfig.from_pretrained(FOLDER)  # Where answers end.""",
-    ("adapter", "classification"): """\
-config = AutoConfig.from_pretrained(FOLDER)  # The label names.
-base = AutoModelForSequenceClassification.from_pretrained(
-    BASE, config=config, ignore_mismatched_sizes=True
-)
-model = PeftModel.from_pretrained(base, FOLDER)""",
-    ("model", "sft"): "model = AutoModelForCausalLM.from_pretrained(FOLDER)",
-    ("model", "classification"): (
-        "model = AutoModelForSequenceClassification.from_pretrained(FOLDER)"
-    ),
-}
 
-
-def model_card(recipe: Recipe, result: RunResult, artifact: str, on_hub: bool) -> str:
-    """Rows of the data stay out of it, as cards get published."""
+def model_card(head: Head, recipe: Recipe, result: RunResult, artifact: str, on_hub: bool) -> str:
+    """The card's Markdown. It quotes no row of the data, as cards get published."""
     kind = "adapter" if artifact == "adapter" else "model"
     metadata = {
         "library_name": "peft" if kind == "adapter" else "transformers",
-        "pipeline_tag": "text-generation" if recipe.task == "sft" else "text-classification",
+        "pipeline_tag": head.pipeline_tag,
         "tags": ["tuneup", *(["lora"] if recipe.lora else [])],
     } | ({"base_model": recipe.model} if on_hub else {})
     rows = result.data.train.rows - result.data.held_out_rows
+    model_usage = f"model = {head.auto_model.__name__}.from_pretrained(FOLDER)"
     sections = [
         f"---\n{yaml.safe_dump(metadata)}---",
         f"# {_code(result.id)}",
@@ -44,7 +29,7 @@ def model_card(recipe: Recipe, result: RunResult, artifact: str, on_hub: bool) -
         "## Evaluation",
         _scores(result),
         "## Use",
-        f"```python\n{_USE[kind, recipe.task]}\n"
+        f"```python\n{head.adapter_usage if kind == 'adapter' else model_usage}\n"
         "tokenizer = AutoTokenizer.from_pretrained(FOLDER)\n```",
     ]
     if result.data.chat and result.data.thinking is not None:
@@ -56,7 +41,7 @@ def model_card(recipe: Recipe, result: RunResult, artifact: str, on_hub: bool) -
     if result.data.system:
         sections += [f"Every row had the same system text: `data.system` in the run's {RESULT}."]
     if recipe.train.quantize and kind == "adapter":
-        options = ", ".join(f"{k}={v!r}" for k, v in quantization_options(recipe).items())
+        options = ", ".join(f"{k}={v!r}" for k, v in quantization_options(head).items())
         sections += [
             "It was trained and evaluated on a 4-bit base. Load that with:",
             f"```python\nquantization_config=BitsAndBytesConfig({options})\n```",

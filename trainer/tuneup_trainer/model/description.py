@@ -125,6 +125,6 @@ def _check_task(recipe: Recipe, config: Any) -> None:
     # transformers would load an encoder as a language model that sees the answer.
     encoder = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
     encoder = encoder and not getattr(config, "is_decoder", False)
-    if recipe.task == "sft" and (encoder or config.is_encoder_decoder):
+    if recipe.task_spec.generates and (encoder or config.is_encoder_decoder):
         remedy = "choose a causal model, or set task: classification"
         raise BadInput.of("model", recipe.model, "is not a causal language model", remedy)

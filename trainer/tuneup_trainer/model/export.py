@@ -1,6 +1,5 @@
 """Save what was trained, in forms that plain transformers and peft load."""
 
-import copy
 import gc
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from peft.tuners.tuners_utils import check_target_module_exists
 from tuneup_trainer.model.adapters import Tunable
 from tuneup_trainer.model.description import Description
 from tuneup_trainer.model.earlier_base import save_base_record
-from tuneup_trainer.model.loading import load_model
+from tuneup_trainer.model.loading import Head, load_model
 from tuneup_trainer.model.stopping import Stopping
 from tuneup_trainer.spec import Recipe, RunRecord
 from tuneup_trainer.spec.outputs import EffectiveSettings
@@ -21,6 +20,7 @@ _SHARD_SIZE = "2GB"  # Saving copies one shard at a time.
 
 
 def save_tuned(
+    head: Head,
     tunable: Tunable,
     trained: dict[str, torch.Tensor],
     description: Description,
@@ -34,25 +34,17 @@ def save_tuned(
         _sort_names(tunable.peft.peft_config["default"])
         tunable.peft.save_pretrained(str(folder), state_dict=weights, save_embedding_layers=False)
         save_base_record(description.source, folder)
-        if not model.can_generate():
-            _config_of_head(model).save_pretrained(folder)
     else:
         buffers = {name for name, _ in model.named_buffers()} & model.state_dict().keys()
         weights = trained | {name: model.get_buffer(name).cpu() for name in buffers}
         model.save_pretrained(folder, state_dict=weights, max_shard_size=_SHARD_SIZE)
-    _save_text_settings(model, description, stopping, folder)
+    description.tokenizer.save_pretrained(folder)
+    head.save_settings(model, stopping, folder, is_adapter=bool(tunable.peft))
 
 
 def _sort_names(config: Any) -> None:
     """peft keeps layers' names in sets, whose order would differ from one process to the next."""
     vars(config).update({k: sorted(v) for k, v in vars(config).items() if isinstance(v, set)})
-
-
-def _config_of_head(model: Any) -> Any:
-    """peft keeps neither label names nor the padding token, and a classifier needs both."""
-    config = copy.deepcopy(model.config)
-    vars(config).pop("quantization_config", None)
-    return config
 
 
 def device_for_exporting(settings: EffectiveSettings) -> torch.device:
@@ -61,6 +53,7 @@ def device_for_exporting(settings: EffectiveSettings) -> torch.device:
 
 
 def save_merged(
+    head: Head,
     recipe: Recipe,
     description: Description,
     record: RunRecord,
@@ -72,7 +65,7 @@ def save_merged(
     gc.collect()
     torch.cuda.empty_cache()
     device = device_for_exporting(record.settings)
-    model = load_model(recipe, description, record.settings, record.data, device).model
+    model = load_model(head, recipe, description, record.settings, record.data, device).model
     if recipe.train.quantize:
         # The adapter corrects the rounded weights that it was trained on, not the originals.
         model = model.dequantize()
@@ -80,7 +73,8 @@ def save_merged(
     merged: Any = PeftModel.from_pretrained(model, adapter)
     model = merged.merge_and_unload(safe_merge=True)
     model.save_pretrained(folder, max_shard_size=_SHARD_SIZE)
-    _save_text_settings(model, description, stopping, folder)
+    description.tokenizer.save_pretrained(folder)
+    head.save_settings(model, stopping, folder, is_adapter=False)
 
 
 def _untie_if_adapted(model: Any, adapter: Path) -> None:
@@ -94,14 +88,3 @@ def _untie_if_adapted(model: Any, adapter: Path) -> None:
         head.weight = torch.nn.Parameter(head.weight.detach().clone())
         model.config.tie_word_embeddings = False
         model.config.get_text_config().tie_word_embeddings = False
-
-
-def _save_text_settings(
-    model: Any, description: Description, stopping: Stopping, folder: Path
-) -> None:
-    description.tokenizer.save_pretrained(folder)
-    if model.can_generate():
-        settings = copy.deepcopy(model.generation_config)
-        settings.eos_token_id = stopping.ids
-        settings._from_model_config = False
-        settings.to_json_file(folder / "generation_config.json")

@@ -1,63 +1,82 @@
 """Load a model's weights for a task, in a precision."""
 
 import copy
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import (
-    AutoModelForCausalLM,
-    AutoModelForSequenceClassification,
-    BitsAndBytesConfig,
-)
+from transformers import BitsAndBytesConfig
 
 from tuneup_trainer.model.description import Description, unloadable_is_bad_input
 from tuneup_trainer.model.quiet_import import import_bitsandbytes_offline
+from tuneup_trainer.model.stopping import Stopping
 from tuneup_trainer.spec import BadInput, Recipe
 from tuneup_trainer.spec.faults import quoted
 from tuneup_trainer.spec.outputs import DataRecord, EffectiveSettings
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
-_HEADS = ["classifier", "pre_classifier", "score", "pooler", "head", "classification_head"]
 
 
 def gpu_has_bf16() -> bool:
     return bool(torch.cuda.is_bf16_supported(including_emulation=False))
 
 
+class Head(ABC):
+    """The output end of a task's model, which decides how the model is loaded and saved."""
+
+    auto_model: Any
+    """The transformers class that loads a model with this head."""
+    modules: tuple[str, ...] = ()
+    """The names that a new head's modules can have. Empty if the model keeps its own head."""
+    pipeline_tag: str
+    """What the hub calls such a model."""
+    adapter_usage: str
+    """For the model card: the code that loads an adapter."""
+
+    def configure(self, config: Any, tokenizer: Any, data: DataRecord) -> None:  # noqa: B027
+        """Describe a new head in the model's config, before the model is built from it."""
+
+    @abstractmethod
+    def padding(self, tokenizer: Any, stopping: Stopping) -> int:
+        """The token that fills short rows."""
+
+    @abstractmethod
+    def save_settings(self, model: Any, stopping: Stopping, folder: Path, is_adapter: bool) -> None:
+        """Save whatever users need beside the weights and the tokenizer."""
+
+
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     model: Any
     new_modules: list[str]
     """Modules that the model's files lack. They start at random, so they must be saved."""
 
 
 def load_model(
+    head: Head,
     recipe: Recipe,
     description: Description,
     settings: EffectiveSettings,
     data: DataRecord,
     device: torch.device,
-) -> Loaded:
+) -> LoadedModel:
     import_bitsandbytes_offline()
     # Full tuning trains every weight, and trained weights are fp32.
     dtype = DTYPES[settings.precision] if recipe.lora else torch.float32
-    config, labels = copy.deepcopy(description.config), data.labels
-    auto: Any = AutoModelForCausalLM
-    options: dict[str, Any] = {}
-    if recipe.task == "classification":
-        auto = AutoModelForSequenceClassification
-        _describe_head(config, description.tokenizer, labels)
-        options["ignore_mismatched_sizes"] = True
+    config = copy.deepcopy(description.config)
+    head.configure(config, description.tokenizer, data)
+    options: dict[str, Any] = {"ignore_mismatched_sizes": bool(head.modules)}
     if recipe.train.quantize:
-        quantization = quantization_options(recipe)
+        quantization = quantization_options(head)
         options["quantization_config"] = BitsAndBytesConfig(
             **quantization, bnb_4bit_compute_dtype=dtype
         )
 
     torch.manual_seed(recipe.train.seed)
     with unloadable_is_bad_input("model", recipe.model):
-        model, report = auto.from_pretrained(
+        model, report = head.auto_model.from_pretrained(
             description.source.path,
             revision=description.source.commit,
             config=config,
@@ -69,15 +88,15 @@ def load_model(
             **options,
         )
     for module in model.modules():
-        # In evaluation on such CPUs bitsandbytes repacks weights for good, which breaks training.
+        # On a CPU with bf16, bitsandbytes repacks weights in evaluation, which breaks training.
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
 
     new = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-    if lost := sorted(k for k in new if not (labels and _head_of(k))):
+    if lost := sorted(k for k in new if not _module_of(k, head)):
         problem = f"has no weights for {lost[0]}" + (" and others" if lost[1:] else "")
         raise BadInput.of("model", recipe.model, problem, "check that its files are complete")
-    return Loaded(model, sorted({head for key in new if (head := _head_of(key))}))
+    return LoadedModel(model, sorted({name for key in new if (name := _module_of(key, head))}))
 
 
 def check_embeddings(
@@ -89,31 +108,21 @@ def check_embeddings(
         raise BadInput.of("model", recipe.model, problem, "save it with its own tokenizer")
 
 
-def quantization_options(recipe: Recipe) -> dict[str, Any]:
+def quantization_options(head: Head) -> dict[str, Any]:
     options = {
         "load_in_4bit": True,
         "bnb_4bit_quant_type": "nf4",
         "bnb_4bit_use_double_quant": True,
     }
-    if recipe.task == "classification":  # A head is trained, which 4-bit weights cannot be.
-        return options | {"llm_int8_skip_modules": [f"(.*[.])?({'|'.join(_HEADS)})"]}
+    if head.modules:  # A new head is trained, which 4-bit weights cannot be.
+        return options | {"llm_int8_skip_modules": [f"(.*[.])?({'|'.join(head.modules)})"]}
     return options
 
 
-def _head_of(key: str) -> str | None:
-    """The module of a classifier's head that a weight belongs to."""
+def _module_of(key: str, head: Head) -> str | None:
+    """The module of a new head that the weight `key` belongs to, if any."""
     parts = key.split(".")
-    if any(part.isdigit() for part in parts[:-2]):
+    if not head.modules or any(part.isdigit() for part in parts[:-2]):
         return None
-    named = [part for part in parts[:2] if part in _HEADS]
+    named = [part for part in parts[:2] if part in head.modules]
     return named[0] if named else (parts[0] if len(parts) == 2 else None)
-
-
-def _describe_head(config: Any, tokenizer: Any, labels: list[str]) -> None:
-    config.id2label = dict(enumerate(labels))
-    config.label2id = {label: index for index, label in enumerate(labels)}
-    config.problem_type = "single_label_classification"
-    # A decoder classifies by its last token, which it finds by looking for the padding.
-    if tokenizer.pad_token is None:
-        tokenizer.pad_token = tokenizer.eos_token
-    config.pad_token_id = config.get_text_config().pad_token_id = tokenizer.pad_token_id

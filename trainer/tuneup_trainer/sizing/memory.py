@@ -73,7 +73,7 @@ def longest_example(data: DataRecord, max_length: int) -> int:
 def logit_rows(vocabulary: int, run: RunOptions, device: Device) -> int | None:
     """How many tokens' logits the trainer makes at once, or None for all of a micro-batch's."""
     # It calls the head itself for that, which needs a head that is known and frozen.
-    if not run.lora or run.trust_remote_code or run.task != "sft":
+    if not run.lora or run.trust_remote_code or not run.task_spec.generates:
         return None
     return max(_LOGITS_AT_ONCE[device] // vocabulary, 1)
 
@@ -221,12 +221,12 @@ class Job:
 
     @property
     def _head(self) -> int:
-        return self.model.vocabulary * self.model.hidden * (self.run.task == "sft")
+        return self.model.vocabulary * self.model.hidden if self.run.task_spec.generates else 0
 
     @property
     def _parameters(self) -> int:
         """A decoder that classifies has no use for its output layer."""
-        unused = self.run.task != "sft" and not self.model.is_encoder
+        unused = not (self.run.task_spec.generates or self.model.is_encoder)
         return self.model.parameters - self.model.head_parameters * unused
 
     @property
@@ -271,7 +271,7 @@ class Job:
         tokens = max(layout.micro_batch_tokens, self.longest)
         in_head = self._predicted(tokens) * each.logits + 3 * tokens * each.stream
         passing = max(tokens * (each.inference + each.mask), in_head)
-        if self.run.task == "sft" and (options.samples or options.exact_match):
+        if self.run.task_spec.generates and (options.samples or options.exact_match):
             plain, one = self._plain_pass(self.longest), self.longest + options.max_new_tokens
             tokens = max(min(layout.micro_batch_tokens, ANSWERED_TOKENS), one)
             passing = max(passing, tokens * (plain.inference + plain.mask + plain.cache))
@@ -279,7 +279,7 @@ class Job:
 
     def _predicted(self, tokens: int) -> int:
         """Tokens whose logits exist at once."""
-        if self.run.task != "sft":
+        if not self.run.task_spec.generates:
             return 0
         return min(tokens, logit_rows(self.model.vocabulary, self.run, self.device) or tokens)
 

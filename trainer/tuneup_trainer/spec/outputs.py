@@ -8,6 +8,7 @@ from pydantic_core import PydanticCustomError
 
 from tuneup_trainer.spec.faults import BadInput
 from tuneup_trainer.spec.precision import Device, Kernels, Precision, Variant
+from tuneup_trainer.spec.tasks import stored_task
 
 RESULT = "result.json"
 FAILURE = "failure.json"
@@ -69,18 +70,19 @@ class Step(Stored):
     """A row of `metrics.jsonl`."""
 
     step: int = Field(ge=1, lt=10**12)
-    loss: float = Field(ge=0, lt=1e30)
+    loss: float = Field(gt=-1e30, lt=1e30)
     tokens: int = Field(ge=0, lt=10**12)
     seconds: float = Field(ge=0, lt=1e9)
 
 
-def steps_in(metrics: bytes) -> tuple[list[Step], int]:
-    """The rows that can be read, in order, and how many cannot."""
+def steps_in(metrics: bytes, recipe: dict[str, Any] | None = None) -> tuple[list[Step], int]:
+    """The rows that can be read, in order, and how many cannot. `recipe` is as stored."""
     lines = [line for line in metrics.decode("utf-8-sig", "replace").split("\n") if line.strip()]
-    steps = []
+    steps, least_loss = [], stored_task(recipe or {}).least_loss
     for line in lines:
         with suppress(ValidationError):
-            steps.append(Step.model_validate_json(line))
+            if (step := Step.model_validate_json(line)).loss >= least_loss:
+                steps.append(step)
     return sorted(steps, key=lambda each: each.step), len(lines) - len(steps)
 
 

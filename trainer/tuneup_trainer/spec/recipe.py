@@ -17,6 +17,7 @@ from pydantic import (
 from tuneup_trainer.spec import addresses, spellings
 from tuneup_trainer.spec.settings import Settings
 from tuneup_trainer.spec.spellings import Share, Spelled
+from tuneup_trainer.spec.tasks import DEFAULT_TASK, TASKS, TaskName, TaskSpec
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Texts = Annotated[list[Text], Field(min_length=1)]
@@ -145,7 +146,7 @@ class Recipe(Settings):
     """Run Python code that comes with the model."""
     version: Label | None = None
     """Any label. Change it to start a new run of the same recipe."""
-    task: Literal["sft", "classification"] = "sft"
+    task: TaskName = DEFAULT_TASK
     """Supervised fine-tuning of a causal model, or text classification."""
     data: Data
     """What to train on, such as `{train: rows.jsonl}`."""
@@ -153,6 +154,10 @@ class Recipe(Settings):
     """The adapter, or `false` to tune every weight."""
     train: Train = Train()
     """How long and how fast to train."""
+
+    @property
+    def task_spec(self) -> TaskSpec:
+        return TASKS[self.task]
 
     @model_validator(mode="before")
     @classmethod
@@ -170,15 +175,9 @@ class Recipe(Settings):
         if self.lora is False and self.train.quantize:
             raise ValueError("4-bit weights cannot be tuned; remove train.quantize or lora: false")
         named = set(self.data.columns.model_dump(exclude_none=True))
-        if self.task == "classification":
-            if named - {"text", "label"}:
-                raise ValueError("classification reads text and label; name those in data.columns")
-        elif "label" in named:
-            raise ValueError("data.columns.label is for classifiers; set task: classification")
-        elif len(named) > 1 and named != {"prompt", "completion"}:
-            raise ValueError(
-                "data.columns mixes shapes; name text, or messages, or prompt and completion"
-            )
+        if not any(named <= shape.keys() for shape in self.task_spec.shapes):
+            errors = self.task_spec.wrong_columns
+            raise ValueError(next((errors[key] for key in errors if key in named), errors[""]))
         return self
 
     def map_locations(self, fn: Callable[[str, str], str | list[str]]) -> Self:

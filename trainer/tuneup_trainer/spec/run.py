@@ -12,6 +12,7 @@ from tuneup_trainer.spec.precision import Kernels
 from tuneup_trainer.spec.recipe import OffIsUnset, Recipe, Text
 from tuneup_trainer.spec.settings import Settings
 from tuneup_trainer.spec.spellings import Seconds, Spelled
+from tuneup_trainer.spec.tasks import TASKS
 
 S = TypeVar("S", bound=Settings)
 Place = Annotated[Text, Spelled(addresses.bucket)]
@@ -101,15 +102,16 @@ class RunOptions(Recipe):
 
     @model_validator(mode="after")
     def _options_suit_the_recipe(self) -> Self:
-        gate, classifies = self.evaluate.gate, self.task == "classification"
+        gate, task = self.evaluate.gate, self.task_spec
         if (gate or self.evaluate.exact_match) and self.data.eval is False:
             raise ValueError("evaluate needs held-out data; remove data.eval: false")
-        if gate in ("accuracy", "macro_f1") and not classifies:
-            raise ValueError(f"only a classifier has {gate}; use evaluate.gate: loss")
-        if self.evaluate.exact_match and classifies:
-            raise ValueError("a classifier generates no text; remove evaluate.exact_match")
+        if self.evaluate.exact_match and not task.generates:
+            raise ValueError(f"{task.noun} generates no text; remove evaluate.exact_match")
         if gate == "exact_match" and not self.evaluate.exact_match:
             raise ValueError("the gate's measure is off; set evaluate.exact_match: true")
+        if gate and gate not in task.measures:
+            others = " or ".join(each.noun for each in TASKS.values() if gate in each.measures)
+            raise ValueError(f"only {others} has {gate}; use evaluate.gate: loss")
         if self.export.merged and self.lora is False:
             raise ValueError("full tuning has no adapter to merge; remove export.merged")
         if self.memory.shard and self.train.quantize:

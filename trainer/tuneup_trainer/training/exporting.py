@@ -28,6 +28,7 @@ from tuneup_trainer.storage.exports import (
     is_copy,
 )
 from tuneup_trainer.storage.verified import fetch_verified
+from tuneup_trainer.tasks import task_of
 from tuneup_trainer.training.ranks import device_for
 from tuneup_trainer.training.state import trained_parameters, weights_in
 
@@ -81,9 +82,8 @@ def finish(start: Start, result: RunResult, shortfall: Shortfall) -> None:
         if artifact == "merged":  # From the stored adapter, which is whole by now.
             for name in ADAPTER_FILES:
                 start.output.store.download(f"{trained}/{name}", folder / trained / name)
-            save_merged(
-                start.run, description, record, stopping, folder / trained, folder / artifact
-            )
+            head, adapter = task_of(start.run).head, folder / trained
+            save_merged(head, start.run, description, record, stopping, adapter, folder / artifact)
         fresh = _files_of(start, description, result, folder, artifact)
         files = {name: file for name, file in files.items() if not name.startswith(f"{artifact}/")}
         files |= _repair(start, result, shortfall, artifact, fresh, folder)
@@ -97,12 +97,12 @@ def _save_again(
     start: Start, description: Description, record: RunRecord, shortfall: Shortfall, folder: Path
 ) -> Stopping:
     """The weights in `folder` are the trained ones only if the shortfall needs them."""
-    run, path = start.run, start.inputs.scratch / "checkpoint"
+    run, head, path = start.run, task_of(start.run).head, start.inputs.scratch / "checkpoint"
     saved = shortfall.checkpoint
     if saved and not fetch_verified(start.output.store, saved.name, saved.sha256, path):
         raise weights_are_lost(start.output.store.address, replace(shortfall, checkpoint=None))
     device = device_for_exporting(record.settings)
-    loaded = load_model(run, description, record.settings, record.data, device)
+    loaded = load_model(head, run, description, record.settings, record.data, device)
     stopping = find_stopping(description.encoder, loaded.model, record.data)
     if shortfall.damaged_in(folder.name):
         tunable = make_tunable(run, description, loaded, stopping)
@@ -112,7 +112,7 @@ def _save_again(
             if saved
             else {name: each.detach().cpu() for name, each in parameters.items()}
         )
-        save_tuned(tunable, weights, description, stopping, folder)
+        save_tuned(head, tunable, weights, description, stopping, folder)
     return stopping
 
 
@@ -149,7 +149,9 @@ def _files_of(
     start: Start, description: Description, result: RunResult, folder: Path, artifact: str
 ) -> dict[str, ExportedFile]:
     """Adds the model card to a saved folder, and describes each file by its name in the output."""
-    card = model_card(start.run, result, artifact, description.source.on_hub)
+    card = model_card(
+        task_of(start.run).head, start.run, result, artifact, description.source.on_hub
+    )
     (folder / artifact / CARD).write_text(card, encoding="utf-8")
     paths = sorted(path for path in (folder / artifact).rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): described(path) for path in paths}

@@ -21,6 +21,7 @@ from tuneup_trainer.runtime.machine import threads_per_process
 from tuneup_trainer.runtime.start import Start
 from tuneup_trainer.spec import RunRecord, RunResult
 from tuneup_trainer.spec.outputs import Evaluation, Provenance
+from tuneup_trainer.tasks import task_of
 from tuneup_trainer.training.checkpoints import Checkpointer
 from tuneup_trainer.training.chores import Chores
 from tuneup_trainer.training.evaluation import check_gate
@@ -88,8 +89,8 @@ def _train_and_save(start: Start, ranks: Ranks, folder: Path) -> _Trained:
     )
     result = _result(start, ready, evaluation)
     if ranks.leads:
-        saved = folder / result.artifacts[0]
-        save_tuned(ready.tunable, weights, ready.description, ready.stopping, saved)
+        head, saved = task_of(start.run).head, folder / result.artifacts[0]
+        save_tuned(head, ready.tunable, weights, ready.description, ready.stopping, saved)
     return _Trained(result, ready.record, ready.description, ready.stopping, chores)
 
 
@@ -146,10 +147,10 @@ def _result(start: Start, ready: Ready, evaluation: Evaluation) -> RunResult:
 
 
 def _publish(start: Start, trained: _Trained, folder: Path) -> None:
-    description = trained.description
+    description, head = trained.description, task_of(start.run).head
     if start.run.export.merged:
         adapter, merged = folder / "adapter", folder / "merged"
-        save_merged(start.run, description, trained.record, trained.stopping, adapter, merged)
+        save_merged(head, start.run, description, trained.record, trained.stopping, adapter, merged)
     result = publish_exports(start, description, trained.result, folder)
     assert trained.chores is not None
     trained.chores.close()

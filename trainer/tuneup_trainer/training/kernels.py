@@ -111,4 +111,4 @@ def _compare(what: str, found: list[Tensor], expected: list[Tensor], limit: floa
 
 def _shortened(example: Example, tokens: int) -> Example:
     kept = example.tokens[:tokens]
-    return Example(kept, [] if example.label else [(1, len(kept))], example.label)
+    return Example(kept, [(1, len(kept))], example.label)

@@ -54,9 +54,8 @@ def _prepare(start: Start, description: Description, path: Path) -> DataRecord:
         problem = f"has changed since the run began, and the run's copy ({EXAMPLES}) is lost"
         remedy = "put the earlier data back, or change version to start a new run"
         raise BadInput.of("data", None, problem, remedy)
-    if description.earlier_adapter and data.labels and data.labels != known:
-        new = told(excerpt(sorted({*data.labels} - {*known})), quoting=quoting)
-        problem = f"was trained without the labels {new}"
+    if description.earlier_adapter and (new := sorted({*data.labels} - {*known})):
+        problem = f"was trained without the labels {told(excerpt(new), quoting=quoting)}"
         remedy = "remove those rows, or train a new adapter"
         raise BadInput.of("lora.start_from", description.earlier_adapter.name, problem, remedy)
     start.output.publish(EXAMPLES, path)

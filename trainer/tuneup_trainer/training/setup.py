@@ -16,7 +16,6 @@ from tuneup_trainer.model.description import (
     with_weights,
 )
 from tuneup_trainer.model.loading import DTYPES, check_embeddings, load_model
-from tuneup_trainer.model.objective import Objective
 from tuneup_trainer.model.stopping import Stopping, find_stopping
 from tuneup_trainer.runtime.start import Start
 from tuneup_trainer.sizing.memory import logit_rows
@@ -24,6 +23,7 @@ from tuneup_trainer.spec import METRICS, RECORD, BadInput, RunFile, RunRecord
 from tuneup_trainer.spec.outputs import DataRecord, EffectiveSettings
 from tuneup_trainer.spec.run import Evaluate
 from tuneup_trainer.storage.output import housekeeping
+from tuneup_trainer.tasks import task_of
 from tuneup_trainer.training.checkpoints import newest_intact
 from tuneup_trainer.training.evaluation import Evaluator
 from tuneup_trainer.training.kernels import proven_kernels
@@ -52,7 +52,7 @@ class Ready:
 
 
 def get_ready(start: Start, ranks: Ranks) -> Ready:
-    run, record = start.run, start.record
+    run, record, task = start.run, start.record, task_of(start.run)
     recorded, revision = (record.settings, record.model_revision) if record else (None, None)
     commit = record.adapter_commit if record else None
     with ranks.one_per_node_first():
@@ -62,9 +62,9 @@ def get_ready(start: Start, ranks: Ranks) -> Ready:
     description = _with_weights(start, ranks, description)
     preparing.raise_any_fault()
     loaded = None
-    # The data decides a classifier's head, and whether several processes shard the model.
-    if run.task == "sft" and ranks.count == 1:
-        loaded = load_model(run, description, first, DataRecord(), ranks.device)
+    # Load while the data is prepared, unless the data decides the head or whether to shard.
+    if not run.task_spec.has_classes and ranks.count == 1:
+        loaded = load_model(task.head, run, description, first, DataRecord(), ranks.device)
     data, examples = preparing.result()
     splits = Splits(examples, data, run.train)
 
@@ -76,15 +76,15 @@ def get_ready(start: Start, ranks: Ranks) -> Ready:
     settings = settle(run)
     # A sharded model moves to its GPUs a block at a time.
     device = torch.device("cpu") if settings.sharded else ranks.device
-    loaded = loaded or load_model(run, description, settings, data, device)
+    loaded = loaded or load_model(task.head, run, description, settings, data, device)
     check_embeddings(run, description, loaded.model, data)
     stopping = find_stopping(description.encoder, loaded.model, data)
     tunable = make_tunable(run, description, loaded, stopping)
-    pad = description.tokenizer.pad_token_id if data.labels else stopping.ids[0]
+    pad = task.head.padding(description.tokenizer, stopping)
     rows = None
     if description.architecture or settings.kernels != "plain":
         rows = logit_rows(description.config.get_text_config().vocab_size, run, settings.device)
-    objective = Objective(tunable.model, pad, data.labels, DTYPES[settings.precision], rows)
+    objective = task.objective(tunable.model, pad, data.labels, DTYPES[settings.precision], rows)
     model = ParallelModel(objective, ranks, settings)
     kernels = proven_kernels(objective, ranks, settings.kernels, splits.batch(1))
     if kernels != settings.kernels:  # Other kernels need other amounts of memory.
@@ -104,7 +104,8 @@ def get_ready(start: Start, ranks: Ranks) -> Ready:
     _check_evaluation(run.evaluate, options, len(held_out), run.data.eval is False)
     # Release 0.1.0 scored an answer with its reasoning.
     scoring = replace(stopping, lead_ins=[]) if data.thinking is None else stopping
-    evaluator = Evaluator(model, held_out, options, description.tokenizer, scoring, data.labels)
+    scorer = task.scorer(objective, held_out, options, description.tokenizer, scoring)
+    evaluator = Evaluator(model, scorer)
     if record is None:
         scores, answers = evaluator.measure()
         if scores and not math.isfinite(scores.loss):

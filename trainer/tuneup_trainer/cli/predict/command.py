@@ -5,29 +5,36 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 
+import torch
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tuneup_trainer.cli.predict.answers import Label, Words, answer
 from tuneup_trainer.cli.predict.models import FinishedRun
-from tuneup_trainer.cli.predict.prompts import prompt_tokens
-from tuneup_trainer.spec import printable
-
-_LABELS_SHOWN = 3
+from tuneup_trainer.data.excerpts import told
+from tuneup_trainer.data.rows import BadRow
+from tuneup_trainer.data.values import required_text
+from tuneup_trainer.model.loading import LoadedModel
+from tuneup_trainer.model.stopping import Stopping
+from tuneup_trainer.spec import BadInput, printable
+from tuneup_trainer.tasks.base import Prediction, Predictor
 
 
 def predict(
     run: FinishedRun, texts: Sequence[str], system: str | None, max_new_tokens: int, as_json: bool
 ) -> None:
+    """With no `system`, that of the run's rows is used."""
     texts = [_standard_input() if text == "-" else text for text in texts]
-    encoder, labels = run.encoder, run.result.data.labels
-    prompts = [prompt_tokens(text, system, encoder, run.result) for text in texts]
+    if system and not run.result.data.chat:
+        raise BadInput.of("--system", None, "is for a run that was trained on chats", "remove it")
+    encoder, system = run.encoder, run.result.data.system if system is None else system
+    predictor = run.task.predictor(encoder, run.result, system, max_new_tokens)
+    prompts = [_prompt(predictor, text) for text in texts]
     columns = []
-    for model in run.base_then_tuned():
-        columns.append([answer(model, each, encoder, labels, max_new_tokens) for each in prompts])
-        del model
+    for loaded, stopping in run.base_then_tuned():
+        columns.append([_answer(predictor, loaded, stopping, run.dtype, each) for each in prompts])
+        del loaded
     rows = zip(texts, prompts, *columns, strict=True)
     if as_json:
         predictions = [
@@ -47,23 +54,33 @@ def predict(
         console.print(Text(printable(text), "bold"))
         headers = (Column(name, ratio=1, overflow="fold") for name in ("Base", "Tuned"))
         table = Table(*headers, box=box.ROUNDED, expand=True)
-        table.add_row(_cell(base), _cell(tuned))
+        table.add_row(base.shown(), tuned.shown())
         console.print(table)
+
+
+def _prompt(predictor: Predictor, text: str) -> Sequence[int]:
+    try:
+        return predictor.prompt(required_text(text, "the text"))
+    except BadRow as why:
+        problem = f"cannot be used: {told(why.problem, quoting=True)}"
+        raise BadInput.of("the text", text, problem, "") from None
+
+
+@torch.no_grad()
+def _answer(
+    predictor: Predictor,
+    loaded: LoadedModel,
+    stopping: Stopping,
+    dtype: torch.dtype,
+    prompt: Sequence[int],
+) -> Prediction:
+    tokens = torch.tensor([prompt], device=loaded.model.eval().device)
+    inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+    with torch.autocast(tokens.device.type, dtype, enabled=dtype != torch.float32):
+        return predictor.answer(loaded, stopping, inputs)
 
 
 def _standard_input() -> str:
     """Without the last line's ending, which `echo` and editors add."""
     text = sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape")
     return text.replace("\r\n", "\n").removesuffix("\n")
-
-
-def _cell(given: Words | Label) -> Text:
-    if isinstance(given, Words):
-        note = "\n(cut off; see --max-new-tokens)" * given.cut_off
-        reasoning = printable(given.reasoning) + "\n\n" * bool(given.reasoning)
-        return Text.assemble((reasoning, "dim"), printable(given.text), (note, "dim"))
-    best = list(given.probabilities.items())[:_LABELS_SHOWN]
-    lines = "\n".join(f"{share:6.1%}  {printable(label)}" for label, share in best)
-    return Text.assemble(
-        lines, ("\n(a guess: its head is untrained)" * given.head_is_random, "dim")
-    )

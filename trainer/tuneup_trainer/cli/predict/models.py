@@ -3,31 +3,23 @@
 import gc
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from tuneup_trainer.cli.predict.prompts import encoder_of
 from tuneup_trainer.data.sources import Inputs
+from tuneup_trainer.data.tokens import Encoder
 from tuneup_trainer.model.adapters import make_tunable
 from tuneup_trainer.model.description import Description, describe_model
-from tuneup_trainer.model.loading import DTYPES, gpu_has_bf16, load_model
+from tuneup_trainer.model.loading import DTYPES, LoadedModel, gpu_has_bf16, load_model
 from tuneup_trainer.model.stopping import Stopping, find_stopping
 from tuneup_trainer.spec import RESULT, BadInput, Fault, Recipe, RunResult
 from tuneup_trainer.spec.outputs import EffectiveSettings
 from tuneup_trainer.storage import open_store
+from tuneup_trainer.tasks import task_of
 
 _NAME_THE_BASE = "name the run's base model with --base"
-
-
-@dataclass(frozen=True)
-class Model:
-    module: Any
-    stopping: Stopping
-    dtype: torch.dtype
-    head_is_random: bool = False
 
 
 class FinishedRun:
@@ -69,24 +61,33 @@ class FinishedRun:
         if not self._recipe.lora:
             tuned = self._recipe.model_copy(update={"model": weights, "model_revision": None})
             self._tuned = describe_model(tuned, Inputs(Path.cwd(), scratch / "tuned", 60))
-        limit = self._tuned.encoder.max_length
-        self.encoder = encoder_of(self._tuned.tokenizer, self._recipe, result, limit)
+        self.task, self.dtype = task_of(self._recipe), DTYPES[self._settings.precision]
+        self.encoder = self._encoder_as_trained()
 
-    def base_then_tuned(self) -> Iterator[Model]:
+    def base_then_tuned(self) -> Iterator[tuple[LoadedModel, Stopping]]:
         """One at a time: let go of the first before asking for the second."""
         recipe, data, settings = self._recipe, self.result.data, self._settings
-        device, dtype = torch.device(settings.device), DTYPES[settings.precision]
-        loaded = load_model(recipe, self._described, settings, data, device)
+        device, head = torch.device(settings.device), self.task.head
+        loaded = load_model(head, recipe, self._described, settings, data, device)
         stopping = find_stopping(self.encoder, loaded.model, data)
-        yield Model(loaded.model.eval(), stopping, dtype, bool(loaded.new_modules))
+        yield loaded, stopping
         if recipe.lora:
             tuned = make_tunable(recipe, self._described, loaded, stopping).model
         else:
             del loaded
             gc.collect()
             torch.cuda.empty_cache()
-            tuned = load_model(recipe, self._tuned, settings, data, device).model
-        yield Model(tuned.eval(), stopping, dtype)
+            tuned = load_model(head, recipe, self._tuned, settings, data, device).model
+        yield LoadedModel(tuned, new_modules=[]), stopping
+
+    def _encoder_as_trained(self) -> Encoder:
+        """The saved tokenizer holds the template that training used, if it used one."""
+        recipe, template = self._recipe, None if self.result.data.chat else False
+        data = recipe.data.model_copy(update={"chat_template": template})
+        # Generating may use all of the model's length. Any other text is cut as in training.
+        limits = self._tuned.encoder if recipe.task_spec.generates else self._settings
+        as_trained = recipe.model_copy(update={"data": data})
+        return Encoder(self._tuned.tokenizer, as_trained, limits.max_length)
 
     def _describe_base(self, scratch: Path) -> Description:
         try:

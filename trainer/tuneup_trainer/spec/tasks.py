@@ -1,0 +1,108 @@
+"""The table of tasks: what validation, preview and sizing need to know of each, without torch.
+
+Code asks a row for the property that it needs, and never for the task's name. A task's model,
+loss and scores are in the file of its name in `tuneup_trainer.tasks`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+RowShape = dict[str, tuple[str, ...]]
+"""The fields of a row, each with the column names that it goes by, best first."""
+
+ANSWER_COLUMNS = ("completion", "response", "output", "answer")
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    purpose: str
+    """What the tuned model is to do, as `tuneup init` offers it."""
+    noun: str
+    """What messages call the tuned model."""
+    usual_model: str
+    """The model that `tuneup init` suggests."""
+    has_example_data: bool
+    shapes: tuple[RowShape, ...]
+    """The kinds of row that it reads. The first that fits a row's columns is used."""
+    no_shape: tuple[str, str]
+    """The problem and remedy for a row that fits none. `{}` stands for the row's columns."""
+    wrong_columns: Mapping[str, str]
+    """The error when `data.columns` fits no shape: for a field, or under "" for any other case."""
+    has_classes: bool
+    """Whether rows have labels. The model's head is then built for the classes in the data."""
+    generates: bool
+    """Whether the model keeps its output layer, and so predicts tokens and can write text."""
+    peft_type: str
+    """An adapter's `task_type`."""
+    heads: tuple[str, ...]
+    """The names that the head's layers can have. The first is the one in a decoder."""
+    measures: tuple[str, ...]
+    """The fields of `Scores` that it fills in."""
+    least_loss: float
+    """A stored step with a lower loss is damaged."""
+
+
+TASKS = {
+    "sft": TaskSpec(
+        purpose="write answers",
+        noun="a language model",
+        usual_model="Qwen/Qwen2.5-1.5B-Instruct",
+        has_example_data=True,
+        shapes=(
+            {"messages": ("messages", "conversations", "conversation", "contents")},
+            {"instruction": ("instruction",), "completion": ANSWER_COLUMNS},
+            {"prompt": ("prompt", "question"), "completion": ANSWER_COLUMNS},
+            {"prompt": ("input", "inputtext"), "completion": (*ANSWER_COLUMNS, "outputtext")},
+            {"text": ("text",)},
+        ),
+        no_shape=(
+            "the columns {} fit no known shape",
+            "use text, messages, or prompt and completion, or name yours in data.columns",
+        ),
+        wrong_columns={
+            "label": "data.columns.label is for classifiers; set task: classification",
+            "": "data.columns mixes shapes; name text, or messages, or prompt and completion",
+        },
+        has_classes=False,
+        generates=True,
+        peft_type="CAUSAL_LM",
+        heads=("lm_head",),
+        measures=("loss", "exact_match"),
+        least_loss=0,
+    ),
+    "classification": TaskSpec(
+        purpose="choose labels",
+        noun="a classifier",
+        usual_model="google-bert/bert-base-cased",
+        has_example_data=False,
+        shapes=(
+            {
+                "text": ("text", "sentence", "content", "review"),
+                "label": ("label", "category", "class", "intent", "sentiment", "target", "labels"),
+            },
+        ),
+        no_shape=(
+            "no text and label columns among {}",
+            "name them in data.columns.text and data.columns.label",
+        ),
+        wrong_columns={"": "classification reads text and label; name those in data.columns"},
+        has_classes=True,
+        generates=False,
+        peft_type="SEQ_CLS",
+        heads=("score", "classifier", "pre_classifier", "out_proj", "dense", "lm_head"),
+        measures=("loss", "accuracy", "macro_f1"),
+        least_loss=0,
+    ),
+}
+DEFAULT_TASK = "sft"
+
+if TYPE_CHECKING:  # mypy cannot follow a Literal that is made from a table.
+    TaskName = str
+else:
+    TaskName = Literal[*TASKS]
+
+
+def stored_task(recipe: Mapping[str, Any]) -> TaskSpec:
+    """The task of a recipe in a run's output. The default stands in for an unknown one."""
+    return TASKS.get(str(recipe.get("task")), TASKS[DEFAULT_TASK])
