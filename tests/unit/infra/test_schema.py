@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from jsonschema import Draft7Validator
 from typer.testing import CliRunner
 
-from tests.support.json_schema import is_valid
 from tests.support.stacks import COMMAND, RUN, SHIPPED, settings, shipped
 from tuneup.cli import app
 from tuneup.config.load import load
@@ -62,20 +62,26 @@ def schema():
     return json.loads(CliRunner().invoke(app, ["schema"], catch_exceptions=False).stdout)
 
 
+@pytest.fixture(scope="module")
+def editor(schema):
+    Draft7Validator.check_schema(schema)
+    return Draft7Validator(schema)
+
+
 @pytest.mark.parametrize("config", RIGHT)
-def test_what_the_loader_takes_is_valid(schema, stack_file, config):
+def test_what_the_loader_takes_is_valid(editor, stack_file, config):
     assert load(from_file(stack_file(config))).faults == []
-    assert is_valid({"encryptionsalt": "v1:abc", "config": config}, schema)
+    editor.validate({"encryptionsalt": "v1:abc", "config": config})
 
 
 @pytest.mark.parametrize("config", WRONG)
-def test_a_mistake_is_not_valid(schema, stack_file, config):
+def test_a_mistake_is_not_valid(editor, stack_file, config):
     assert load(from_file(stack_file(config))).faults
-    assert not is_valid({"config": config}, schema)
+    assert not editor.is_valid({"config": config})
 
 
-def test_a_key_outside_config_is_not_valid(schema):
-    assert not is_valid({"config": settings(), "tuneup:readers": []}, schema)
+def test_a_key_outside_config_is_not_valid(editor):
+    assert not editor.is_valid({"config": settings(), "tuneup:readers": []})
 
 
 def test_every_key_has_words_for_the_editor_to_show(schema):

@@ -4,8 +4,8 @@ import json
 import random
 
 import pytest
+from jsonschema import Draft7Validator
 
-from tests.support.json_schema import is_valid
 from tests.support.stacks import COMMAND, GKE, RUN, SMALL_MODEL, settings
 from tuneup.config.load import load
 from tuneup.config.run import Run
@@ -17,7 +17,7 @@ from tuneup_trainer.spec.shapes import nested
 
 SMALL = RUN | SMALL_MODEL
 ROWS, HUB = "gs://acme-reviews/rows.jsonl", "https://huggingface.co"
-SCHEMA = stack_file_schema()
+SCHEMA = Draft7Validator(stack_file_schema())
 
 # By key, each clean value with other spellings of it.
 SPELLINGS = [
@@ -106,7 +106,7 @@ def test_a_spelling_gives_the_clean_run_wherever_it_stands(runs, key, clean, typ
     assert runs(settings(with_key(key, typed))) == expected
     assert runs(dotted) == expected
     assert runs(settings(defaults={key: typed}, runs={"reviews": rest})) == expected
-    assert is_valid({"config": dotted}, SCHEMA)
+    SCHEMA.validate({"config": dotted})
 
     if (key, clean) != ("lora", None):  # In a sweep, unset has a name of its own.
         swept = [settings(runs={"a": rest | {"sweep": {key: [x]}}}) for x in (clean, typed)]
@@ -235,7 +235,7 @@ def test_the_stacks_own_keys_are_spelled_by_the_same_rules(stack_file):
     }
     expected, found = (load(from_file(stack_file(each))) for each in (clean, typed))
     assert (found.faults, found.stack.config) == ([], expected.stack.config)
-    assert is_valid({"config": typed}, SCHEMA)
+    SCHEMA.validate({"config": typed})
 
 
 def test_a_models_page_can_name_its_revision(runs):
