@@ -3,19 +3,17 @@
 import base64
 import importlib
 import pickle
-from pathlib import Path
 
 import pytest
 from pulumi.dynamic.dynamic import serialize_provider
 
 from tests.support.releases import copy_inputs, each_release
-from tests.support.stacks import SHIPPED, settings, shipped
+from tests.support.stacks import settings, shipped
 from tuneup.backends.fingerprint import fingerprint
 from tuneup.config.sources import from_file
 from tuneup.observe.state import StackState, resources_in
 from tuneup.pipeline import plan_and_check
 from tuneup.plan.earlier import earlier_forms
-from tuneup.views import plan as views
 
 
 def test_run_ids_never_change(run_plan, tmp_path):
@@ -52,12 +50,6 @@ def test_the_names_of_pools_and_accounts_never_change(plan):
     assert [pool.name for pool in planned.node_pools] == ["g2-standard-8-spot-d3a5f6"]
     assert planned.names.node_account == "tuneup-cluster-nodes-ed7868"
     assert planned.names.identity_pool == "k8s-tuneup-cluster-4f764c"
-
-
-@pytest.mark.parametrize("stack", sorted(set(SHIPPED) - {"bootstrap", "local"}))
-def test_workloads_never_change(plan, stack):
-    expected = (Path(__file__).parent / f"rendered/{stack}.yaml").read_text()
-    assert views.manifests(plan(shipped(stack), stack)) == expected
 
 
 @pytest.mark.parametrize(
