@@ -1,8 +1,8 @@
 """`check`, logs, and what a pod is told."""
 
+import csv
 import json
 import re
-from pathlib import Path
 
 import pytest
 
@@ -10,8 +10,6 @@ from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import pairs, save_tiny_model, tiny_model, write_jsonl
 from tuneup_trainer.cli.main import main
 from tuneup_trainer.runtime.machine import usable_cores
-
-REAL_DATA = Path(__file__).parents[4] / "shared/data"
 
 
 def check(run, capsys, *options, code=0):
@@ -49,19 +47,61 @@ def test_check_colours_the_trained_words_and_obeys_none_of_them(tmp_path, capsys
     assert r"\x1b[2J[bold]x" in shown
 
 
-@pytest.mark.skipif(not REAL_DATA.is_dir(), reason="the public data sets are not beside the repo")
+def like_alpaca(folder, rows):
+    """One indented JSON array, in which some rows have an empty `input`."""
+    tasks = [
+        {"instruction": f"Add {n}.", "input": "2 → ?" if n % 2 else "", "output": f'"{n + 2}"'}
+        for n in range(rows)
+    ]
+    (file := folder / "instruction-data.json").write_text(json.dumps(tasks, indent=4))
+    return file
+
+
+def like_banking77(folder, rows):
+    """CSV with Windows line ends, sorted by 77 categories. Some texts start with a line break."""
+    questions = ["Where is card {}?", 'I paid £{}, "twice".', "\nCan I unblock PIN {}?"]
+    with (file := folder / "test.csv").open("w", newline="", encoding="utf-8") as opened:
+        table = csv.writer(opened)
+        table.writerow(["text", "category"])
+        table.writerows(
+            [questions[n % 3].format(n), f"topic_{77 * n // rows}"] for n in range(rows)
+        )
+    return file
+
+
+def like_gsm8k(folder, rows):
+    """OpenAI's messages, with a system turn and answers that start with a space."""
+
+    def turns(n):
+        return [
+            {"role": "system", "content": "Answer exactly."},
+            {"role": "user", "content": f"How many days have {n} weeks?\nSolution:"},
+            {"role": "assistant", "content": f" {n} * 7 = <<{n}*7={n * 7}>>\n#### {n * 7}"},
+        ]
+
+    return write_jsonl(folder / "chat.jsonl", [{"messages": turns(n)} for n in range(rows)])
+
+
+def like_sharegpt(folder, rows):
+    """One JSON array of conversations, each with an id and up to three exchanges."""
+    exchange = [{"from": "human", "value": "Are you there?"}, {"from": "gpt", "value": "I am."}]
+    chats = [{"id": f"chat_{n}", "conversations": exchange * (n % 3 + 1)} for n in range(rows)]
+    (file := folder / "conversations.json").write_text(json.dumps(chats, indent=2))
+    return file
+
+
 @pytest.mark.parametrize(
-    ("name", "rows", "task"),
+    ("write", "rows", "task"),
     [
-        ("alpaca-rasbt/instruction-data.json", 1100, "sft"),
-        ("banking77/test.csv", 3080, "classification"),
-        ("messages-gsm8k-azure/chat_validation.jsonl", 50, "sft"),
-        ("sharegpt-fastchat/dummy_conversation.json", 500, "sft"),
+        (like_alpaca, 1100, "sft"),
+        (like_banking77, 3080, "classification"),
+        (like_gsm8k, 50, "sft"),
+        (like_sharegpt, 500, "sft"),
     ],
 )
-def test_public_data_sets_need_no_settings(tmp_path, capsys, name, rows, task):
+def test_the_layouts_of_public_data_sets_need_no_settings(tmp_path, capsys, write, rows, task):
     model = save_tiny_model(tmp_path / "model", max_position_embeddings=2048)
-    run = make_run(tmp_path, model=model, task=task, data={"train": REAL_DATA / name})
+    run = make_run(tmp_path, model=model, task=task, data={"train": write(tmp_path, rows)})
     report = json.loads(check(run, capsys, "--json"))
     assert (report["rows"], report["skipped"]) == (rows, [])
 
