@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.trainer_support.forked_workers import fork_workers
+
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["tests.trainer_support.preloaded"])
 TIMEOUT = 180
@@ -33,12 +35,18 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def _become_the_trainer(arguments, environment, log, prepare):
-    os.environ.clear()
-    os.environ.update(environment)
+def _become_the_trainer(arguments, environment, log, prepare, forked_workers):
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
+    if forked_workers:
+        fork_workers(forked_workers, _run_trainer)
+    _run_trainer(arguments, environment, prepare)
+
+
+def _run_trainer(arguments, environment, prepare=None):
+    os.environ.clear()
+    os.environ.update(environment)
     tempfile.tempdir = None
     if prepare:
         prepare()
@@ -47,9 +55,14 @@ def _become_the_trainer(arguments, environment, log, prepare):
 
 
 class Trainer:
-    """`fresh` starts a new interpreter instead of forking. `prepare` runs first in a fork."""
+    """`fresh` starts a new interpreter instead of forking. `prepare` runs first in a fork.
 
-    def __init__(self, run, *, fresh=False, prepare=None, arguments=None, **variables):
+    `forked_workers` is how many processes its torchrun will start, to have those forked too.
+    """
+
+    def __init__(
+        self, run, *, fresh=False, prepare=None, arguments=None, forked_workers=0, **variables
+    ):
         number = len(list(run.file.parent.glob("trainer-*")))
         self.scratch = run.file.parent / f"trainer-{number}"
         self.scratch.mkdir()
@@ -66,7 +79,8 @@ class Trainer:
             self._code = child.poll
         else:
             child = _FORKS.Process(
-                target=_become_the_trainer, args=(arguments, environment, self._log, prepare)
+                target=_become_the_trainer,
+                args=(arguments, environment, self._log, prepare, forked_workers),
             )
             child.start()
             self._code = lambda: child.exitcode

@@ -1,5 +1,6 @@
 """Hub models and data sets, with the real client and a stand-in for the hub."""
 
+import functools
 import io
 import json
 
@@ -8,7 +9,7 @@ import pyarrow.parquet
 import pytest
 from transformers import AutoModelForSequenceClassification
 
-from tests.trainer_support.hub import COMMIT, TOKEN, stand_in_hub
+from tests.trainer_support.hub import COMMIT, TOKEN, point_client_at, stand_in_hub
 from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import pairs, tiny_model
 
@@ -30,12 +31,17 @@ def hub(tmp_path):
         yield {"HF_ENDPOINT": url, "HF_HOME": tmp_path / "hf", "HF_TOKEN": "", "HF_HUB_OFFLINE": 0}
 
 
+def pointed_at(hub):
+    """What does the same for a fork, whose client has already read its variables."""
+    return functools.partial(point_client_at, hub["HF_ENDPOINT"], hub["HF_HOME"])
+
+
 def test_a_gated_model_needs_its_token_and_is_pinned_with_its_data(tmp_path, start, hub):
     data = {"train": "hf://acme/quiz", "eval": "hf://datasets/acme/quiz"}
     run, last_words = make_run(tmp_path, model="acme/gated-model", data=data), tmp_path / "last"
     pod = hub | {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "TUNEUP_TERMINATION_LOG": last_words}
 
-    assert start(run, fresh=True, **pod).wait() == 2
+    assert start(run, prepare=pointed_at(hub), **pod).wait() == 2
     assert last_words.read_text() == run.json("failure.json")["message"]
     assert "is gated, and no token is set" in last_words.read_text()
     assert not run.store.exists("result.json")
@@ -53,7 +59,7 @@ def test_a_gated_model_needs_its_token_and_is_pinned_with_its_data(tmp_path, sta
 
 def test_a_data_set_with_several_subsets_needs_one_named(tmp_path, start, hub):
     run = make_run(tmp_path, data={"train": "hf://acme/languages"})
-    assert start(run, fresh=True, **hub).wait() == 2
+    assert start(run, prepare=pointed_at(hub), **hub).wait() == 2
     assert "en/train.jsonl, fr/train.jsonl" in run.json("failure.json")["message"]
 
 

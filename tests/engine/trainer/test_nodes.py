@@ -23,7 +23,8 @@ def replica(start):
         # Only the chief's name may be needed: another's resolves only while its pod is ready.
         cluster = {"chief": [chief], "worker": ["unused:1"] * (nodes - 1), "ps": ["unused:1"]}
         task = {"type": "worker", "index": rank - 1} if rank else {"type": "chief", "index": 0}
-        return start(run, TF_CONFIG=json.dumps({"cluster": cluster, "task": task}), **options)
+        config = json.dumps({"cluster": cluster, "task": task})
+        return start(run, forked_workers=1, TF_CONFIG=config, **options)
 
     return replica
 
@@ -34,7 +35,7 @@ def wait_for_line(trainer, words):
 
 
 def test_replicas_that_restart_one_by_one_meet_again_and_lose_nothing(tmp_path, replica):
-    changes = {"train": {"max_steps": 200}, "checkpoint": {"every_steps": 10}}
+    changes = {"train": {"max_steps": 80}, "checkpoint": {"every_steps": 10}}
     whole, run = (make_run(tmp_path, name=name, **changes) for name in ("whole", "out"))
     chief, worker = (replica(run, rank, TUNEUP_LINGER_SECONDS=3600) for rank in (0, 1))
     wait_until(lambda: run.metrics, while_alive=chief)

@@ -8,6 +8,7 @@ import psutil
 import pytest
 from transformers import AutoModelForCausalLM
 
+from tests.trainer_support.forked_workers import worker_of
 from tests.trainer_support.processes import (
     Trainer,
     break_the_fast_path,
@@ -177,10 +178,10 @@ def test_a_lost_peer_is_an_interruption_and_loses_no_step(bucket_run, start_node
 @pytest.mark.parametrize("rank", ["0", "1"])
 def test_a_frozen_process_is_noticed_and_no_step_is_lost(bucket_run, start, rank):
     run = bucket_run(train={"max_steps": 100_000})
-    trainer = start(run, TUNEUP_PROCESSES=2, TUNEUP_PEER_SILENCE_SECONDS=8)
+    trainer = start(run, forked_workers=2, TUNEUP_PROCESSES=2, TUNEUP_PEER_SILENCE_SECONDS=8)
     wait_until(lambda: run.metrics, while_alive=trainer)
     workers = psutil.Process(trainer.pid).children()
-    next(worker for worker in workers if worker.environ().get("RANK") == rank).suspend()
+    worker_of(trainer, rank).suspend()
     assert trainer.wait() == 143, trainer.log
     assert "has not answered for 8 s" in trainer.log
     assert run.saved_steps == [len(run.metrics)]
@@ -206,13 +207,13 @@ def test_torchrun_keeps_the_exit_code_and_message_of_bad_input(tmp_path, start):
 @pytest.mark.parametrize("victim", ["launcher", "worker"])
 def test_torchrun_tells_a_preemption_from_a_crash(bucket_run, start, victim):
     run = bucket_run(train={"max_steps": 100_000})
-    trainer = start(run, TUNEUP_PROCESSES=2)
+    trainer = start(run, forked_workers=2, TUNEUP_PROCESSES=2)
     wait_until(lambda: run.metrics, while_alive=trainer)
     workers = psutil.Process(trainer.pid).children()
     if victim == "launcher":
         trainer.send(signal.SIGTERM)
     else:
-        next(worker for worker in workers if worker.environ().get("RANK") == "1").kill()
+        worker_of(trainer, 1).kill()
     assert trainer.wait() == (143 if victim == "launcher" else 1), trainer.log
     assert run.saved_steps == [len(run.metrics)]
     assert not any(worker.is_running() for worker in workers)
