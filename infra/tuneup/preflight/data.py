@@ -163,7 +163,7 @@ def _label_faults(recipe: Recipe, key: str, facts: DataFacts) -> Iterator[Fault]
     are often sorted by label.
     """
     train, own = facts.parts[TRAIN].sample, facts.parts[key].sample
-    if not (train and own and train.whole and train.labels):
+    if not (recipe.task_spec.has_classes and train and own and train.whole):
         return
     answer = facts.tokenized
     known = answer.known_labels if isinstance(answer, Answer) and answer.max_length else None

@@ -14,8 +14,6 @@ from tuneup.preflight.findings import Finding, Reporter
 from tuneup_trainer.data.measures import Answer
 from tuneup_trainer.spec import Fault, Recipe
 
-_PEFT_TASKS = {"sft": "CAUSAL_LM", "classification": "SEQ_CLS"}
-
 
 def check(subject: Subject) -> Iterator[Finding]:
     for run in subject.unfinished:
@@ -55,7 +53,7 @@ def _adapter(run: RunPlan, recipe: Recipe, location: str, files: Fetched) -> Ite
         yield _unopened(run, "lora.start_from", location, files)
         return
     kind, task = files.config.get("peft_type"), files.config.get("task_type")
-    if kind == "LORA" and task in (None, _PEFT_TASKS[recipe.task]):
+    if kind == "LORA" and task in (None, recipe.task_spec.peft_type):
         yield from _opened(Reporter("model", run), location, files)
     else:
         problem = f"is not a LoRA adapter for {recipe.task}"

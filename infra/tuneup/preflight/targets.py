@@ -11,8 +11,6 @@ from tuneup.preflight.findings import Finding, Reporter
 from tuneup_trainer.sizing.architecture import Architecture
 from tuneup_trainer.spec import Fault, Recipe
 
-# A head may be new, or tied to the embeddings, and so be in no file.
-_HEADS = ("lm_head", "score", "classifier", "pre_classifier", "out_proj", "dense")
 _DECODER_ENDS = ["model.embed_tokens"]
 _ENCODER_ENDS = [f"embeddings.{kind}_embeddings" for kind in ("word", "position", "token_type")]
 
@@ -25,12 +23,12 @@ def check(
         return
     architecture = None if isinstance(config, Unknown) else Architecture.from_config(config)
     if architecture:
-        layers, maybe = _layers_of(architecture, recipe.task)
+        layers, maybe = _layers_of(architecture, recipe.task_spec.heads[0])
     elif isinstance(stored, Unknown):
         yield report.not_checked(f"lora.targets, which need the model's layers. {stored.reason}")
         return
-    else:
-        layers, maybe = stored, _HEADS if recipe.task == "classification" else _HEADS[:1]
+    else:  # A head may be new, or tied to the embeddings, and so be in no file.
+        layers, maybe = stored, recipe.task_spec.heads
 
     names = sorted({_last(layer) for layer in layers})
     unmatched = [t for t in targets if not any(f".{n}".endswith(f".{t}") for n in layers)]
@@ -50,12 +48,12 @@ def check(
         yield report.passed(f"The LoRA targets match: {', '.join(targets)}.")
 
 
-def _layers_of(architecture: Architecture, task: str) -> tuple[list[str], tuple[str, ...]]:
-    """Those that it has, and the names of those that its head may have."""
+def _layers_of(architecture: Architecture, head: str) -> tuple[list[str], tuple[str, ...]]:
+    """The model's layers, and the names that an encoder's head may add. `head` is a decoder's."""
     blocks = [f"{b}.{x.path}" for b in architecture.block_paths for x in architecture.linears]
     if architecture.is_encoder:
         return [*blocks, *_ENCODER_ENDS], ("classifier", "out_proj", "dense")
-    return [*blocks, *_DECODER_ENDS, "lm_head" if task == "sft" else "score"], ()
+    return [*blocks, *_DECODER_ENDS, head], ()
 
 
 def _last(name: str) -> str:

@@ -75,7 +75,6 @@ def read_sample(key: str, recipe: Recipe, files: Sequence[Found]) -> Sample:
     reading = Reading(key, recipe, None)
     chosen, limit = _choose(files)
     usable: list[tuple[str, Row]] = []
-    labels: dict[str, str] = {}
     identities: Counter[int] = Counter()
     rows, whole = 0.0, len(chosen) == len(files)
     for file in chosen:
@@ -83,8 +82,6 @@ def read_sample(key: str, recipe: Recipe, files: Sequence[Found]) -> Sample:
         for example in reading.take(file.name, head):
             usable.append((file.name, head.last))
             identities[example.tokens[0]] += 1
-            if example.label:
-                labels.setdefault(example.label, f"{file.name}:{head.last.line}")
         whole &= head.whole
         if not head.whole and not head.rows:
             raise StorageError(f"No row of {file.name} can be read without fetching much of it.")
@@ -94,7 +91,7 @@ def read_sample(key: str, recipe: Recipe, files: Sequence[Found]) -> Sample:
     drawn, longest = _drawn(usable), []
     if len(drawn) < len(usable):
         longest = heapq.nlargest(_LONGEST, usable, key=lambda each: _characters(each[1]))
-    sizes = {file.name: file.size for file in files}
+    labels, sizes = reading.first_seen, {file.name: file.size for file in files}
     return Sample(reading.summary(), whole, round(rows), labels, drawn, longest, identities, sizes)
 
 

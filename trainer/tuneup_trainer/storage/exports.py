@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from tuneup_trainer.spec import RunResult
 from tuneup_trainer.spec.outputs import ExportedFile
+from tuneup_trainer.spec.tasks import stored_task
 from tuneup_trainer.storage.output import LEDGER, Ledger, SavedCheckpoint
 from tuneup_trainer.storage.store import Entry, Store, crc32c_of
 
@@ -102,9 +103,10 @@ def _usual_files(store: Store, result: RunResult, folder: str) -> Iterator[str]:
         yield "tokenizer.json"
     if result.data.chat:
         yield "chat_template.jinja"
-    if not result.data.labels:
+    task = stored_task(result.provenance.recipe)
+    if task.generates:
         yield "generation_config.json"
-    if result.data.labels or folder != "adapter":
+    if task.has_classes or folder != "adapter":
         yield "config.json"
     if folder == "adapter":
         yield from ADAPTER_FILES

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ValidationError
 
@@ -10,9 +10,9 @@ from tuneup.config import values
 from tuneup.config.compute import known_gpu
 from tuneup_trainer.data import local_files, names_one_file
 from tuneup_trainer.spec import BadInput, Fault, Settings, faults_of
+from tuneup_trainer.spec.tasks import DEFAULT_TASK, TASKS, TaskName
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_MODELS = {"sft": "Qwen/Qwen2.5-1.5B-Instruct", "classification": "google-bert/bert-base-cased"}
 ON_GOOGLE = ["region", "cluster", "gpu"]
 
 
@@ -43,7 +43,7 @@ class Answers(Settings):
     """The answers to the questions of `tuneup init`, in the order in which it asks them."""
 
     data: Annotated[values.Text, AfterValidator(_data)] | None = None
-    task: Literal["sft", "classification"] = "sft"
+    task: TaskName = DEFAULT_TASK
     project: values.ProjectId | None = None
     region: values.Region = "us-central1"
     cluster: values.ClusterName | None = None
@@ -59,7 +59,7 @@ class Answers(Settings):
 
     @property
     def default_model(self) -> str:
-        return _MODELS[self.task] if self.project else SMALL_MODEL
+        return TASKS[self.task].usual_model if self.project else SMALL_MODEL
 
     @property
     def data_is_in_a_bucket(self) -> bool:
@@ -67,7 +67,7 @@ class Answers(Settings):
 
     def check_together(self) -> None:
         faults = []
-        if self.task != "sft" and not self.data:
+        if not (self.data or TASKS[self.task].has_example_data):
             faults.append(Fault("--task", self.task, "has no example data", "give --data"))
         given = [key for key in ON_GOOGLE if key in self.model_fields_set]
         if self.data_is_in_a_bucket:

@@ -18,10 +18,12 @@ from tuneup.cli.options import AsJson
 from tuneup.config.sources import from_file
 from tuneup.pipeline import plan_and_check
 from tuneup_trainer.spec import BadInput, printable
+from tuneup_trainer.spec.tasks import DEFAULT_TASK, TASKS
 
+_TASK_HELP = ", or ".join(f"{x}, the default" if x == DEFAULT_TASK else x for x in TASKS) + "."
 _QUESTIONS = {
     "data": "Your data: a file, a folder, gs:// or hf:// (empty for an example)",
-    "task": "Task: sft to write answers, or classification to choose labels",
+    "task": "Task: " + ", or ".join(f"{name} to {task.purpose}" for name, task in TASKS.items()),
     "project": "Google Cloud project id (empty for a local stack only)",
     "region": "Region",
     "cluster": "An existing GKE cluster (empty for Vertex AI, which needs none)",
@@ -38,7 +40,7 @@ def init(
         ),
     ],
     data: Annotated[str | None, typer.Option(help="A file, a folder, gs:// or hf://.")] = None,
-    task: Annotated[str | None, typer.Option(help="sft, the default, or classification.")] = None,
+    task: Annotated[str | None, typer.Option(help=_TASK_HELP)] = None,
     project: Annotated[str | None, typer.Option(help="A Google Cloud project's id.")] = None,
     region: Annotated[str | None, typer.Option(help="By default us-central1.")] = None,
     cluster: Annotated[str | None, typer.Option(help="A GKE cluster. Else Vertex AI.")] = None,
