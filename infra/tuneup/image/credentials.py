@@ -51,7 +51,7 @@ def _google_token() -> str:
 def _saved_login(file: Path, host: str) -> Login | None:
     """The login that `docker login` or `podman login` saved for a host."""
     try:
-        config = json.loads(file.read_text(encoding="utf-8-sig"))
+        config = json.loads(file.read_bytes())
         if saved := config.get("auths", {}).get(host, {}).get("auth"):
             user, _, password = base64.b64decode(saved).decode().partition(":")
             return user, password

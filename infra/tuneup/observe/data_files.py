@@ -120,7 +120,7 @@ def _remote(
     place: Glance, prefix: str, entries: dict[str, Entry]
 ) -> tuple[list[Found], dict[str, str]]:
     files = [
-        Found(prefix + n, e.size, RangedFile(place, n, e.size, _MOST_BYTES_OF_A_FILE), remote=True)
+        Found(prefix + n, e.size, RangedFile(place, n, e, _MOST_BYTES_OF_A_FILE), remote=True)
         for n, e in entries.items()
     ]
     return files, {prefix + name: entry.version for name, entry in entries.items()}

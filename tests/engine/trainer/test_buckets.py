@@ -8,6 +8,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import requests
 from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import DefaultCredentialsError
 
@@ -15,9 +16,12 @@ from tests.trainer_support.gateway import CUT_OFF
 from tests.trainer_support.reading import prepare
 from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import pairs, tiny_model
+from tuneup_trainer.data.readers import read_rows
+from tuneup_trainer.data.rows import Notes
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.storage import ABSENT, Conflict, StorageError, open_store
 from tuneup_trainer.storage.bucket import BucketStore
+from tuneup_trainer.storage.ranged import RangedFile
 
 
 def jsonl(rows):
@@ -181,6 +185,19 @@ def test_folders_and_globs_in_a_bucket(tmp_path, bucket, store, pattern):
     store.write("parts/a/_SUCCESS", b"")
     store.write("parts-old/a/3.jsonl", jsonl(rows))
     assert prepare(tmp_path, f"gs://{bucket}/{pattern}").texts == prepare(tmp_path, rows).texts
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
+def test_data_stored_with_a_content_encoding_is_read(tmp_path, storage_server, bucket, store, name):
+    rows = pairs(4)
+    requests.post(
+        f"http://{storage_server}/upload/storage/v1/b/{bucket}/o",
+        params={"uploadType": "media", "name": name, "contentEncoding": "gzip"},
+        data=gzip.compress(jsonl(rows)),
+    ).raise_for_status()
+    assert prepare(tmp_path, f"gs://{bucket}/{name}").texts == prepare(tmp_path, rows).texts
+    at_preview = RangedFile(store, name, store.entries()[name], 1 << 20)
+    assert [row.fields for row in read_rows(at_preview, name, None, list, Notes())] == rows
 
 
 @pytest.mark.parametrize(("name", "message"), [("a.csv", "does not exist"), ("a/", "no data")])

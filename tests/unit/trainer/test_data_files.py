@@ -59,7 +59,8 @@ SAVED_AS = {
     "array.json": json.dumps(ROWS, indent=2).replace("\n", "\r\n").encode("utf-16"),
     "pretty.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
     "packed.JSONL.GZ": gzip.compress(JSONL.encode()),
-    "unpacked.jsonl.gz": JSONL,
+    "utf32.jsonl": JSONL.encode("utf-32"),
+    "utf16.csv.gz": gzip.compress(table().encode("utf-16-le")),
     "plain.csv": table(),
     "excel.csv": table(";").replace("\n", "\r\n").encode("utf-8-sig"),
     "mac.csv": table().replace("\n", "\r"),
@@ -103,6 +104,10 @@ def test_a_file_gives_the_same_examples_however_it_was_saved(tmp_path, name):
         ("a.json", '[\n{"text": "a"},\n{"text": oops}\n]', "a.json:3: not valid JSON"),
         ("a.json", '[{"text": "a"},\n', "never closed"),
         ("a.jsonl.gz", gzip.compress(JSONL.encode())[:-9], "cut off"),
+        ("a.jsonl.gz", JSONL, r"a.jsonl.gz: is not valid gzip.*remove \.gz from its name"),
+        ("a.jsonl", gzip.compress(JSONL.encode()), r"a.jsonl: is packed with gzip. Add \.gz"),
+        ("a.txt", "Привет мир\n".encode("utf-16-le"), r"a.txt: has zero bytes.*data\.encoding"),
+        ("a.jsonl", JSONL.encode("utf-16")[:-1], "a.jsonl: is damaged or cut off"),
         ("a.parquet", parquet(ROWS)[:-9], "not readable Parquet"),
         ("a.xlsx", b"", "not in a known format"),
     ],
@@ -111,6 +116,12 @@ def test_a_file_gives_the_same_examples_however_it_was_saved(tmp_path, name):
 def test_a_file_that_cannot_be_trusted_is_refused_with_its_cause(tmp_path, name, content, message):
     with pytest.raises(BadInput, match=message):
         read(tmp_path, name, content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_counts_for_more_than_a_named_encoding(tmp_path, encoding):
+    prepared = read(tmp_path, "a.csv", table().encode(encoding), encoding="cp1252")
+    assert prepared.examples == prepare(tmp_path, ROWS).examples
 
 
 def test_a_legacy_encoding_is_read_when_named(tmp_path):

@@ -18,6 +18,7 @@ from tuneup_trainer.spec import (
     read_document,
     recipe_hash,
 )
+from tuneup_trainer.spec.documents import parse_document
 from tuneup_trainer.spec.shapes import alternatives
 
 ROOT = Path(__file__).parents[3]
@@ -125,6 +126,16 @@ def test_yaml_is_read_as_people_mean_it(tmp_path, encoding):
         "f": True,
         "g": "é",
     }
+
+
+def test_each_kind_of_scalar_keeps_the_value_that_run_ids_hash():
+    typed = {"~": None, "Null": None, "TRUE": True, "false": False, "0": 0, "-12": -12, "+3": 3}
+    typed |= {"1.10": 1.1, "2.": 2.0, ".5": 0.5, "1.5e-4": 0.00015}
+    text = ["0123", "1234e56", "1e-4", "1_000", "0x10", "0o17", ".inf", "2026-01-02", "1:30", "on"]
+    for written, meant in (typed | dict(zip(text, text, strict=True))).items():
+        assert repr(parse_document(f"a: {written}", "run.yaml")) == repr({"a": meant})
+    as_json = '{\n\t"a": ["\\ud83d\\ude00", "\x7f\x85", 1e-05]}'
+    assert parse_document(as_json, "run.json") == {"a": ["\U0001f600", "\x7f\x85", 0.00001]}
 
 
 @pytest.mark.parametrize(

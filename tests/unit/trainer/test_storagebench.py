@@ -24,9 +24,9 @@ from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.benchmark import BenchmarkFile, Generate
 from tuneup_trainer.storage import open_store
 from tuneup_trainer.storagebench.cli import read_settings
-from tuneup_trainer.storagebench.dataset import Dataset, find_dataset, warnings_about
+from tuneup_trainer.storagebench.dataset import Dataset, find_dataset, object_names, warnings_about
 from tuneup_trainer.storagebench.feed import Feed
-from tuneup_trainer.storagebench.generate import generate, object_names
+from tuneup_trainer.storagebench.generate import generate
 from tuneup_trainer.storagebench.schedule import tasks
 from tuneup_trainer.storagebench.sources import FolderSource, Item
 from tuneup_trainer.storagebench.steps import take_steps

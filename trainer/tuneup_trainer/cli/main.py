@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -110,7 +111,7 @@ def _run_in(variable: str) -> str:
     folder, _, name = variable.rpartition("/")
     if (content := open_store(folder, patience=usual_patience()).read(name)) is None:
         raise BadInput.of("TUNEUP_RUN", variable, "does not exist", "run `pulumi up --refresh`")
-    return content.decode(errors="replace")
+    return content.decode(json.detect_encoding(content), errors="replace")
 
 
 def _predict(options: argparse.Namespace, scratch: Path) -> None:

@@ -28,7 +28,7 @@ _QUOTING = 'put the whole cell in quotation marks, and double each " inside it'
 _A_TOTAL = BadRow("the last row looks like a total", "remove it, or move it up if it is an example")
 
 CheckHeader = Callable[[Sequence[str]], Collection[str]]
-"""Of these columns, those that every row needs. Raises BadRow if some are missing."""
+"""Given a header's names, returns those that every row needs. Raises BadRow if it lacks some."""
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,12 @@ def csv_rows(text: TextIO, name: str, check: CheckHeader, notes: Notes) -> Itera
     if header is None:
         return
     text.seek(0)
-    last = None
+    last = None  # Each row is held back until the next, since the last one may be a total.
     for row in _rows(text, name, header, notes):
         if last:
             yield last
         last = row
-        if isinstance(row.fields, BadRow):  # At once: the reader may want to stop here.
+        if isinstance(row.fields, BadRow):  # Not held back, as the caller may stop at it.
             yield row
             last = None
     if last:

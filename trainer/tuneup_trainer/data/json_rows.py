@@ -16,7 +16,7 @@ _SPANS_LINES = re.compile(r'[\s\ufeff]*(\[|\{\s*\n|\{[^\n]*[,\[{][ \t]*\n(\s+|(?
 
 
 class _Number(float):
-    """Remembers its spelling, so that the answer 1.50 is not learnt as 1.5."""
+    """A float that remembers its spelling, so that the answer 1.50 is not learnt as 1.5."""
 
     spelling: str
 
@@ -87,7 +87,10 @@ def _near(error: json.JSONDecodeError) -> str:
 
 
 class _Stream:
-    """A window on the file that always holds at least one whole row, and knows its line."""
+    """A window on the file that always holds at least one whole row, and knows its line.
+
+    ijson gives no line for a row or an error, refuses NaN, and respells the number 1e3.
+    """
 
     def __init__(self, text: TextIO, name: str) -> None:
         self._text, self._name = text, name

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -11,7 +12,7 @@ from tuneup_trainer.data.csv_rows import CheckHeader, csv_rows
 from tuneup_trainer.data.json_rows import json_rows
 from tuneup_trainer.data.locations import FORMATS, format_of
 from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, foreign_line, too_large
-from tuneup_trainer.data.textfile import Openable, bounded_lines, open_bytes, open_text
+from tuneup_trainer.data.textfile import Openable, bounded_lines, is_gzipped, open_bytes, open_text
 from tuneup_trainer.spec import BadInput
 
 
@@ -52,7 +53,7 @@ def read_rows(
 
 
 def _what_text_holds(first_line: str, check: CheckHeader) -> str:
-    """Excel saves tables as .txt, and Notepad adds .txt to anything."""
+    """`json`, `table` or `text`. The name may mislead, since Excel and Notepad add .txt."""
     with suppress(BadRow, ValueError, RecursionError):
         if first_line.lstrip().startswith(("{", "[")):
             return (
@@ -72,8 +73,8 @@ def _parquet_rows(path: Openable, name: str) -> Iterator[Row]:
 
     try:
         with ExitStack() as stack:
-            source = stack.enter_context(open_bytes(path))
-            if name.lower().endswith(".gz"):  # Parquet is read from its end, so it must seek.
+            source = stack.enter_context(open_bytes(path, name))
+            if is_gzipped(path, name):  # Parquet is read from its end, so it must seek.
                 unpacked = stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(source, unpacked)
                 source = unpacked
@@ -85,7 +86,7 @@ def _parquet_rows(path: Openable, name: str) -> Iterator[Row]:
                     fields[column] = names.get(fields.get(column))
                 fields = {key: _without_nulls(value) for key, value in fields.items()}
                 yield Row(number, fields if _size(fields) <= MAX_ROW_CHARS else too_large())
-    except (pyarrow.ArrowException, EOFError, UnicodeError, OSError) as error:
+    except (pyarrow.ArrowException, EOFError, UnicodeError, OSError, zlib.error) as error:
         if getattr(error, "errno", None):
             raise
         problem = f"is not readable Parquet ({str(error).partition('. ')[0].strip()})"
@@ -93,7 +94,7 @@ def _parquet_rows(path: Openable, name: str) -> Iterator[Row]:
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
-    """Hub data sets store a class as a number, and its name in the file's metadata."""
+    """By column, each class number's name. Hub data sets keep these in the file's metadata."""
     features = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {}).get("features", {})
     return {
         column: dict(enumerate(feature["names"]))
@@ -103,7 +104,7 @@ def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
 
 
 def _without_nulls(value: Any) -> Any:
-    """Parquet gives each nested object every key that any row has."""
+    """Drop the keys that Parquet adds: it gives each nested object every key that any row has."""
     if isinstance(value, dict):
         return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
     return [_without_nulls(inner) for inner in value] if isinstance(value, list) else value

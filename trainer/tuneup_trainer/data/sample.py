@@ -14,7 +14,7 @@ from typing import Any
 from tuneup_trainer.data.locations import format_of
 from tuneup_trainer.data.reading import Reading
 from tuneup_trainer.data.rows import Row
-from tuneup_trainer.data.textfile import Openable
+from tuneup_trainer.data.textfile import Openable, is_gzipped
 from tuneup_trainer.spec import Recipe
 from tuneup_trainer.spec.outputs import DataSummary
 from tuneup_trainer.storage import StorageError
@@ -50,20 +50,20 @@ class Found:
 @dataclass(frozen=True)
 class Sample:
     summary: DataSummary
-    """Of the rows that were read."""
+    """Counts of the rows that were read."""
     whole: bool
     usable_rows: int
-    """In all of the data. Unless `whole`, an estimate."""
+    """How many rows of all the data can be used. An estimate, unless it was read `whole`."""
     labels: dict[str, str]
     """Each class, with the file and line where it first appears."""
     drawn: list[tuple[str, Row]]
-    """Few enough to tokenize quickly, each with its file's name, in order."""
+    """Rows drawn at random, few enough to tokenize quickly. Each has its file's name."""
     longest: list[tuple[str, Row]]
     """The rows with the most characters, unless all were drawn."""
     identities: Counter[int]
     """How often each row was read, by a hash of its content."""
     files: dict[str, int]
-    """The size of each, by its name."""
+    """Each file's size, by its name."""
 
     @property
     def all_drawn(self) -> bool:
@@ -71,7 +71,7 @@ class Sample:
 
 
 def read_sample(key: str, recipe: Recipe, files: Sequence[Found]) -> Sample:
-    """Raises BadInput where training would."""
+    """Read small data whole, and large data in part. Raises BadInput where training would."""
     reading = Reading(key, recipe, None)
     chosen, limit = _choose(files)
     usable: list[tuple[str, Row]] = []
@@ -136,12 +136,13 @@ def _characters(row: Row) -> int:
 
 def _times_as_many(file: Found, head: _Head) -> float:
     """How many rows the file holds for each that was read."""
-    if format_of(file.name) == "parquet" and not file.name.lower().endswith(".gz"):
+    packed = is_gzipped(file.content, file.name)
+    if format_of(file.name) == "parquet" and not packed:
         return _parquet_rows(file) / head.rows
     with file.content.open("rb") as stream:
         stored = stream.read(_HEAD_BYTES)
     text, used = stored, len(stored)
-    if stored.startswith(b"\x1f\x8b"):
+    if packed:
         unpacker = zlib.decompressobj(wbits=31)
         with suppress(zlib.error):  # Damage beyond the rows that were read.
             text = unpacker.decompress(stored, 16 * _HEAD_BYTES)
@@ -161,7 +162,7 @@ def _parquet_rows(file: Found) -> int:
 
 
 def _drawn(usable: list[tuple[str, Row]]) -> list[tuple[str, Row]]:
-    """At random, as files are often sorted; and the same rows each time."""
+    """Draw rows at random, since files are often sorted. The draw is the same each time."""
     kept, characters = [], 0
     for index in random.Random(0).sample(range(len(usable)), min(len(usable), _SAMPLE.rows)):
         if characters >= _SAMPLE.characters:

@@ -33,7 +33,7 @@ class Inputs:
     _buckets: dict[str, Store] = field(default_factory=dict, compare=False)
 
     def bucket(self, name: str) -> Store:
-        """One client for all of a bucket's files, since each client signs in anew."""
+        """A bucket's store. It is kept, since each new one would have to sign in."""
         if name not in self._buckets:
             self._buckets[name] = open_store(f"gs://{name}", patience=self.patience)
         return self._buckets[name]
@@ -136,7 +136,7 @@ def select_hub_files(key: str, location: str, listed: list[str], pattern: str) -
 
 
 def _one_split(key: str, location: str, names: list[str]) -> list[str]:
-    """A hub folder holds every split, and training on all of them would spoil the test."""
+    """The files of the split that `key` wants. Training on all splits would spoil the test."""
     words = {name: re.split(r"[^a-z]+", name.lower()) for name in names}
     by_split = {
         split: [name for name in names if split in words[name]]

@@ -1,19 +1,20 @@
-"""Open a text file, however it was compressed, encoded and line-ended."""
+"""Open a data file as text. Its name says whether it is packed with gzip."""
 
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Literal, Protocol, TextIO
+from typing import IO, Literal, Protocol, TextIO, cast
 
 from tuneup_trainer.data.rows import MAX_ROW_CHARS
 from tuneup_trainer.spec import BadInput
-from tuneup_trainer.spec.encoding import unicode_encoding
+from tuneup_trainer.storage.ranged import RangedFile
 
-_UTF8_MARK = b"\xef\xbb\xbf"
+# How files begin that people mistake for text.
 _NOT_TEXT = {
+    b"\x1f\x8b": ("is packed with gzip", "add .gz to its name, or unpack it"),
     b"PK\x03\x04": ("is a zip archive or a workbook", "unpack it, or export it as CSV"),
     b"\xd0\xcf\x11\xe0": ("is an Office document", "export it as CSV"),
     b"PAR1": ("is a Parquet file", "end its name in .parquet"),
@@ -27,29 +28,40 @@ class Openable(Protocol):
     def open(self, mode: Literal["rb"], /) -> io.BufferedReader: ...
 
 
-def open_bytes(path: Openable) -> io.BufferedIOBase:
+def is_gzipped(path: Openable, name: str) -> bool:
+    return name.lower().endswith(".gz") or (isinstance(path, RangedFile) and path.entry.is_gzipped)
+
+
+@contextmanager
+def open_bytes(path: Openable, name: str) -> Iterator[IO[bytes]]:
     with path.open("rb") as file:
-        compressed = file.read(2) == b"\x1f\x8b"
-    if not compressed:
-        return path.open("rb")
-    return gzip.open(path if isinstance(path, Path) else path.open("rb"))
+        yield cast(IO[bytes], gzip.open(file)) if is_gzipped(path, name) else file  # noqa: SIM115
 
 
 @contextmanager
 def open_text(path: Openable, name: str, encoding: str | None) -> Iterator[TextIO]:
-    """Bytes that do not decode become surrogates, so that only their own row is bad."""
+    """`encoding` is for a file that is not UTF-16 or UTF-32, and has no byte-order mark.
+
+    Bytes that do not decode become surrogates, so that only their own row is bad.
+    """
     try:
-        with open_bytes(path) as file:
+        with open_bytes(path, name) as file:
             head = file.read(200)
-        for magic, (problem, remedy) in _NOT_TEXT.items():
-            if head.startswith(magic):
-                raise BadInput.of(name, None, problem, remedy)
-        detected = unicode_encoding(head)
-        if not encoding or detected != "utf-8-sig" or head.startswith(_UTF8_MARK):
-            encoding = detected
-        with io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape") as text:  # type: ignore[type-var]
-            yield text
-    except (UnicodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+            file.seek(0)
+            for magic, (problem, remedy) in _NOT_TEXT.items():
+                if head.startswith(magic):
+                    raise BadInput.of(name, None, problem, remedy)
+            if (detected := json.detect_encoding(head)) != "utf-8":
+                encoding = detected
+            if not encoding and b"\0" in head:
+                remedy = "save it as UTF-8, or set data.encoding, such as utf-16-le"
+                raise BadInput.of(name, None, "has zero bytes, so it is not UTF-8 text", remedy)
+            with io.TextIOWrapper(file, encoding or "utf-8", "surrogateescape") as text:
+                yield text
+    except gzip.BadGzipFile as error:
+        remedy = "copy it again; or if it has been unpacked, remove .gz from its name"
+        raise BadInput.of(name, None, f"is not valid gzip ({error})", remedy) from None
+    except (UnicodeError, EOFError, zlib.error) as error:
         problem = f"is damaged or cut off ({error})"
         raise BadInput.of(name, None, problem, "export or copy it again") from None
     except PermissionError:
@@ -60,7 +72,7 @@ def bounded_lines(text: TextIO) -> Iterator[str | None]:
     """Each line; None for one over the limit, which is never held in memory."""
     while line := text.readline(MAX_ROW_CHARS + 1):
         if len(line) <= MAX_ROW_CHARS or line.endswith("\n"):
-            # Joining files leaves marks in the middle, and DOS's `copy` one at the end.
+            # Joined files have byte-order marks in the middle, and DOS's `copy` ends with Ctrl-Z.
             yield line.lstrip("\ufeff").removesuffix("\x1a")
             continue
         yield None

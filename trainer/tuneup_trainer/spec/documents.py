@@ -9,11 +9,12 @@ from typing import Any, cast
 
 import yaml
 
-from tuneup_trainer.spec.encoding import unicode_encoding
 from tuneup_trainer.spec.faults import BadInput
 
 _TAG = "tag:yaml.org,2002:"
-# YAML 1.1, which PyYAML follows, turns `no` into false, `0123` into 83 and `1:30` into 90.
+# The unquoted values that are not text. Run ids hash them, so these forms may not change. PyYAML's
+# own rules turn `no` into false and `1:30` into 90. A YAML 1.2 loader turns the version `0123` into
+# 123, and the revision `1234e56` into a float.
 _PLAIN_SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -32,12 +33,12 @@ _MOST_ALIASED_CHARACTERS = 16 << 20
 
 
 class _PastALimit(yaml.MarkedYAMLError):
-    """Its note is the remedy."""
+    """A document is too deep, or its aliases stand for too much. `note` holds the remedy."""
 
 
 @dataclass(frozen=True)
 class _Size:
-    """Of a node, with every alias in it written out."""
+    """How large a node is, with every alias in it written out."""
 
     values: int = 0
     characters: int = 0
@@ -49,6 +50,8 @@ class _Size:
 
 
 class _Loader(yaml.SafeLoader):
+    """Reads scalars by `_PLAIN_SCALARS`, keeps to the limits, and refuses a key given twice."""
+
     yaml_implicit_resolvers: Any = {  # noqa: RUF012 - PyYAML's own class attribute
         None: [(_TAG + tag, re.compile(rf"(?:{form})\Z")) for tag, form in _PLAIN_SCALARS.items()]
     }
@@ -105,6 +108,8 @@ class Unquoted(str):
 
 
 class _MarkingLoader(_Loader):
+    """Gives each unquoted text value the type `Unquoted`. Keys stay plain text."""
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         pairs = super().construct_mapping(node, deep).items()
         return {str(key) if isinstance(key, Unquoted) else key: value for key, value in pairs}
@@ -129,7 +134,7 @@ def read_document(path: Path | str, *, mark_unquoted: bool = False) -> object:
         problem = f"is larger than the {_MOST_BYTES >> 20} MiB that settings may take"
         raise BadInput.of(str(path), None, problem, "check that this is the right file")
     try:
-        text = raw.decode(unicode_encoding(raw))
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise BadInput.of(f"{path}:{line}", None, "is not UTF-8", "save it as UTF-8") from None
@@ -139,7 +144,7 @@ def read_document(path: Path | str, *, mark_unquoted: bool = False) -> object:
 def parse_document(text: str, source: str, *, mark_unquoted: bool = False) -> object:
     loader = _MarkingLoader if mark_unquoted else _Loader
     try:
-        # JSON first: YAML forbids its tabs and splits its surrogate pairs.
+        # JSON first. YAML loaders split its surrogate pairs, and refuse some of its characters.
         document = json.loads(text, object_pairs_hook=_without_duplicates)
     except (ValueError, RecursionError):
         pass

@@ -31,7 +31,7 @@ _SLICES_AT_ONCE = 8
 _READER = "roles/storage.objectViewer"
 _WRITER = "roles/storage.objectUser"
 _CHUNK = 24 << 20  # Bounds an upload's memory, and how long an abandoned one goes on.
-_LISTED_FIELDS = "items(name,size,generation,crc32c,updated),nextPageToken"
+_LISTED_FIELDS = "items(name,size,generation,crc32c,updated,contentEncoding),nextPageToken"
 
 
 class BucketStore(Store):
@@ -82,9 +82,11 @@ class BucketStore(Store):
 
     def download(self, name: str, path: Path) -> int:
         def attempt(timeout: float) -> int:
-            blob = self._blob(name)
+            blob, retry = self._blob(name), _resuming(timeout)
+            # The client unpacks an object with `Content-Encoding: gzip`, even if it is named .gz.
+            raw = name.lower().endswith(".gz")
             try:
-                blob.download_to_filename(str(path), timeout=timeout, retry=_resuming(timeout))
+                blob.download_to_filename(str(path), raw_download=raw, timeout=timeout, retry=retry)
             except api.NotFound:
                 missing = f"{self.address}/{name}"
                 raise FileNotFoundError(errno.ENOENT, "No such object", missing) from None
@@ -302,5 +304,10 @@ def _resuming(timeout: float) -> Any:
 def _entry_of(blob: Any) -> Entry:
     # `blob.updated` refuses a time that is not in UTC, which an emulator may give.
     updated = blob._properties.get("updated")
-    written = datetime.fromisoformat(updated) if updated else None
-    return Entry(int(blob.size or 0), str(blob.generation), blob.crc32c or "", written=written)
+    return Entry(
+        size=int(blob.size or 0),
+        version=str(blob.generation),
+        crc32c=blob.crc32c or "",
+        written=datetime.fromisoformat(updated) if updated else None,
+        is_gzipped=blob.content_encoding == "gzip",
+    )

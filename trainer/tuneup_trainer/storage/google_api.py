@@ -2,7 +2,7 @@
 
 import http.client
 import logging
-import random
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +13,7 @@ import google.auth
 import requests
 import urllib3
 from google.api_core import exceptions as api
+from google.api_core.retry import Retry
 from google.auth import exceptions as auth
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
@@ -40,33 +41,37 @@ def patiently(
     attempt: Callable[[float], T], patience: float, what: str, remedy: str, *, retry: bool = True
 ) -> T:
     """Call `attempt(timeout)` until it works, fails for good, or patience runs out."""
-    started = time.monotonic()
-    timeout = min(patience / 2, _LONGEST_REQUEST)
-    deadline, pause = None, 0.1
-    while True:
-        try:
-            return attempt(timeout)
-        except _FAILURES as failure:
-            error = getattr(failure, "cause", None) or failure  # RetryError wraps the real one.
-            now, status = time.monotonic(), _status(error)
-            if deadline is None:
-                # Time that a long transfer spent making progress is not waiting.
-                deadline = max(started, now - timeout) + patience
-                if retry:
-                    log.info("Cannot %s yet: %s", what, _reason(error))
-            final = not retry or (status and status not in _PASSING_STATUSES)
-            if final or now + pause >= deadline:
-                if isinstance(error, auth.GoogleAuthError):
-                    remedy += ". On a workstation, run `gcloud auth application-default login`"
-                problem = f"Cannot {what} after {now - started:.0f} s: {_reason(error)}"
-                raise StorageError(f"{problem}. {remedy}.") from failure
-        time.sleep(pause * random.uniform(0.5, 1))
-        timeout = min(timeout, max(deadline - time.monotonic(), 0.1))
-        pause = min(pause * 2, 10, patience / 8)
+    started, deadline = time.monotonic(), math.inf
+    timeout, longest_pause = min(patience / 2, _LONGEST_REQUEST), min(patience / 8, 10)
+
+    # Retry's own timeout would count the time that a long transfer spent making progress.
+    def is_worth_waiting(failure: Exception) -> bool:
+        nonlocal deadline
+        if not (retry and isinstance(failure, _FAILURES)):
+            return False
+        error, now = _unwrapped(failure), time.monotonic()
+        if deadline == math.inf:
+            deadline = max(started, now - timeout) + patience
+            log.info("Cannot %s yet: %s", what, _reason(error))
+        status = _status(error)
+        return (not status or status in _PASSING_STATUSES) and now + longest_pause < deadline
+
+    @Retry(is_worth_waiting, initial=0.2, maximum=longest_pause, timeout=None)
+    def attempts() -> T:
+        return attempt(min(timeout, max(deadline - time.monotonic(), 0.1)))
+
+    try:
+        return attempts()
+    except _FAILURES as failure:
+        error = _unwrapped(failure)
+        if isinstance(error, auth.GoogleAuthError):
+            remedy += ". On a workstation, run `gcloud auth application-default login`"
+        problem = f"Cannot {what} after {time.monotonic() - started:.0f} s: {_reason(error)}"
+        raise StorageError(f"{problem}. {remedy}.") from failure
 
 
 def find_credentials(scopes: Sequence[str], timeout: float) -> Any:
-    """Discovery has retries of its own and takes no timeout, so it gets a thread."""
+    """The default credentials. The search for them takes no timeout, so it runs in a thread."""
     found: Future[Any] = Future()
 
     def discover() -> None:
@@ -80,6 +85,11 @@ def find_credentials(scopes: Sequence[str], timeout: float) -> Any:
         return found.result(timeout)
     except TimeoutError:
         raise auth.DefaultCredentialsError("the search timed out") from None
+
+
+def _unwrapped(failure: Exception) -> Exception:
+    """The error inside a RetryError, which the client's own retry raises."""
+    return getattr(failure, "cause", None) or failure
 
 
 def _status(error: Exception) -> int | None:

@@ -1,47 +1,45 @@
-"""A remote file that is fetched only where it is read, and only so much of it."""
+"""Files that are fetched or made one block at a time, as they are read."""
 
 import io
 import os
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 from tuneup_trainer.storage.glance import Glance
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
+from tuneup_trainer.storage.store import Entry
 
 _BLOCK = 1 << 19
 
 
 class ReadEnough(Exception):
-    """Raised in place of a false end of file, which a reader would take for damage."""
+    """No more of a file may be fetched. An early end of file would be taken for damage."""
 
 
 class RangedFile:
-    def __init__(self, place: Glance, name: str, size: int, most_bytes: int) -> None:
-        self.size = size
+    """A remote file of which at most `most_bytes` are fetched."""
+
+    def __init__(self, place: Glance, name: str, entry: Entry, most_bytes: int) -> None:
+        self.entry = entry
         self._place, self._name, self._most_blocks = place, name, most_bytes // _BLOCK
         self._blocks: dict[int, bytes] = {}
 
     def open(self, mode: Literal["rb"], /) -> io.BufferedReader:
-        return io.BufferedReader(_Cursor(self))
+        return io.BufferedReader(BlockStream(self.entry.size, _BLOCK, self._block))
 
-    def read_at(self, position: int, size: int) -> bytes:
-        """At most to the end of a block."""
-        if position >= self.size:
-            return b""
-        number, within = divmod(position, _BLOCK)
-        if number not in self._blocks:
+    def _block(self, start: int, size: int) -> bytes:
+        if start not in self._blocks:
             if len(self._blocks) >= self._most_blocks:
                 raise ReadEnough
-            start = number * _BLOCK
-            length = min(_BLOCK, self.size - start)
-            self._blocks[number] = self._place.part(self._name, start, length)
-        return self._blocks[number][within : within + size]
+            self._blocks[start] = self._place.part(self._name, start, size)
+        return self._blocks[start]
 
 
-class _Cursor(io.RawIOBase):
-    def __init__(self, file: RangedFile) -> None:
-        self._file, self._position = file, 0
+class BlockStream(io.RawIOBase):
+    """A seekable stream of `size` bytes. Each read calls `block(start, size)`, so cache that."""
+
+    def __init__(self, size: int, block_size: int, block: Callable[[int, int], bytes]) -> None:
+        self._size, self._block_size, self._block = size, block_size, block
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -50,13 +48,17 @@ class _Cursor(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._file.size}
+        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
         self._position = max(origin[whence] + offset, 0)
         return self._position
 
-    def readinto(self, buffer: "WriteableBuffer", /) -> int:
-        view = memoryview(buffer)
-        data = self._file.read_at(self._position, len(view))
-        view[: len(data)] = data
+    def readinto(self, buffer: Any, /) -> int:
+        if self._position >= self._size:
+            return 0
+        offset = self._position % self._block_size
+        start = self._position - offset
+        block = self._block(start, min(self._block_size, self._size - start))
+        data = block[offset : offset + len(buffer)]
+        buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -37,6 +37,8 @@ class Entry:
     sha256: str = ""
     written: datetime | None = field(default=None, repr=False)
     """When the file was last changed. Only a bucket says."""
+    is_gzipped: bool = field(default=False, repr=False)
+    """Whether a bucket holds it with `Content-Encoding: gzip`, so that its parts come packed."""
 
 
 class Store(ABC):

@@ -5,7 +5,7 @@ from pathlib import Path
 from tuneup_trainer.storage.exports import described, is_copy
 from tuneup_trainer.storage.store import StorageError, Store, sha256_of
 
-_MOST_DOWNLOADS = 3
+_MOST_DOWNLOADS = 3  # The store waits out failed requests. This counts copies that came out wrong.
 
 
 def fetch_verified(store: Store, name: str, sha256: str, path: Path) -> bool:

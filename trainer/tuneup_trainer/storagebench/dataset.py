@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.benchmark import BenchmarkFile, Generate, readable_size
-from tuneup_trainer.storagebench.sources import FolderSource, Item, Source
+from tuneup_trainer.storagebench.sources import FolderSource, Item, ObjectSource
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ class Dataset:
                 read(1)
 
 
-def open_source(address: str, mounts: Mapping[str, str], patience: float, threads: int) -> Source:
+def open_source(
+    address: str, mounts: Mapping[str, str], patience: float, threads: int
+) -> ObjectSource:
     """A bucket is read through its mount, if it has one."""
     if not address.startswith("gs://"):
         return FolderSource(Path(address), address)

@@ -7,25 +7,25 @@ from contextlib import suppress
 from time import perf_counter
 
 from tuneup_trainer.spec.benchmark import BenchmarkSettings
-from tuneup_trainer.storagebench.orders import Sample, slice_whole, stream
-from tuneup_trainer.storagebench.schedule import Task
+from tuneup_trainer.storagebench.orders import TimedSample, slice_whole, stream
+from tuneup_trainer.storagebench.schedule import ReadTask
 
 
 class Feed:
     """Starts at once. The threads end with the tasks, or with the process."""
 
-    def __init__(self, tasks: Iterator[Task], settings: BenchmarkSettings) -> None:
+    def __init__(self, tasks: Iterator[ReadTask], settings: BenchmarkSettings) -> None:
         self.waiting_seconds = 0.0
         self._tasks, self._choosing = tasks, threading.Lock()
         self._read = slice_whole if settings.read_order == "FileRandom" else stream
         self._sample_size = settings.sample_size
-        self._queue: queue.Queue[Sample] = queue.Queue(settings.queue_size)
+        self._queue: queue.Queue[TimedSample] = queue.Queue(settings.queue_size)
         self._errors: list[Exception] = []
         self._failed = threading.Event()
         for _ in range(settings.background_threads):
             threading.Thread(target=self._fill, daemon=True).start()
 
-    def take(self) -> Sample:
+    def take(self) -> TimedSample:
         """The next sample. Raises what any thread has raised."""
         self._check()
         with suppress(queue.Empty):
@@ -58,6 +58,6 @@ class Feed:
             self._errors.append(error)
             self._failed.set()
 
-    def _next_task(self) -> Task | None:
+    def _next_task(self) -> ReadTask | None:
         with self._choosing:
             return next(self._tasks, None)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from time import perf_counter
 from typing import NamedTuple
 
-from tuneup_trainer.storagebench.schedule import Task
+from tuneup_trainer.storagebench.schedule import ReadTask
 
 
-class Sample(NamedTuple):
+class TimedSample(NamedTuple):
     data: bytes
     latency: float
     """Seconds from asking storage for it to having it."""
@@ -15,18 +15,18 @@ class Sample(NamedTuple):
     """The bytes that were fetched on its account."""
 
 
-def stream(task: Task, size: int) -> Iterator[Sample]:
+def stream(task: ReadTask, size: int) -> Iterator[TimedSample]:
     """Sequential; and FullRandom, whose tasks hold one sample. The first pays for the opening."""
     item, samples = task
     asked = perf_counter()
     with item.source.open(item.name, samples[0] * size, (samples[-1] + 1) * size) as read:
         for _ in samples:
             data = read(size)
-            yield Sample(data, perf_counter() - asked, size)
+            yield TimedSample(data, perf_counter() - asked, size)
             asked = perf_counter()
 
 
-def slice_whole(task: Task, size: int) -> Iterator[Sample]:
+def slice_whole(task: ReadTask, size: int) -> Iterator[TimedSample]:
     """FileRandom. No sample is ready until the whole object is, so each has its latency."""
     item, samples = task
     kept = dict.fromkeys(samples, b"")
@@ -38,4 +38,4 @@ def slice_whole(task: Task, size: int) -> Iterator[Sample]:
                 kept[number] = data
     latency = perf_counter() - asked
     for number in samples:
-        yield Sample(kept.pop(number), latency, item.size if number == samples[0] else 0)
+        yield TimedSample(kept.pop(number), latency, item.size if number == samples[0] else 0)

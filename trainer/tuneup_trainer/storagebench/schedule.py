@@ -11,7 +11,7 @@ from tuneup_trainer.spec.benchmark import BenchmarkSettings
 from tuneup_trainer.storagebench.sources import Item
 
 
-class Task(NamedTuple):
+class ReadTask(NamedTuple):
     """One request, for one thread."""
 
     item: Item
@@ -19,7 +19,9 @@ class Task(NamedTuple):
     """Counted from the object's start, in the order in which they join the queue."""
 
 
-def tasks(items: list[Item], settings: BenchmarkSettings, rank: int, ranks: int) -> Iterator[Task]:
+def tasks(
+    items: list[Item], settings: BenchmarkSettings, rank: int, ranks: int
+) -> Iterator[ReadTask]:
     """Exactly the samples that the steps of all epochs take."""
     for epoch in range(settings.epochs):
         shuffled = random.Random(f"{settings.seed}/{epoch}").sample(items, len(items))
@@ -29,7 +31,7 @@ def tasks(items: list[Item], settings: BenchmarkSettings, rank: int, ranks: int)
         left = settings.steps * settings.batch_size
         while left:  # Again from the start, if an epoch takes more than the share holds.
             for item, samples in draw(share, settings, chance):
-                yield Task(item, samples[:left])
+                yield ReadTask(item, samples[:left])
                 left -= min(len(samples), left)
                 if not left:
                     break
@@ -37,7 +39,7 @@ def tasks(items: list[Item], settings: BenchmarkSettings, rank: int, ranks: int)
 
 def _runs_of_samples(
     share: list[Item], settings: BenchmarkSettings, chance: random.Random
-) -> Iterator[Task]:
+) -> Iterator[ReadTask]:
     # Unlimited, one large object could fill an epoch and leave the other threads idle.
     longest = math.ceil(settings.steps * settings.batch_size / settings.background_threads)
     shuffle = chance.random()
@@ -51,16 +53,16 @@ def _runs_of_samples(
             if settings.read_order == "FileRandom":
                 order = _shuffled(count, random.Random(f"{shuffle}/{item.name}"))
                 samples = list(itertools.islice(order, start, start + longest))
-            yield Task(item, samples)
+            yield ReadTask(item, samples)
 
 
 def _single_samples(
     share: list[Item], settings: BenchmarkSettings, chance: random.Random
-) -> Iterator[Task]:
+) -> Iterator[ReadTask]:
     starts = [0, *itertools.accumulate(item.size // settings.sample_size for item in share)]
     for sample in _shuffled(starts[-1], chance):
         index = bisect.bisect_right(starts, sample) - 1
-        yield Task(share[index], [sample - starts[index]])
+        yield ReadTask(share[index], [sample - starts[index]])
 
 
 def _shuffled(count: int, chance: random.Random) -> Iterator[int]:

@@ -13,7 +13,7 @@ Read = Callable[[int], bytes]
 """Returns the next so many bytes: all of them, or it raises StorageError."""
 
 
-class Source(Protocol):
+class ObjectSource(Protocol):
     address: str
     retries: int
 
@@ -27,7 +27,7 @@ class Source(Protocol):
 class Item(NamedTuple):
     """An object to read."""
 
-    source: Source
+    source: ObjectSource
     name: str
     size: int
 

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from tuneup_trainer.spec.benchmark import CSV_COLUMNS, BenchmarkSettings
 from tuneup_trainer.storagebench.feed import Feed
-from tuneup_trainer.storagebench.schedule import Task
+from tuneup_trainer.storagebench.schedule import ReadTask
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Measurement:
 
 
 def take_steps(
-    tasks: Iterator[Task],
+    tasks: Iterator[ReadTask],
     settings: BenchmarkSettings,
     rows: TextIO,
     barrier: Callable[[], None] | None = None,

@@ -82,5 +82,6 @@ def _answer(
 
 def _standard_input() -> str:
     """Without the last line's ending, which `echo` and editors add."""
-    text = sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape")
+    given = sys.stdin.buffer.read()
+    text = given.decode(json.detect_encoding(given), errors="surrogateescape")
     return text.replace("\r\n", "\n").removesuffix("\n")
