@@ -105,7 +105,7 @@ def _read_run(path: Path | None, flags: dict[str, str], for_training: bool) -> t
 
 
 def _run_in(variable: str) -> str:
-    """A run that is too large for a variable is given by the address of its file."""
+    """The run's text: the variable itself or, for a large run, the file that it names."""
     if not variable.startswith(("gs://", "/")):
         return variable
     folder, _, name = variable.rpartition("/")
@@ -150,7 +150,7 @@ def _train(start: Start, process: Process, arguments: Sequence[str]) -> RunFailu
 
 @contextmanager
 def _importing_torch() -> Iterator[None]:
-    """It makes many objects that live for ever, so searching them for garbage wastes time."""
+    """Pause garbage collection, which would search torch's many permanent objects in vain."""
     is_first = "torch" not in sys.modules
     gc.disable()
     try:

@@ -77,7 +77,7 @@ def _filled_in(values: Mapping[str, str]) -> dict[str, str]:
 def _parse(
     document: dict[str, Any], keys: _Keys, given: dict[str, str], faults: list[Fault]
 ) -> RunFile:
-    """Faults are told by the names that the user wrote."""
+    """Build the run. Its faults name the variables or flags that the user wrote."""
     for name, (key, default) in keys.items():
         section, _, field = key.rpartition(".")
         settings = document.setdefault(section, {}) if section else document

@@ -34,9 +34,9 @@ def whole_text(
     others: Collection[str],
     notes: Notes,
 ) -> str:
-    """`text` is that of the column `name`, and `others` are the row's answer or other turns.
+    """The `text` of the column `name`, joined with the columns of `unused` that belong to it.
 
-    The columns that are joined to it leave `unused`.
+    Those are removed from `unused`. `others` are the row's answer or its other turns.
     """
     own = plain_name(name) if order is OF_A_TEXT and plain_name(name) in order else ""
     parts = {(order.index(own), name): text}
@@ -75,7 +75,7 @@ def _lines(value: Any, name: str) -> str:
 
 
 def _belongs(key: str, extra: str, parts: list[str], others: list[str]) -> bool:
-    """Not if it repeats the row, which could put the answer into the prompt."""
+    """Whether to join a column. Not if it repeats the row, which could give the answer away."""
     if key in _OFTEN_A_TAG and len(extra.split()) < 3:
         return False
     if key in _OFTEN_THE_WHOLE_ROW and any(

@@ -18,7 +18,7 @@ from tuneup_trainer.spec.outputs import DataSummary
 
 
 def rewrite(path: Path, examples: Iterable[Example]) -> None:
-    """`examples` may be read from the very file."""
+    """Replace the file of examples. `examples` may be read from that same file."""
     write_examples(fresh := path.with_name(f"{path.name}.new"), examples)
     fresh.replace(path)
 

@@ -52,7 +52,8 @@ def mask_conversation(
             )
         # A model that learnt to end an answer with any other token would not be stopped.
         for ending in {*template.terminators} - {*template.stops}:
-            end -= len(ending) * prompt.endswith(ending, 0, end)
+            if prompt.endswith(ending, 0, end):
+                end -= len(ending)
         spans.append((start, end))
     answer, rest = _last_answer(context, last, prompt, template, tools)
     check_unicode(prompt + answer, "the conversation")

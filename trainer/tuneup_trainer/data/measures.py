@@ -15,14 +15,14 @@ class Question:
     rows: dict[str, list[tuple[str, Row]]]
     """For `data.train` and `data.eval`, each row with its file's name."""
     longest: dict[str, list[tuple[str, Row]]]
-    """Likewise. They count only towards the longest length."""
+    """The longest rows, in the same form. They count only towards the longest length."""
 
 
 @dataclass(frozen=True)
 class Measured:
     summary: DataSummary
     dropped_rows: int
-    """Those whose whole answer lies beyond `max_length`."""
+    """How many rows have their whole answer beyond `max_length`."""
     longest_tokens: int
 
 

@@ -125,7 +125,7 @@ class Shapes:
         return _conversation(_history(fields.get("history"), notes) + turns, fields, thought)
 
     def _thought(self, unused: dict[str, Any], notes: Notes) -> str:
-        """Naming the completion's column says that it is all of the answer."""
+        """A reasoning column's text. If the user named the completion, that is the whole answer."""
         for name in [] if "completion" in self._named else unused:
             if plain_name(name) in REASONING_NAMES and (thought := reasoning_in(unused[name])):
                 notes.add(f"had the column {column(name)} trained as their reasoning")
@@ -204,7 +204,7 @@ def _refuse_an_answer(others: Sequence[str]) -> None:
 def _messages(
     columns: dict[str, str], fields: dict[str, Any], notes: Notes
 ) -> list[Message] | None:
-    """None for a row whose prompt is text."""
+    """The row's conversation, or None for a row whose prompt is text."""
     if "messages" in fields:
         return messages_of(fields["messages"], columns["messages"], notes)
     asked, answer = fields.get("prompt"), fields["completion"]
@@ -217,7 +217,7 @@ def _messages(
 
 
 def _holds_turns(value: object) -> bool:
-    """A table holds a list of turns as text."""
+    """Whether the value is a list of turns written as text, as a table would hold it."""
     with suppress(BadRow):
         return (
             isinstance(value, str) and value[:2] == "[{" and bool(messages_of(value, "", Notes()))

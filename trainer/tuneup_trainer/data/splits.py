@@ -37,7 +37,7 @@ def shuffled(position: int, size: int, key: int) -> int:
 
 
 def drawn_row(place: int, rows: int, seed: int) -> int:
-    """The first places are held out, and the rest are trained on."""
+    """The row at `place` in the split's shuffle. The first places are held out."""
     return shuffled(place, rows, derived_seed(seed, "split"))
 
 
@@ -60,7 +60,7 @@ class Splits:
         return [self._row(skip + shuffled(p, self.train_rows, key)) for p in positions]
 
     def held_out(self, limit: int) -> list[Example]:
-        """Drawn at random, as files are often sorted by label or by source."""
+        """Up to `limit` held-out examples, at random, as files are often sorted by label."""
         if self._data.eval is None:
             return [self._row(p) for p in range(min(limit, self._data.held_out_rows))]
         rows, key = self._data.eval.rows, derived_seed(self._train.seed, "eval")

@@ -13,7 +13,7 @@ _LONGEST = 100
 
 
 def without_stop_tokens(words: str, own: Iterable[str], notes: Notes) -> str:
-    """`own` are what closes an answer of this model."""
+    """`words` without any stop tokens at their end. `own` are this model's stop tokens."""
     own = set(own)
     # In HTML, </s> ends text that is struck through.
     endings = [*map(re.escape, own), f"(?i:{_OF_ANY_MODEL})", *([] if "<s>" in words else ["</s>"])]

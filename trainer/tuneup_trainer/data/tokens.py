@@ -138,7 +138,7 @@ class Encoder:
         return encoding.ids, trained
 
     def _tokenize_apart(self, masked: MaskedText, cut: int) -> tuple[list[int], list[Span]]:
-        """One token would span prompt and answer. A served model sees the prompt end here."""
+        """Tokenize each side of `cut` alone, as a server would, if a token would straddle it."""
         before = [span for span in masked.trained if span[0] < cut]
         after = [(start - cut, end - cut) for start, end in masked.trained if start >= cut]
         head, head_spans = self._tokenize(MaskedText(masked.text[:cut], before))

@@ -1,4 +1,4 @@
-"""Attention within each example of a packed row. Tensors are tokens by heads by size."""
+"""Attention within each example of a packed row. Tensors have the shape (tokens, heads, size)."""
 
 from functools import cache
 
@@ -24,7 +24,7 @@ def has_flash(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 def flash(query: Tensor, key: Tensor, value: Tensor, packing: Packing, how: Scoring) -> Tensor:
-    """The kernel behind `varlen_attn`, which does not pass on dropout and changes by release."""
+    """Call flash attention directly. `varlen_attn` lacks dropout, and changes by release."""
     longest = max(packing.lengths)
     slides = how.window is not None and how.window < longest
     window = {"window_size_left": (how.window or 0) - 1, "window_size_right": 0} if slides else {}

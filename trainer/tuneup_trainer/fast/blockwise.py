@@ -17,6 +17,8 @@ from tuneup_trainer.sizing.activations import QUERIES_AT_ONCE
 
 @dataclass(frozen=True)
 class Scoring:
+    """How one layer turns queries and keys into attention weights."""
+
     scale: float
     causal: bool = True
     window: int | None = None
@@ -26,7 +28,7 @@ class Scoring:
 
 
 class BlockwiseAttention(torch.autograd.Function):
-    """Tensors are tokens by heads by size.
+    """Takes and returns tensors of shape (tokens, heads, size).
 
     Inside, heads that share a key head are laid side by side, so that keys are never repeated.
     """
@@ -58,7 +60,7 @@ class BlockwiseAttention(torch.autograd.Function):
                 to_scores = torch.ops.aten.tanh_backward(to_scores, squashed)
             parts.append(torch.bmm(to_scores, key[:, seen]))
             to_key[:, seen].add_(torch.bmm(to_scores.mT, query[:, rows].flatten(1, 2)))
-        # The cap is put back last, on the small tensors, where fp16 has room for it.
+        # Multiply by the cap last, on the small tensors, so that fp16 does not overflow.
         to_key, to_value = (each.transpose(0, 1) for each in (to_key.mul_(how.cap or 1), to_value))
         to_query = _ungrouped(parts, query).mul_(how.scale)
         return to_query, to_key.to(key.dtype), to_value.to(value.dtype), None
@@ -85,7 +87,7 @@ def _blocks(key: Tensor, how: Scoring) -> Iterator[tuple[slice, slice]]:
 
 
 def _weights(query: Tensor, key: Tensor, how: Scoring) -> tuple[Tensor, Tensor | None]:
-    """The probabilities, and any capped scores as a share of the cap."""
+    """The attention weights and, with a soft cap, the scores' tanh for the backward pass."""
     scores, squashed = torch.bmm(query.flatten(1, 2), key.mT), None
     if how.cap:
         squashed = scores.tanh_()

@@ -66,7 +66,7 @@ def _normed_backward(
 
 
 class Rotary(torch.autograd.Function):
-    """`cos` and `sin` have one number for each pair that turns."""
+    """Rotary position embedding. `cos` and `sin` have one number for each rotated pair."""
 
     @staticmethod
     def forward(ctx: Any, run: Arithmetic, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

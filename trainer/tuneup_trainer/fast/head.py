@@ -12,7 +12,7 @@ LOGITS_IN_CACHE = {"cpu": 2**19}
 
 
 class FrozenHeadLoss(torch.autograd.Function):
-    """The gradient is made while a part's logits exist, so they are neither kept nor made again."""
+    """Works out each part's gradient in the forward pass, so no logits are kept or made again."""
 
     @staticmethod
     def forward(
@@ -46,7 +46,10 @@ class FrozenHeadLoss(torch.autograd.Function):
 def _scored(
     run: Arithmetic, logits: Tensor, targets: Tensor, cap: float | None
 ) -> tuple[Tensor, Tensor]:
-    """A CPU takes as many rows as stay in its cache, and puts their gradient in their place."""
+    """Each token's loss, and the logits' gradient.
+
+    A CPU takes as many rows at a time as fit in its cache, and overwrites them with the gradient.
+    """
     if logits.device.type not in LOGITS_IN_CACHE:
         whole: tuple[Tensor, Tensor] = run(_cross_entropy, logits, targets, cap)
         return whole

@@ -8,7 +8,7 @@ from torch import Tensor
 @dataclass(frozen=True)
 class Packing:
     lengths: list[int]
-    """On the host, so that nothing has to ask the GPU for them."""
+    """The length of each example. A list, so that reading it never waits for the GPU."""
     bounds: Tensor
     """Where each example starts and the last one ends, in int32."""
     position_ids: Tensor

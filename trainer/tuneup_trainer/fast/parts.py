@@ -1,4 +1,4 @@
-"""What stands in for the `forward` of a model's attention, MLP and norms."""
+"""Faster replacements for the `forward` of a model's attention, MLP and norms."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -105,7 +105,8 @@ class Parts:
         names = ("q_lin", "k_lin", "v_lin") if distilled else ("query", "key", "value")
         projected = project(self._flat(hidden_states), *(getattr(module, name) for name in names))
         query, key, value = (x.unflatten(-1, (-1, module.attention_head_size)) for x in projected)
-        how = Scoring(module.scaling, causal=False, dropout=module.dropout.p * module.training)
+        dropout = module.dropout.p if module.training else 0.0
+        how = Scoring(module.scaling, causal=False, dropout=dropout)
         return attend(query, key, value, packing, how).flatten(1)
 
     def _flat(self, x: Tensor) -> Tensor:
@@ -113,7 +114,7 @@ class Parts:
 
 
 def scoring_of(attention: Any) -> Scoring:
-    """A family whose layers differ keeps the window on each layer."""
+    """A layer's attention settings. Mistral and Phi-3 keep the window in their config instead."""
     config = attention.config
     everywhere = config.sliding_window if config.model_type in ("mistral", "phi3") else None
     return Scoring(

@@ -30,13 +30,13 @@ class FastPath:
     def position_ids(self, tokens: Sequence[int]) -> Tensor:
         if "roberta" not in self._model.config.model_type:
             return torch.arange(len(tokens))
-        pad = self._model.config.pad_token_id  # Its positions count on from the padding's id.
+        pad = self._model.config.pad_token_id  # RoBERTa counts positions from the padding's id.
         real = torch.tensor(tokens) != pad
-        positions: Tensor = real.cumsum(0) * real + pad
+        positions: Tensor = torch.where(real, real.cumsum(0), 0) + pad
         return positions
 
     def hidden_states(self, tokens: Tensor, packing: Packing) -> Tensor:
-        """A decoder's last."""
+        """The output of a decoder's last layer, for each token."""
         output = self._decoder(**_inputs(tokens, packing), use_cache=False)
         hidden: Tensor = output.last_hidden_state
         return hidden
@@ -63,7 +63,7 @@ def _inputs(tokens: Tensor, packing: Packing) -> dict[str, Any]:
     return {
         "input_ids": tokens,
         "position_ids": packing.position_ids,
-        # transformers passes a mask of four dimensions on. Making one would wait for the GPU.
+        # Given an empty 4-D mask, transformers builds none. Building one would wait for the GPU.
         "attention_mask": tokens.new_empty(1, 1, 0, 0),
         "packing": packing,
     }

@@ -11,14 +11,14 @@ _ADAPTER = "default"
 
 
 def has_simple_adapter(layer: Any) -> bool:
-    """DoRA and other variants are left to peft."""
+    """Whether the layer is a Linear with plain LoRA. DoRA and other variants are left to peft."""
     if not isinstance(layer, LoraLayer) or _ADAPTER not in layer.lora_A or layer.lora_variant:
         return False
     return isinstance(layer.get_base_layer(), torch.nn.Linear) and not layer.lora_bias[_ADAPTER]
 
 
 def project(x: Tensor, *layers: Any) -> list[Tensor]:
-    """The outputs of layers that read the same tokens by features, in `x`'s precision."""
+    """Apply each layer to `x`, of shape (tokens, features). The outputs have `x`'s precision."""
     adapted = [layer for layer in layers if has_simple_adapter(layer)]
     narrow = dict(zip(adapted, _narrowed(x, adapted), strict=True))
     outputs = [_widened(x, each, narrow[each]) if each in narrow else each(x) for each in layers]

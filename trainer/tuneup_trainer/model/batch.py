@@ -56,5 +56,5 @@ def packed(
 
 
 def _sent(tensor: Tensor, device: torch.device) -> Tensor:
-    """From pinned memory, a copy does not wait for the GPU to finish its queue."""
+    """The tensor on `device`. A copy from pinned memory does not wait for the GPU's queue."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

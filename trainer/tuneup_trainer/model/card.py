@@ -70,7 +70,7 @@ def _fence(text: str, least: int) -> str:
 
 
 def _code(text: str) -> str:
-    """Users' text, shown and never read as Markdown."""
+    """A user's text as inline code, so that it is never read as Markdown."""
     text = " ".join(printable(text).split())
     return f"{_fence(text, 1)} {text} {_fence(text, 1)}"
 

@@ -57,7 +57,7 @@ def find_base(recipe: Recipe, adapter: Source, inputs: Inputs, *, weights: bool)
 
 
 def save_base_record(base: Source, folder: Path) -> None:
-    """It holds both kinds of checksum, so that a copy in any place is known without a download."""
+    """Record the base's SHA-256 and CRC32C, so that any copy is recognised without a download."""
     names = base.contents.weight_files()
     with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
         jobs = {

@@ -48,7 +48,7 @@ def _sort_names(config: Any) -> None:
 
 
 def device_for_exporting(settings: EffectiveSettings) -> torch.device:
-    """A model that was sharded fits on no one GPU; host memory maps its files instead."""
+    """Where to load the model to export it. One that was sharded fits on no single GPU."""
     return torch.device("cpu" if settings.sharded else settings.device)
 
 

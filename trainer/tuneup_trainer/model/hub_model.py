@@ -60,14 +60,14 @@ class HubModel:
         )
 
     def fetch(self, *, weights: bool) -> None:
-        """Several files come at once."""
+        """Download the small files, and with `weights` those too, several at a time."""
         with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
             list(pool.map(self._download, small_files(self.contents.files)))
             if weights:
                 list(pool.map(self._fetch_weights, self.contents.weight_files(self._config)))
 
     def _listing(self) -> _Listing:
-        """It is kept beside the files, so that a later start knows offline which are missing."""
+        """The commit's files. The list is cached, so an offline start knows which are missing."""
         kept = self.folder.parents[1] / "tuneup" / f"{self.commit}.json"
         with suppress(OSError, ValueError):
             return _Listing.model_validate_json(kept.read_bytes())
@@ -91,7 +91,7 @@ class HubModel:
         return _Listing(name=info.id, files=files)
 
     def _listed_in_cache(self) -> _Listing:
-        """Another program filled the cache, and may have left out files that it had no use for."""
+        """The files in a cache that another program filled, and any needed ones that it skipped."""
         paths = (path for path in self.folder.rglob("*") if not path.is_dir())
         files = {path.relative_to(self.folder).as_posix() for path in paths}
         with suppress(CachedRepoTreeNotFoundError):

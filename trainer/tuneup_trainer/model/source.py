@@ -44,7 +44,7 @@ class Source:
 def find_model(
     location: str, revision: str | None, inputs: Inputs, *, weights: bool = True
 ) -> Source:
-    """With `weights`, they are on this machine when it returns."""
+    """Fetch the model's small files to this machine, and with `weights` its weights too."""
     return _find("model", location, revision, CONFIG, inputs, weights)
 
 

@@ -50,7 +50,7 @@ class Stopping:
 
 
 def find_stopping(encoder: Encoder, model: Any, data: DataRecord) -> Stopping:
-    """A model's own settings often leave out its template's terminator."""
+    """Where answers end, by the template and the model, which often omits the template's end."""
     tokenizer = encoder.tokenizer
     added = tokenizer.get_added_vocab()
     endings, last_tags, control, within, lead_ins = [], [], [], [], [CLOSES]

@@ -8,7 +8,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def keep_freed_host_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and every step then faults it in again."""
+    """Stop glibc from giving large tensors back to the kernel, as each step needs them again."""
     is_tuned = any(name.startswith("MALLOC_") for name in os.environ)
     if platform.libc_ver()[0] == "glibc" and not is_tuned:
         mallopt = ctypes.CDLL(None).mallopt
@@ -17,6 +17,6 @@ def keep_freed_host_memory() -> None:
 
 
 def let_gpu_blocks_grow() -> None:
-    """Packed rows differ in length, which would leave fixed blocks in fragments."""
+    """Use expandable GPU segments. Packed rows differ in length, and would fragment fixed ones."""
     if not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & os.environ.keys():
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"

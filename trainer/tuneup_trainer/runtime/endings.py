@@ -50,7 +50,7 @@ def is_lost_peer(error: BaseException) -> bool:
 
 
 def most_telling(endings: Iterable[RunFailure]) -> RunFailure | None:
-    """One process's failure interrupts the rest, so look past the interruptions."""
+    """The failure that best explains a group's end. One failure interrupts all other processes."""
     failures = [ending for ending in endings if ending.exit_code != EXIT_INTERRUPTED]
     return max(
         failures,

@@ -21,15 +21,15 @@ from tuneup_trainer.storage import Store
 
 _SECONDS_BETWEEN_WRITES = 5
 _LONGEST_SILENCE = 60  # The last write also tells how long a killed node had been running.
-_SECONDS_TO_CLOSE = 3  # Of the 15 that Spot allows, and only after the checkpoint.
-_SECONDS_FOR_A_FAULT = 15  # That log is the one that someone will read.
+_SECONDS_TO_CLOSE = 3  # Spot allows 15 seconds in all, and the checkpoint goes first.
+_SECONDS_FOR_A_FAULT = 15  # Longer, since someone will want to read the log of a failure.
 _PART_BYTES = 64 << 10  # An object cannot be appended to, so each write repeats its part.
 _MOST_WAITING_LINES = 10_000
 _LONGEST_MESSAGE = 16_000
 
 
 class KeptLog(logging.Handler):
-    """Collects from its creation, and stores nothing before `keep`."""
+    """A handler that collects lines at once, but stores none until `keep` is called."""
 
     def __init__(self, scratch: Path) -> None:
         super().__init__()
@@ -50,7 +50,7 @@ class KeptLog(logging.Handler):
                 self._waiting.append(line)
 
     def keep(self, store: Store, node: int) -> None:
-        """A launcher must call this before it starts its workers."""
+        """Start storing the log. A launcher must call this before it starts its workers."""
         if not (self._hands_over or self._writer):
             with suppress(OSError):
                 file = LogFile(self._began, node)

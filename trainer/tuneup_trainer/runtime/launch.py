@@ -34,7 +34,7 @@ def launch(
     workers = Workers(placement, meeting, arguments, process.scratch)
     while not (workers.wait(_TICK) or process.signalled.is_set() or peers.failures):
         pass
-    # Before stopping, which takes time. The others hear of one another only through node 0.
+    # Tell the peers first, as stopping takes time. Node 0 passes the news on to the other nodes.
     if process.signalled.is_set() or _has_gone(peers):
         peers.tell(INTERRUPTED)
     elif peers.failures:
@@ -50,7 +50,7 @@ def launch(
         return ending
     if start.is_finished():  # The peer was lost after the last write.
         return None
-    # A controller judges the group by the first exit that it sees, which must be the cause's.
+    # A controller judges the group by its first exit, so let the node that failed exit first.
     process.linger_seconds = linger
     return ending
 
@@ -58,7 +58,7 @@ def launch(
 def _own_ending(ours: RunFailure | None, peers: Peers, process: Process) -> RunFailure | None:
     if ours and ours.exit_code == EXIT_INTERRUPTED:
         return INTERRUPTED if process.signalled.is_set() else LOST_PEER
-    # A lost node shows as errors of many kinds. A crash of our own will happen again.
+    # Losing a node can look like any crash. A real crash of ours would recur on the next start.
     if ours and ours.cause == "crash" and _within(1, lambda: _has_gone(peers)):
         return LOST_PEER
     return ours
@@ -84,7 +84,7 @@ def _agree(
     cause = most_telling(peers.failures.values())
     if placement.node_rank == 0:
         peers.conclude(cause or ours)
-    # Shared, so that no order of exits passes it off as an interruption, which restarts for ever.
+    # Every node exits with a final cause. An "interrupted" could restart the run for ever.
     if cause and cause.exit_code in (EXIT_BAD_INPUT, EXIT_FINAL):
         return cause
     if cause:

@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 class _Handler(logging.Handler):
-    """Looks the stream up for each line, as the progress bar replaces it while it shows."""
+    """Writes each record as text or JSON. It keeps no stream, as the progress bar swaps stderr."""
 
     def emit(self, record: logging.LogRecord) -> None:
         message = self.format(record)

@@ -19,7 +19,7 @@ def is_unattended() -> bool:
 
 
 def usual_patience() -> int:
-    """A job may start before its grants have spread, which can take seven minutes."""
+    """Seconds to wait out failing storage. A new job's grants can take seven minutes to work."""
     return 480 if is_unattended() else 60
 
 
@@ -45,7 +45,7 @@ def number_from_environment(name: str, default: int, least: int = 1) -> int:
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """A pod sees all of its node's cores, and is throttled if it uses more than its limit."""
+    """The machine's cores, or a container's limit. A pod sees all cores, but is throttled."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
@@ -57,7 +57,7 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 def usable_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """In bytes: the machine's, or a container's limit."""
+    """Bytes of memory: the machine's, or a container's limit."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for file in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):

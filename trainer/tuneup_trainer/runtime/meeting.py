@@ -27,21 +27,21 @@ log = logging.getLogger(__name__)
 _SECONDS_TO_ANSWER = 5
 _SECONDS_BETWEEN_TRIES = 0.5
 _MOST_SECONDS_BETWEEN_LINES = 60
-# Longer than a replaced pod, or its name in a DNS cache, outlives its group.
+# How long nodes may disagree. A pod of an earlier group, or its DNS entry, is gone by then.
 _SECONDS_TO_AGREE = 120
-# A machine that vanishes closes nothing. This notices in a minute.
+# TCP keep-alive, which notices in a minute that a machine vanished without closing its socket.
 _PROBES = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 4}
 _ANOTHER_RUN = "have different recipes or numbers of nodes"
 
 
 class _Hello(BaseModel):
     group: str
-    """Addresses get reused, so a node of another run may call."""
+    """Identifies the run. Addresses get reused, so a node of another run may connect."""
     rank: int
 
 
 class _Rendezvous(BaseModel):
-    """An address rather than a name, which node 0 itself may not be able to resolve."""
+    """Where torchrun is to meet. `host` is an IP address, as node 0 may not resolve its name."""
 
     host: str
     port: int
@@ -61,6 +61,8 @@ class _Finished(Exception):
 
 
 class _Wait:
+    """Logs what is awaited, and gives up at the time limit or on a lasting disagreement."""
+
     def __init__(self, is_finished: Callable[[], bool]) -> None:
         self._limit = number_from_environment("TUNEUP_NODE_WAIT_SECONDS", 1800)
         self._is_finished, self._started, self._next_line = is_finished, time.monotonic(), 0.0
@@ -91,7 +93,7 @@ class _Wait:
 
 
 def meet(placement: Placement, recipe_hash: str, is_finished: Callable[[], bool]) -> Meeting | None:
-    """None if the run turns out to be finished."""
+    """Wait for the other nodes. Returns None if the run turns out to be finished."""
     hello = _Hello(group=f"{recipe_hash}/{placement.nodes}", rank=placement.node_rank)
     with suppress(_Finished):
         return (_join if hello.rank else _gather)(placement, hello, _Wait(is_finished))
@@ -133,7 +135,7 @@ def _admit(
         if theirs.group != ours.group:
             wait.disagree(f"Nodes 0 and {theirs.rank} {_ANOTHER_RUN}")
             return
-        if earlier := joined.get(theirs.rank):  # If only once, its machine went without a word.
+        if earlier := joined.get(theirs.rank):  # Once is normal: the earlier machine vanished.
             wait.disagree(f"Two nodes have the rank {theirs.rank}")
             earlier.close()
         joined[theirs.rank] = link.dup()
@@ -197,7 +199,7 @@ def _endpoint(rendezvous: _Rendezvous) -> str:
 
 
 def choose_interface(own_address: str) -> None:
-    """gloo would go by the host's name, which may resolve to loopback, or not at all."""
+    """Tell gloo which interface to use. It would go by the host's name, which may not resolve."""
     for name, addresses in psutil.net_if_addrs().items():
         if any(each.address == own_address for each in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)

@@ -27,7 +27,7 @@ class Peers:
 
     @property
     def failures(self) -> dict[int, RunFailure]:
-        """Each node's latest word. One that went without a word counts as interrupted."""
+        """The last failure that each node reported. One that left in silence was interrupted."""
         return {rank: last for rank, said in self._heard.items() if said and (last := said[-1])}
 
     @property
@@ -44,7 +44,7 @@ class Peers:
                 link.sendall(self._format.dump_json(ending) + b"\n")
 
     def conclude(self, ending: RunFailure | None) -> None:
-        """Say this node's last word, and go on listening."""
+        """Send this node's final message, and go on listening."""
         self.tell(ending)
         for link in self._links.values():
             with suppress(OSError):
@@ -60,6 +60,6 @@ class Peers:
 
 
 def read_line(link: socket.socket) -> bytes:
-    """Unbuffered, so that the next line is left for the next reader."""
+    """Read one line without buffering, so that the next line is left for the next reader."""
     with link.makefile("rb", buffering=0) as stream:
         return stream.readline(_LONGEST_LINE)

@@ -18,7 +18,7 @@ _EXAMPLE = '{"cluster": {"worker": ["HOST:PORT"]}, "task": {"type": "worker", "i
 @dataclass(frozen=True)
 class Placement:
     processes: int
-    """On this node."""
+    """How many processes run on this node."""
     nodes: int = 1
     node_rank: int = 0
     coordinator: tuple[str, int] = ("", 0)

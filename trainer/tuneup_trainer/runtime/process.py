@@ -50,7 +50,7 @@ class Process:
         return self._scratch
 
     def watch_signals(self) -> None:
-        """A Python handler would wait for a long `backward()`; a thread on this pipe does not."""
+        """Handle signals on a thread. A Python handler would wait for a long `backward()`."""
         readable, writable = os.pipe()
         os.set_blocking(writable, False)
         signal.set_wakeup_fd(writable)
@@ -105,7 +105,7 @@ class Process:
 
 
 def ending_file(scratch: Path, local_rank: int) -> Path:
-    """Empty if the worker succeeded."""
+    """The file in which a worker leaves its failure. It is empty if the worker succeeded."""
     return scratch / f"ending-{local_rank}.json"
 
 

@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def refuse_changed_data(recipe: Recipe, data: DataRecord, inputs: Inputs) -> None:
-    """Data that has been removed, or is out of reach, leaves the result as true as it was."""
+    """Raises BadInput if the data differs. Data that is gone or out of reach is not compared."""
     parts = {
         "data.train": (recipe.data.train, data.train),
         "data.eval": (recipe.data.eval, data.eval),

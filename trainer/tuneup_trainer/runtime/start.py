@@ -80,11 +80,11 @@ class Start:
         self.log = KeptLog(scratch)
 
     def impatient_output(self) -> Output:
-        """For housekeeping, which must not keep a GPU waiting on storage that fails."""
+        """The output with short retries, so that housekeeping never keeps a GPU waiting."""
         return Output(self._impatient, self.output.ledger, self._ending)
 
     def result(self) -> RunResult | None:
-        """None unless the run has finished."""
+        """The stored result, or None if the run has not finished."""
         result = self.output.read(RESULT, RunResult)
         if result and not result.artifacts:
             problem = f"already holds a {RESULT} that tuneup did not write"
@@ -111,14 +111,14 @@ class Start:
         return shortfall
 
     def remove_examples(self, result: RunResult) -> None:
-        """A finished run needs no copy of its data. A user's file of that name stays."""
+        """Delete a finished run's copy of its data. A user's own file of that name stays."""
         sha256, copy = result.data.examples_sha256, self.inputs.scratch / EXAMPLES
         with housekeeping(f"delete {EXAMPLES}"):
             if fetch_verified(self._impatient, EXAMPLES, sha256, copy):
                 self.impatient_output().delete(EXAMPLES)
 
     def keep_log(self, node: int) -> None:
-        """Raises BadInput, and writes nothing, if the output is not this run's."""
+        """Start storing the log. Raises BadInput first if the output is not this run's."""
         self._read_record()
         refuse_others_files(self.output, self.run.artifacts)
         self.log.keep(open_store(self._address, patience=20, retry=False), node)
@@ -191,7 +191,7 @@ class Start:
 
 @contextmanager
 def _last_words(what: str) -> Iterator[None]:
-    """Whatever goes wrong while a start ends, the rest of the ending goes on."""
+    """Log any error in the block and carry on, so that the rest of an ending still happens."""
     try:
         yield
     except Exception as error:

@@ -11,7 +11,7 @@ _MOST_TRIES = 3
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
-    """Unlike a pool's thread, this one does not keep the process from ending."""
+    """Run `work` on a daemon thread. A pool's thread would keep the process from ending."""
     outcome: Future[T] = Future()
 
     def run() -> None:

@@ -1,4 +1,4 @@
-"""This node's processes under torchrun, and the exit code that it would turn into 1."""
+"""Run this node's processes under torchrun, and recover their exit codes, which it hides."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ from tuneup_trainer.spec import RunFailure
 
 
 class Workers:
-    """torchrun runs on a thread, since it can block for minutes on a node that has gone."""
+    """Starts torchrun on a thread, since it can block for minutes on a node that has gone."""
 
     def __init__(
         self, placement: Placement, meeting: Meeting | None, arguments: Sequence[str], scratch: Path
@@ -46,14 +46,14 @@ class Workers:
         self._thread.start()
 
     def wait(self, seconds: float) -> bool:
-        """Whether they have ended."""
+        """Wait up to `seconds`, and return whether the workers have ended."""
         self._thread.join(seconds)
         if any(file.exists() for file in self._files):
             _wake_children()
         return not self._thread.is_alive()
 
     def stop(self) -> None:
-        """Let each process store what it can. Each gives itself a deadline."""
+        """Send each worker SIGTERM and wait. Each saves what it can, and has its own deadline."""
         asked: set[psutil.Process] = set()
         while running := set(psutil.Process().children()):
             for child in running - asked:
@@ -75,7 +75,7 @@ class Workers:
     def _unreported_failure(self) -> RunFailure | None:
         if not isinstance(self._error, ChildFailedError):
             return failure_of(self._error) if self._error else None
-        # A worker died without a word. Its peers report an interruption, but it may recur.
+        # A worker died without a report. Its peers call that an interruption, but it may recur.
         for rank, death in self._error.failures.items():
             if not self._files[death.local_rank].exists() and death.exitcode != -signal.SIGTERM:
                 how = death.signal_name() if death.exitcode < 0 else f"exit code {death.exitcode}"
@@ -91,7 +91,7 @@ class Workers:
 
 
 def _wake_children() -> None:
-    """A suspended process hears no signal but this, and it may be the one that can save."""
+    """Resume suspended workers, which handle no other signal and may hold the step to save."""
     for child in psutil.Process().children():
         with suppress(psutil.NoSuchProcess):
             child.resume()

@@ -9,9 +9,12 @@ from tuneup_trainer.spec.recipe import Lora
 
 FP32 = 4
 QUERIES_AT_ONCE = {"cuda": 512, "cpu": 128}
-"""In the fast path's own attention."""
+"""How many queries the fast path's blockwise attention scores at a time."""
 Kernel = Literal["fused", "eager", "math", "flash", "blockwise"]
-"""The last two are the fast path's. Eager and math hold a score for each pair of tokens."""
+"""Attention kernels. The last two are the fast path's.
+
+Only eager and math hold a score for each pair of tokens.
+"""
 
 
 def takes_flash(head_size: int, capped: bool) -> bool:
@@ -20,7 +23,7 @@ def takes_flash(head_size: int, capped: bool) -> bool:
 
 @dataclass(frozen=True)
 class Pass:
-    """The plain path. Figures are in bytes for one token, in rows of `width` tokens."""
+    """A pass through transformers' own code, in bytes for one token of a row `width` long."""
 
     model: Architecture
     lora: Lora | None
@@ -33,7 +36,7 @@ class Pass:
 
     @property
     def stream(self) -> int:
-        """A block's input. Autocast leaves it in fp32 after fp32 embeddings or a LayerNorm."""
+        """The residual stream. Autocast leaves it in fp32 after fp32 embeddings or a LayerNorm."""
         wide = self.lora is None or self.model.is_encoder
         return self.model.hidden * (FP32 if wide else self.size)
 
@@ -52,9 +55,10 @@ class Pass:
         model = self.model
         in_mlp = self.kept + 2 * model.intermediate * self.size
         ends_with_norm = model.is_encoder or model.family.norms > 2
-        in_norm = self.kept + 4 * model.hidden * FP32 * ends_with_norm
-        # Softmax's two gradients, less the rounded probabilities, which are gone by then.
-        scores = self._scores * (2 * FP32 - self.size * (self.kernel == "eager" and self.size < 4))
+        in_norm = self.kept + (4 * model.hidden * FP32 if ends_with_norm else 0)
+        # Softmax has two gradients. By then, eager attention has freed its rounded probabilities.
+        freed = self._rounded if self.kernel == "eager" else 0
+        scores = self._scores * (2 * FP32 - freed)
         in_attention = self._attention_kept + scores + 4 * self._queries
         return max(in_mlp, in_norm, in_attention) + 2 * self.stream
 
@@ -77,16 +81,21 @@ class Pass:
 
     @property
     def logits(self) -> int:
-        """The log-probabilities, their gradient and the logits' gradient are all in fp32."""
-        return self.model.vocabulary * (3 * FP32 + self.size * self.model.caps_logits)
+        """The loss's peak: log-probabilities, their gradient and the logits' gradient, in fp32."""
+        return self.model.vocabulary * (3 * FP32 + (self.size if self.model.caps_logits else 0))
 
     @property
     def logits_in_forward(self) -> int:
-        return self.model.vocabulary * self.size * (1 + self.model.caps_logits)
+        return self.model.vocabulary * self.size * (2 if self.model.caps_logits else 1)
 
     def in_block(self, tokens: int) -> int:
-        """The peak for a whole micro-batch."""
+        """The most that a block holds for a whole micro-batch of `tokens`."""
         return self.peak * tokens
+
+    @property
+    def _rounded(self) -> int:
+        """The 16-bit copy of an fp32 number. A run in fp32 makes none."""
+        return self.size if self.size < FP32 else 0
 
     @property
     def _queries(self) -> int:
@@ -98,12 +107,12 @@ class Pass:
 
     @property
     def _norm(self) -> int:
-        """For each number: the input in fp32, and for a trained RMSNorm its scaled copy."""
+        """What a norm keeps of each number: its fp32 input, and a trained RMSNorm a scaled copy."""
         return FP32 * (1 if self.lora or self.model.is_encoder else 2)
 
     @property
     def _copies_inputs(self) -> bool:
-        """Autocast rounds an fp32 input once for each layer that reads it."""
+        """Whether each layer keeps its own copy of an fp32 input, which autocast rounds for it."""
         return self.stream > self.model.hidden * self.size or self.model.is_encoder
 
     @property
@@ -115,11 +124,12 @@ class Pass:
         elif self.kernel == "math":
             attention = 3 * self._queries * FP32 // size + self._scores * FP32
         else:
-            rounded = size * (size < FP32) + size * model.caps_attention
-            dropout = (FP32 + size) * model.is_encoder
+            rounded = self._rounded + (size if model.caps_attention else 0)
+            dropout = FP32 + size if model.is_encoder else 0
             attention = 3 * self._queries + self._scores * (FP32 + rounded + dropout)
-        heads = (model.heads + model.kv_heads) * model.head_size * model.family.head_norms
-        return attention + heads * self._norm + self._half_block("attention", "self_attn")
+        if model.family.head_norms:
+            attention += (model.heads + model.kv_heads) * model.head_size * self._norm
+        return attention + self._half_block("attention", "self_attn")
 
     @property
     def _mlp_kept(self) -> int:
@@ -128,9 +138,11 @@ class Pass:
         return inside + self._half_block("mlp", "intermediate", "output")
 
     def _half_block(self, *parts: str) -> int:
-        """Its norms, an encoder's dropout mask, and the inputs of the layers that learn."""
+        """What attention or the MLP keeps: norms, any dropout mask, and trained layers' inputs."""
         model, lora = self.model, self.lora
-        norms = model.hidden * (model.family.norms // 2 * self._norm + model.is_encoder)
+        norms = model.hidden * (
+            model.family.norms // 2 * self._norm + (1 if model.is_encoder else 0)
+        )
         layers = [x for x in (self.adapted if lora else model.linears) if x.path.startswith(parts)]
         inputs = [(x.inputs, x.name in ("o_proj", "down_proj")) for x in layers]
         if lora and lora.dropout:
@@ -146,12 +158,12 @@ class Pass:
 
 
 class PackedPass(Pass):
-    """The fast path, uncompiled. Compiling keeps the same tensors, and makes fewer on the way."""
+    """A pass through the fast path, uncompiled. Compiling it never needs more memory."""
 
     @property
     def kept_in_all_blocks(self) -> int:
-        """An encoder's last MLP takes only each example's first token."""
-        return super().kept_in_all_blocks - self._mlp_kept * self.model.is_encoder
+        """An encoder's last MLP is left out, as it sees only each example's first token."""
+        return super().kept_in_all_blocks - (self._mlp_kept if self.model.is_encoder else 0)
 
     @property
     def peak(self) -> int:
@@ -169,8 +181,8 @@ class PackedPass(Pass):
 
     @property
     def logits(self) -> int:
-        """A frozen head's are there as they came, in fp32, and as their gradient."""
-        frozen = self.model.vocabulary * (FP32 + 2 * self.size * (1 + self.model.caps_logits))
+        """A frozen head holds its logits three times: as made, in fp32, and as their gradient."""
+        frozen = self.model.vocabulary * FP32 + 2 * super().logits_in_forward
         return frozen if self._head_is_frozen else super().logits
 
     @property
@@ -178,8 +190,8 @@ class PackedPass(Pass):
         return self.logits if self._head_is_frozen else super().logits_in_forward
 
     def in_block(self, tokens: int) -> int:
-        queries = min(self.width, QUERIES_AT_ONCE["cuda"]) * (self.kernel == "blockwise")
-        scores = self.model.heads * queries * self.width * (4 + self.model.caps_attention)
+        queries = min(self.width, QUERIES_AT_ONCE["cuda"]) if self.kernel == "blockwise" else 0
+        scores = self.model.heads * queries * self.width * (5 if self.model.caps_attention else 4)
         in_attention = self._attention_kept + 4 * self._queries + 2 * self.stream
         return max(self.peak * tokens, in_attention * tokens + scores * self.size)
 
@@ -199,16 +211,17 @@ class PackedPass(Pass):
     def _attention_kept(self) -> int:
         model = self.model
         keys = model.kv_heads * model.head_size * self.size
-        # The output is kept too, unless it is the very input that o_proj keeps.
         attention = 4 * self._queries if self.kernel == "fused" else self._queries + 2 * keys
-        if self.kernel == "flash" and (lora := self.lora):
-            shares = not lora.dropout and any(x.name == "o_proj" for x in self.adapted)
-            attention += self._queries * (not shares)
-        # Norms keep their inputs, and values that are a view keep the rest of their tensor.
-        unturned = (self._queries + keys) * (model.family.head_norms or model.family.fused)
-        return attention + unturned + self._half_block("attention", "self_attn")
+        # Flash keeps its output, which costs nothing more if o_proj keeps the same tensor.
+        lora, adapts_output = self.lora, any(x.name == "o_proj" for x in self.adapted)
+        if self.kernel == "flash" and lora and (lora.dropout or not adapts_output):
+            attention += self._queries
+        # Queries and keys also survive unrotated: as a norm's input, or in one tensor with values.
+        if model.family.head_norms or model.family.fused:
+            attention += self._queries + keys
+        return attention + self._half_block("attention", "self_attn")
 
     @property
     def _mlp_kept(self) -> int:
-        gate = self.model.intermediate * self.size * (not self.model.is_encoder)
+        gate = 0 if self.model.is_encoder else self.model.intermediate * self.size
         return super()._mlp_kept - gate

@@ -10,15 +10,15 @@ class Family:
     """What transformers' code for a model type does that its config does not say."""
 
     norm: Literal["llama", "gemma", "layer"] = "llama"
-    """Gemma's multiplies by its weight in fp32. Encoders have LayerNorm."""
+    """The kind of norm: Llama's RMSNorm, Gemma's (which scales in fp32), or LayerNorm."""
     norms: int = 2
-    """In each block."""
+    """How many norms each block has."""
     head_norms: bool = False
     qkv_bias: bool = False
     fused: bool = False
-    """One layer makes queries, keys and values, and one the gate and its input."""
+    """Whether queries, keys and values share one layer, as do the MLP's gate and its input."""
     tied: bool = False
-    """Unless the config says otherwise."""
+    """Whether the output layer shares the embeddings' weights, if the config does not say."""
 
 
 _ENCODER = Family(norm="layer", qkv_bias=True)
@@ -36,7 +36,7 @@ FAMILIES = {
     "xlm-roberta": _ENCODER,
 }
 CAPPING_LOGITS = ("gemma2", "gemma3_text")
-"""Those whose code reads `final_logit_softcapping`."""
+"""The model types whose code applies `final_logit_softcapping`."""
 ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta")
 _FAST_ACTIVATIONS = (None, "silu", "gelu_pytorch_tanh")  # Each family's default is one of them.
 
@@ -58,7 +58,7 @@ def has_fast_path(config: Mapping[str, Any], trust_remote_code: bool) -> bool:
 @dataclass(frozen=True)
 class Linear:
     path: str
-    """Within a block, such as `self_attn.q_proj`."""
+    """The layer's name within its block, such as `self_attn.q_proj`."""
     inputs: int
     outputs: int
     bias: bool = False
@@ -69,7 +69,7 @@ class Linear:
 
     @property
     def parameters(self) -> int:
-        return (self.inputs + self.bias) * self.outputs
+        return self.inputs * self.outputs + (self.outputs if self.bias else 0)
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Architecture:
     caps_attention: bool
     caps_logits: bool
     stored_bytes: int
-    """Of a weight in the model's files."""
+    """The size of one weight in the model's files."""
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Architecture | None":
@@ -146,7 +146,7 @@ class Architecture:
 
     @property
     def linears(self) -> list[Linear]:
-        """Those of one block, in the order in which they run."""
+        """The linear layers of one block, in the order in which they run."""
         hidden, wide = self.hidden, self.intermediate
         queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
         if self.is_encoder:
@@ -176,8 +176,8 @@ class Architecture:
 
     @property
     def block_parameters(self) -> int:
-        norms = self.family.norms * self.hidden * (1 + self.is_encoder)
-        head_norms = 2 * self.head_size * self.family.head_norms
+        norms = self.family.norms * self._norm_parameters
+        head_norms = 2 * self.head_size if self.family.head_norms else 0
         return sum(linear.parameters for linear in self.linears) + norms + head_norms
 
     @property
@@ -194,6 +194,10 @@ class Architecture:
 
     @property
     def parameters(self) -> int:
-        last_norm = self.hidden * (1 + self.is_encoder)
         blocks = self.layers * self.block_parameters
-        return self.embedding_parameters + blocks + last_norm + self.head_parameters
+        return self.embedding_parameters + blocks + self._norm_parameters + self.head_parameters
+
+    @property
+    def _norm_parameters(self) -> int:
+        """An encoder's LayerNorm has a bias as well as a weight."""
+        return 2 * self.hidden if self.is_encoder else self.hidden

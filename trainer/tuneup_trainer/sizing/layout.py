@@ -11,10 +11,10 @@ _SHARE_WITHOUT_CHECKPOINTING = 0.8  # Speed is not worth going near the limit.
 
 
 def choose_layout(job: Job, capacity: int, recorded: EffectiveSettings | None = None) -> Layout:
-    """The fastest that fits in `capacity` bytes, or else the smallest. The run's `memory` wins.
+    """The fastest layout that fits in `capacity` bytes, or else the smallest.
 
-    A resume keeps its micro-batch, which decides the order of sums, unless a move has made that
-    too large.
+    What the run sets under `memory` is always kept. A resume keeps its micro-batch too, as that
+    decides the order of sums, unless it no longer fits on the new device.
     """
     layouts = list(_layouts(job, recorded))
     if job.device == "cpu":

@@ -15,7 +15,7 @@ ASSUMED_LENGTH = 2048
 """Without `max_length`, a preview that has not seen every row sizes for at least this."""
 MICRO_BATCH_TOKENS = {"cuda": 2048, "cpu": 1280}
 ANSWERED_TOKENS = 2048
-"""The most that are generated for at once, prompts included."""
+"""The most tokens in one batch of generated answers, prompts included."""
 
 # Allowances for what no trace of tensors shows.
 _CUDA_CONTEXT = int(0.6 * GIB)
@@ -48,16 +48,17 @@ class Peak:
     state: int
     """Weights, gradients and the optimizer's moments."""
     passing: int
+    """Activations, and other tensors that last for one pass."""
     context: int = 0
 
     @property
     def tensors(self) -> int:
-        """What PyTorch calls allocated, and a trace can check."""
+        """The bytes in tensors. PyTorch calls them allocated, and a trace can check them."""
         return self.state + self.passing
 
     @property
     def headroom(self) -> int:
-        """For the allocator's rounding and fragments."""
+        """An allowance for the allocator's rounding and fragments."""
         return int(_HEADROOM_ON_STATE * self.state + _HEADROOM_ON_PASS * self.passing)
 
     @property
@@ -72,7 +73,7 @@ def longest_example(data: DataRecord, max_length: int) -> int:
 
 def logit_rows(vocabulary: int, run: RunOptions, device: Device) -> int | None:
     """How many tokens' logits the trainer makes at once, or None for all of a micro-batch's."""
-    # It calls the head itself for that, which needs a head that is known and frozen.
+    # Working in parts means calling the output layer directly, so it must be known and frozen.
     if not run.lora or run.trust_remote_code or not run.task_spec.generates:
         return None
     return max(_LOGITS_AT_ONCE[device] // vocabulary, 1)
@@ -80,7 +81,7 @@ def logit_rows(vocabulary: int, run: RunOptions, device: Device) -> int | None:
 
 @dataclass(frozen=True)
 class Job:
-    """A run on one kind of device."""
+    """Estimates the memory and disk of one run on one kind of device."""
 
     model: Architecture
     run: RunOptions
@@ -98,12 +99,15 @@ class Job:
             phases.append(self._evaluating(layout))
         if self.run.export.merged and not layout.sharded:
             phases.append(self.merging)
-        context = _CUDA_CONTEXT + _NCCL_BUFFERS * (self.processes > 1)
+        context = _CUDA_CONTEXT + (_NCCL_BUFFERS if self.processes > 1 else 0)
         worst = max(phases, key=lambda phase: phase.total)
         return replace(worst, context=context if self.device == "cuda" else 0)
 
     def micro_batches(self, layout: Layout) -> set[tuple[int, int]]:
-        """The tokens and width of the largest. More padded rows can hold more if they are short."""
+        """The tokens and row width of each micro-batch that could be the largest.
+
+        With padding, shorter rows can fill the token budget better than the longest ones do.
+        """
         examples, longest = math.ceil(self.run.train.batch_size / self.processes), self.longest
         if self._packs:
             return {(min(max(layout.micro_batch_tokens, longest), examples * longest), longest)}
@@ -114,18 +118,18 @@ class Job:
         return shapes
 
     def step(self, tokens: int, width: int, layout: Layout) -> Peak:
-        """A micro-batch in which every token has a label, and which is not its step's first."""
+        """The peak of the worst micro-batch: every token has loss, and gradients already exist."""
         model, each = self.model, self._pass(width)
         recomputes = layout.activation_checkpointing
         kept = (model.layers * each.stream if recomputes else each.kept_in_all_blocks) + each.mask
         # The backward pass keeps a rounded copy of each trained weight that is not recomputed.
-        rounding = self._size * (self._size < FP32)
+        rounding = self._size if self._size < FP32 else 0
         head = 0 if self.run.lora else self._head
         blocks = self.trained if self.run.lora else model.layers * model.block_parameters
         held = 0 if recomputes else blocks * rounding
 
         predicted = self._predicted(tokens)
-        logits = predicted * model.vocabulary * self._size * (1 + model.caps_logits)
+        logits = predicted * model.vocabulary * self._size * (2 if model.caps_logits else 1)
         ends = tokens * (2 * each.stream + 2 * model.hidden * FP32)
         outside, in_blocks = self._gathered(layout)
         in_block = each.in_block(tokens) - (0 if recomputes else each.kept * tokens)
@@ -133,7 +137,9 @@ class Job:
         forward = held + head * rounding + outside + in_blocks
         # A trained table's gradient is made whole, and a tied head's waits for the embeddings'.
         table = 0 if self.run.lora else model.embedding_parameters * FP32
-        waiting = head * FP32 * (model.tied or layout.sharded)
+        waiting = head * FP32 if model.tied or layout.sharded else 0
+        # The peak may come in the last block, at the logits, in the loss, or on the way back
+        # through the head or through a block.
         moments = [
             forward + each.inference * tokens,
             forward + ends + predicted * each.logits_in_forward,
@@ -145,24 +151,26 @@ class Job:
             + max(outside + in_blocks // 3, head * (rounding + FP32)),
             in_block + waiting + outside + in_blocks,
         ]
-        last = max(table + waiting + table * model.tied + outside, 2 * outside * bool(table))
+        # Or it comes last of all, with the embeddings' gradient.
+        tables = 2 * table if model.tied else table
+        last = max(tables + waiting + outside, 2 * outside if table else 0)
         return Peak("training", self._state(layout), max(kept * tokens + max(moments), last + ends))
 
     @property
     def merging(self) -> Peak:
-        """4-bit weights are expanded first. peft works on copies of one layer at a time."""
+        """The peak while merging: the model out of 4 bits, and peft's copies of one layer."""
         state = self.model.parameters * self._size + self.trained * FP32
         return Peak("merging", state, self._largest_layer * (2 * FP32 + 2 * self._size))
 
     def host(self, layout: Layout, processes_on_node: int) -> int:
-        """Bytes on the leader's node. Files that are only mapped count as free."""
+        """Bytes of host memory on the leader's node. Files that are only mapped count as free."""
         loading = 0
         if layout.sharded and self.model.stored_bytes != self._weight_size:
             loading = processes_on_node * self.model.parameters * self._weight_size
         saving = min(self._exported, _SAVED_SHARD)
         if layout.sharded and self.run.export.merged:
             saving += self.merging.tensors
-        # One is being uploaded and one waits. When uploads fall behind, a third replaces it.
+        # One snapshot uploads while one waits. If uploads fall behind, a third is made beside them.
         policy, snapshot = self.run.checkpoint, self.trained * _CHECKPOINT_BYTES
         queue_up = policy.every_steps or snapshot > policy.every_seconds * _UPLOAD_BYTES_A_SECOND
         training = snapshot * (3 if queue_up else 2)
@@ -172,7 +180,7 @@ class Job:
 
     @property
     def disk(self) -> int:
-        """The model's files, and a checkpoint to resume from or else the results. Not the data."""
+        """Bytes of disk, without the data: the model, and a checkpoint or else the exports."""
         later = max(self.trained * _CHECKPOINT_BYTES, self._exported)
         return self.model.parameters * self.model.stored_bytes + later + _OTHER_FILES
 
@@ -183,11 +191,11 @@ class Job:
         if not lora:
             return self._parameters
         in_block = sum(
-            lora.rank * (layer.inputs + layer.outputs) + layer.outputs * lora.dora
+            lora.rank * (layer.inputs + layer.outputs) + (layer.outputs if lora.dora else 0)
             for layer in self._adapted
         )
         tables = len({"embed_tokens", "word_embeddings", "lm_head"} & set(self._targets))
-        classifier = model.head_parameters * model.is_encoder
+        classifier = model.head_parameters if model.is_encoder else 0
         outside = tables * lora.rank * (model.vocabulary + model.hidden) + classifier
         return model.layers * in_block + outside
 
@@ -201,7 +209,7 @@ class Job:
 
     @cached_property
     def _adapted(self) -> list[Linear]:
-        """A layer that is named in any block is counted in all of them."""
+        """A block's layers that get an adapter. One that is named in any block counts in all."""
         if self._targets == ["all-linear"]:
             return self.model.linears
         endings, blocks = tuple(f".{name}" for name in self._targets), self.model.block_paths
@@ -225,9 +233,9 @@ class Job:
 
     @property
     def _parameters(self) -> int:
-        """A decoder that classifies has no use for its output layer."""
+        """How many weights are loaded. A decoder that does not generate drops its output layer."""
         unused = not (self.run.task_spec.generates or self.model.is_encoder)
-        return self.model.parameters - self.model.head_parameters * unused
+        return self.model.parameters - (self.model.head_parameters if unused else 0)
 
     @property
     def _largest_layer(self) -> int:
@@ -235,15 +243,17 @@ class Job:
 
     @property
     def _layer_scratch(self) -> int:
-        """Whole copies of one layer's weight: expanded from 4 bits, DoRA's, or its gradient."""
-        lora, quantized = self.run.lora, bool(self.run.train.quantize)
-        copies = 3 * FP32 * lora.dora if lora else FP32 + self._size
-        dora = self._largest_layer * copies
-        return dora + self._largest_layer * self._size * quantized
+        """Bytes in passing copies of one layer's weight: for its gradient, DoRA or 4 bits."""
+        copies = self._size if self.run.train.quantize else 0
+        if not self.run.lora:
+            copies += FP32 + self._size
+        elif self.run.lora.dora:
+            copies += 3 * FP32
+        return self._largest_layer * copies
 
     @property
     def _exported(self) -> int:
-        merged = self.model.parameters * self._size * self.run.export.merged
+        merged = self.model.parameters * self._size if self.run.export.merged else 0
         return self.trained * FP32 + merged
 
     def _state(self, layout: Layout) -> int:
@@ -254,10 +264,11 @@ class Job:
         state = frozen + self.trained * (_CHECKPOINT_BYTES + FP32)
         if layout.sharded:
             return state // self.processes
-        return state + self.trained * FP32 * (self.processes > 1)  # DDP's buckets.
+        # DDP keeps another copy of the gradients, in its buckets.
+        return state + (self.trained * FP32 if self.processes > 1 else 0)
 
     def _gathered(self, layout: Layout) -> tuple[int, int]:
-        """What FSDP makes whole: all outside the blocks; and a block, the next, and gradients."""
+        """Bytes that FSDP gathers: outside the blocks, and for two blocks and their gradients."""
         if not layout.sharded:
             return 0, 0
         model, size = self.model, self._weight_size
@@ -266,7 +277,7 @@ class Job:
         return outside * size, 3 * model.block_parameters * size + 2 * gradients
 
     def _evaluating(self, layout: Layout) -> Peak:
-        """Scoring takes the trainer's own path, and generating always the plain one."""
+        """The peak in evaluation. Scoring may use the fast path, but generating never does."""
         options, each = self.run.evaluate, self._pass(self.longest)
         tokens = max(layout.micro_batch_tokens, self.longest)
         in_head = self._predicted(tokens) * each.logits + 3 * tokens * each.stream
@@ -278,7 +289,7 @@ class Job:
         return Peak("evaluating", self._state(layout), passing + sum(self._gathered(layout)))
 
     def _predicted(self, tokens: int) -> int:
-        """Tokens whose logits exist at once."""
+        """How many of a micro-batch's tokens have their logits in memory at once."""
         if not self.run.task_spec.generates:
             return 0
         return min(tokens, logit_rows(self.model.vocabulary, self.run, self.device) or tokens)

@@ -19,7 +19,7 @@ EXAMPLES = "examples.bin"
 """The run's own copy of its tokenized data, kept until it finishes."""
 
 ON_TRAINING_ROWS = "on training rows"
-"""Follows each score of a run that is scored on what it learnt from."""
+"""The words after each score of a run that is scored on the rows that it learnt from."""
 
 EXIT_BAD_INPUT = 2
 EXIT_FINAL = 3
@@ -116,7 +116,7 @@ class DataSummary(Stored):
     lengths: dict[str, int] = {}
     """Tokens in a row before truncation: min, median, p95 and max."""
     longest_row: str = ""
-    """Its file and line."""
+    """The file and line of the longest row."""
     notes: dict[str, int] = {}
     """Everything else that was changed or left out, with the number of rows."""
 
@@ -195,7 +195,7 @@ class EffectiveSettings(Stored):
     activation_checkpointing: bool = False
     kernels: Kernels = "plain"
     attention: str = ""
-    """transformers' kind, for the plain path and for generating."""
+    """transformers' `attn_implementation`, for the plain path and for generating."""
     max_length: int = 0
     steps: int = 0
 
@@ -208,12 +208,12 @@ class RunRecord(Document):
     """Tells this run from an earlier one that had the same output."""
     recipe_hash: str = ""
     recipe: dict[str, Any] = {}
-    """With every default filled in."""
+    """The recipe, with every default filled in."""
     evaluate: dict[str, Any] = {}
     model_revision: str = ""
     """The hub's commit, or a checksum of the model's files."""
     adapter_commit: str | None = None
-    """That of `lora.start_from`, if it is on the hub."""
+    """The commit of `lora.start_from`, if it is on the hub."""
     data: DataRecord = DataRecord()
     base_scores: Scores | None = None
     base_answers: list[str] = []
@@ -278,7 +278,7 @@ class Shrunk(Document):
     micro_batch_tokens: int
     activation_checkpointing: bool
     room: str
-    """The GPU's size and the `memory` settings. It says nothing about any others."""
+    """The GPU's size and the `memory` settings. A start with others ignores this file."""
 
     def applied_to(self, settings: EffectiveSettings) -> EffectiveSettings:
         keys = {"micro_batch_tokens", "activation_checkpointing"}

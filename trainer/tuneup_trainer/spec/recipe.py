@@ -210,7 +210,7 @@ def recipe_as_set(recipe: Recipe) -> dict[str, Any]:
 
 
 def recipe_hash(recipe: Recipe) -> str:
-    """Defaults are left out, so that a release that adds a field changes no hash."""
+    """The recipe's SHA-256. It leaves defaults out, so a new field changes no earlier hash."""
     canonical = json.dumps(recipe_as_set(recipe), sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(canonical.encode()).hexdigest()
 

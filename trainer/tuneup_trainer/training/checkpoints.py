@@ -39,7 +39,7 @@ class _Upload:
     under_way: Future[SavedCheckpoint] | None = None
 
     def name_in(self, output: Output) -> str:
-        """The epoch keeps two starts from ever writing the same file."""
+        """The checkpoint's file name. It holds the start's number, so two starts never clash."""
         assert output.ledger is not None
         return f"checkpoints/step-{self.snapshot.step:06}-start-{output.ledger.epoch}.safetensors"
 

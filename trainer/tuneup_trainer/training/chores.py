@@ -19,7 +19,7 @@ _SECONDS_IN_AN_ENDING = 5
 
 
 class Chores:
-    """They have a thread of their own, so that they hold up neither steps nor checkpoints."""
+    """Does the chores on its own thread, so that they hold up neither steps nor checkpoints."""
 
     def __init__(self, start: Start, history: History) -> None:
         self.deleted: frozenset[str] = frozenset()
@@ -44,13 +44,13 @@ class Chores:
         self._due.set()
 
     def close(self) -> None:
-        """Do them a last time. The output's short patience bounds the wait."""
+        """Do the chores a last time. The output's short patience bounds the wait."""
         self._closed = True
         self._due.set()
         self._work.result()
 
     def hurry(self, output: Output) -> None:
-        """For an ending, which cannot wait for the thread."""
+        """Do the chores now, with a time limit, for a start that is ending early."""
         self._closed = True
         self._due.set()
         wait([in_background(lambda: self._do(output))], _SECONDS_IN_AN_ENDING)

@@ -42,14 +42,14 @@ class History:
         self.totals = Totals(steps=row["step"], tokens=tokens, seconds=seconds)
 
     def lines(self, after: int, last: int) -> list[str]:
-        """Rows that were lost with the file are left out."""
+        """The rows of the steps after `after`, up to `last`. Any that were lost are left out."""
         return [self._rows[step] for step in range(after + 1, last + 1) if step in self._rows]
 
     def unpublished(self) -> list[str]:
         return self.lines(self._file[0], self.totals.steps)
 
     def restore(self, lines: list[str], totals: Totals | None) -> None:
-        """From a checkpoint. One that holds every row needs no `totals`."""
+        """Take up a checkpoint's rows. A checkpoint that holds every row needs no `totals`."""
         for line in lines:
             self.add(json.loads(line))
         self.totals = totals or self.totals
@@ -57,7 +57,7 @@ class History:
         self._has_earlier_rows = not self._file[0]
 
     def read_earlier_rows(self, output: Output) -> None:
-        """Those that the checkpoint left to the file. Its rows of later steps no longer count."""
+        """Read the rows before the checkpoint's from the file. Its later rows no longer count."""
         if self._has_earlier_rows:
             return
         content = (output.store.read(METRICS) or b"").decode(errors="replace")

@@ -39,14 +39,14 @@ _LIBRARIES = ("torch", "transformers", "peft", "tokenizers", "safetensors", "bit
 
 @dataclass(frozen=True)
 class _Trained:
-    """Nothing here holds the model, so that merging has its memory."""
+    """What publishing needs. It does not hold the model, so that merging can use its memory."""
 
     result: RunResult
     record: RunRecord
     description: Description
     stopping: Stopping
     chores: Chores | None
-    """Only the leader has them."""
+    """None in every process but the leader."""
 
 
 def train(start: Start) -> None:

@@ -18,7 +18,7 @@ from tuneup_trainer.training.ranks import Ranks
 log = logging.getLogger(__name__)
 
 _TOKENS = (40, 23)
-# A share of the gradient's length. Rounding stays far below these, and a wrong kernel far above.
+# The error allowed, as a share of the gradient's norm. Rounding is far below, a bug far above.
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.3}
 
 
@@ -29,7 +29,7 @@ class Mismatch(Exception):
 def proven_kernels(
     objective: Objective, ranks: Ranks, wanted: Kernels, examples: list[Example]
 ) -> Kernels:
-    """The fastest, from `wanted` down, that work in every process."""
+    """The fastest kernels, from `wanted` down, that pass the check in every process."""
     faster: tuple[Kernels, ...] = get_args(Kernels)[:-1]
     if wanted not in faster:
         return "plain"
@@ -83,7 +83,7 @@ def _loss_and_gradients(
 
 
 def _check_sliding_window(device: torch.device, dtype: torch.dtype) -> None:
-    """The probe is too short to reach a real model's window."""
+    """Check flash with a tiny window, as the probe is too short to reach a real model's."""
     bounds = torch.tensor([0, _TOKENS[0], sum(_TOKENS)], dtype=torch.int32, device=device)
     packing, how = Packing(list(_TOKENS), bounds, bounds), Scoring(scale=0.125, window=3)
     inputs = [

@@ -80,7 +80,7 @@ def train_steps(
 
 
 def _read(*numbers: torch.Tensor) -> list[float]:
-    """The one time in a step that the host waits for the GPU."""
+    """Fetch the numbers together, so that the host waits for the GPU only once in a step."""
     return torch.stack([number.double() for number in numbers]).tolist()
 
 

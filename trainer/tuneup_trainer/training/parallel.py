@@ -50,7 +50,9 @@ class ParallelModel:
         ddp, last = self._replicated, len(self.micro_batches(examples))
         for number, (micro, batch) in enumerate(self.share(examples), 1):
             with self.objective.passes(), ddp.no_sync() if ddp and number < last else nullcontext():
-                loss = (ddp or self.objective)(batch)[0] * micro.counts
+                loss = (ddp or self.objective)(batch)[0]
+                if not micro.counts:  # A filler adds nothing, but must still take a backward pass.
+                    loss = loss * 0
                 # DDP and FSDP average over the processes, and a sum is wanted.
                 scaler.scale(loss * (self.ranks.count / targets)).backward()
             total += loss.detach()

@@ -18,7 +18,7 @@ from tuneup_trainer.training.ranks import Ranks
 
 
 class Preparing:
-    """The leader prepares them once. Other nodes and later starts read its copy."""
+    """The leader prepares the examples once. Other nodes and later starts read its copy."""
 
     def __init__(self, start: Start, ranks: Ranks, description: Description) -> None:
         self._start, self._ranks, self._path = start, ranks, start.inputs.scratch / EXAMPLES

@@ -33,7 +33,7 @@ _SHARE_FOR_WEIGHTS = 0.8
 def first_settings(
     run: RunFile, description: Description, ranks: Ranks, recorded: EffectiveSettings | None
 ) -> EffectiveSettings:
-    """Those that need no data, which are enough to load the model."""
+    """The settings that do not depend on the data. They are enough to load the model."""
     device: Device = "cuda" if ranks.device.type == "cuda" else "cpu"
     model_type = description.config.model_type
     precision = _precision(run, model_type, device, recorded)
@@ -64,7 +64,7 @@ def fitted(
     first: EffectiveSettings,
     recorded: EffectiveSettings | None,
 ) -> EffectiveSettings:
-    """With the kernels, and with a step that fits in memory."""
+    """The first settings, with the kernels chosen and a step that fits in memory."""
     fast = has_fast_path(description.config.to_dict(), run.trust_remote_code)
     kernels = {"kernels": (run.kernels or first.kernels) if fast else "plain"}
     on_gpu, job = first.device == "cuda", None
@@ -96,7 +96,7 @@ def _refuse_a_row_that_cannot_fit(job: Job, layout: Layout, data: DataRecord) ->
 
 
 def _layout_on_gpu(job: Job, recorded: EffectiveSettings | None) -> Layout:
-    # The whole, not what is free now, so that each start on this GPU decides alike.
+    # All of the GPU's memory, not what is free now, so that each start on it decides alike.
     capacity = torch.cuda.mem_get_info()[1]
     layout = choose_layout(job, capacity, recorded)
     needed = job.peak(layout).total
@@ -106,7 +106,7 @@ def _layout_on_gpu(job: Job, recorded: EffectiveSettings | None) -> Layout:
 
 
 def _usual_layout(run: RunFile, config: Any, settings: EffectiveSettings, count: int) -> Layout:
-    """For a CPU, or a model whose memory cannot be estimated."""
+    """The default layout, for a CPU or for a model whose memory cannot be estimated."""
     shard = run.memory.shard
     if shard is None and count > 1 and settings.device == "cuda" and not run.train.quantize:
         shard = _too_large_for_one_gpu(run, config, settings.precision)
@@ -135,7 +135,7 @@ def _precision(
 
 
 def attention_for(config: Any, device: Device, precision: Precision) -> str:
-    """Empty leaves the choice to transformers."""
+    """The `attn_implementation` to load with. Empty leaves the choice to transformers."""
     # SDPA silently drops Gemma 2's soft cap, and its 16-bit backward pass is slow on a CPU.
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
     return "eager" if capped or (device == "cpu" and precision != "fp32") else ""

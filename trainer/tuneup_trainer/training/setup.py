@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Ready:
     record: RunRecord
-    """With the settings of this start."""
+    """The stored record, but with the settings of this start."""
     description: Description
     splits: Splits
     tunable: Tunable
@@ -131,7 +131,7 @@ def get_ready(start: Start, ranks: Ranks) -> Ready:
 
 
 def _with_weights(start: Start, ranks: Ranks, description: Description) -> Description:
-    """The model as the first start found it."""
+    """Fetch the model's weights, and refuse them if they changed since the first start."""
     with ranks.one_per_node_first():
         description = with_weights(description, start.run, start.inputs)
     revision = start.record.model_revision if start.record else description.source.revision

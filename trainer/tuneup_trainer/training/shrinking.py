@@ -41,10 +41,10 @@ def shrink(start: Start, model: ParallelModel, step: int, examples: Sequence[Exa
         activation_checkpointing=checkpointing,
         room=_room(asked, settings),
     )
-    how = f"{tokens} tokens at a time{', with activation checkpointing' * checkpointing}"
+    how = f"{tokens} tokens at a time{', with activation checkpointing' if checkpointing else ''}"
     if model.ranks.count > 1:  # The others are inside a collective, which cannot be called off.
         start.output.note(SHRUNK, shrunk)
-        # As an error, or only the leader would say it.
+        # Logged as an error, since only the leader prints warnings.
         log.error("Out of memory at step %d. The next start repeats it, %s.", step, how)
         raise Interrupted("Out of memory.")
     log.warning("Out of memory at step %d. Repeating it, %s.", step, how)

@@ -85,7 +85,7 @@ class TrainingState:
         self.parameters = trained_parameters(model.objective.model)
         groups = [
             {"params": [p for p in self.parameters.values() if (p.dim() > 1) == is_matrix]}
-            | {"weight_decay": recipe.train.weight_decay * is_matrix}
+            | {"weight_decay": recipe.train.weight_decay if is_matrix else 0.0}
             for is_matrix in (True, False)
         ]
         device = model.ranks.device.type
@@ -107,7 +107,7 @@ class TrainingState:
             self._is_half_changed = False
 
     def last_snapshot(self) -> Snapshot | None:
-        """The last finished step, from any thread, if it can be had. No other can follow it."""
+        """The last finished step, if it can be read. Any thread may ask. It ends training."""
         if self._is_sharded:  # Gathering shards needs every process, and some may be gone.
             return None
         self._changing.acquire()
@@ -122,7 +122,7 @@ class TrainingState:
         return snapshot if all(each.isfinite().all() for each in weights) else None
 
     def _snapshot_beside_the_step(self) -> Snapshot:
-        """On a stream of its own: the usual one may wait for ever on a peer that has gone."""
+        """Copy on a new CUDA stream, as the usual one may wait for ever on a peer that has gone."""
         if self._applied is None:
             return self.snapshot(copy=False)
         stream = torch.cuda.Stream(self._ranks.device)
@@ -138,7 +138,7 @@ class TrainingState:
         return self._on_leader(dict(self.parameters), copy=False)
 
     def snapshot(self, *, copy: bool = True) -> Snapshot:
-        """Without `copy`, it is good only until the next step is applied."""
+        """The state after the last step. Without `copy`, it is good only until the next step."""
         tensors: dict[str, torch.Tensor] = {}
         for name, parameter in self.parameters.items():
             tensors[f"weight/{name}"] = parameter
