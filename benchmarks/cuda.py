@@ -19,7 +19,7 @@ from benchmarks.speed.compare import Measured, compare
 from benchmarks.speed.work import Work, random_weights
 from tests.trainer_support.runs import make_run, merged, ready_to_step
 from tuneup_trainer.sizing.architecture import Architecture
-from tuneup_trainer.sizing.memory import GIB, Job, Layout
+from tuneup_trainer.sizing.memory import GIB, Layout, SizedRun
 from tuneup_trainer.spec import RunOptions
 from tuneup_trainer.spec.outputs import EffectiveSettings
 from tuneup_trainer.training.setup import Ready
@@ -78,7 +78,9 @@ def estimated_bytes(work: Work, ours: Measured) -> int:
     recipe = {"data": {"train": "any", "eval": False}, "train": {"batch_size": work.batch_size}}
     run = RunOptions(model="any", kernels=settings.kernels, **recipe)
     longest = ours.figures["data"]["train"]["lengths"]["max"]
-    job = Job(model, run, work.device, settings.precision, longest, 1, settings.precision == "bf16")
+    job = SizedRun(
+        model, run, work.device, settings.precision, longest, 1, settings.precision == "bf16"
+    )
     return job.peak(Layout(settings.micro_batch_tokens, settings.activation_checkpointing)).tensors
 
 

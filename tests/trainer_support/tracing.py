@@ -26,7 +26,7 @@ from tuneup_trainer.model.loading import DTYPES, LoadedModel
 from tuneup_trainer.model.quiet_import import import_bitsandbytes_offline
 from tuneup_trainer.sizing.activations import QUERIES_AT_ONCE
 from tuneup_trainer.sizing.architecture import Architecture
-from tuneup_trainer.sizing.memory import Job, Layout, logit_rows
+from tuneup_trainer.sizing.memory import Layout, SizedRun, logit_rows
 from tuneup_trainer.spec import RunOptions
 from tuneup_trainer.spec.outputs import EffectiveSettings
 from tuneup_trainer.tasks import task_of
@@ -67,7 +67,7 @@ def estimated_and_traced(
     config, rows, width, *, checkpointing=True, shards=1, precision="bf16", **recipe
 ):
     run = RunOptions.model_validate({"model": "any", "data": {"train": "any"}, **recipe})
-    job = Job(Architecture.from_config(config), run, "cuda", precision, width, shards)
+    job = SizedRun(Architecture.from_config(config), run, "cuda", precision, width, shards)
     layout = Layout(rows * width, checkpointing, shards > 1)
     return job.step(rows * width, width, layout).tensors, _trace(config, job, layout, rows)
 

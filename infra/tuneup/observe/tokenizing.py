@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 from tuneup.image import source
 from tuneup.observe import Unknown, cache
 from tuneup.observe.model_files import ModelFiles
-from tuneup_trainer.data.measures import Answer, Measured, Question
+from tuneup_trainer.data.measures import Answer, Measured, MeasureRequest
 from tuneup_trainer.data.sample import Sample
 from tuneup_trainer.spec import Recipe
 
@@ -99,7 +99,7 @@ def _settings(recipe: Recipe) -> dict[str, object]:
     }
 
 
-def _question(job: Tokenizing, folder: Path) -> Question:
+def _question(job: Tokenizing, folder: Path) -> MeasureRequest:
     def saved(files: ModelFiles, name: str) -> str:
         for file, content in files.contents.items():
             (folder / name / file).parent.mkdir(parents=True, exist_ok=True)
@@ -113,10 +113,12 @@ def _question(job: Tokenizing, folder: Path) -> Question:
         else {},
     }
     drawn = {key: sample.drawn for key, sample in job.samples.items()}
-    return Question(recipe, drawn, {key: sample.longest for key, sample in job.samples.items()})
+    return MeasureRequest(
+        recipe, drawn, {key: sample.longest for key, sample in job.samples.items()}
+    )
 
 
-def _ask(questions: list[Question]) -> list[Answer | str] | Unknown:
+def _ask(questions: list[MeasureRequest]) -> list[Answer | str] | Unknown:
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-m", "tuneup_trainer.cli.measure"],

@@ -19,7 +19,14 @@ from tuneup.plan.stack import RunPlan
 from tuneup.preflight import move, placement
 from tuneup_trainer.sizing.architecture import Architecture, has_fast_path
 from tuneup_trainer.sizing.layout import choose_layout
-from tuneup_trainer.sizing.memory import ASSUMED_LENGTH, GIB, Job, Layout, Peak, longest_example
+from tuneup_trainer.sizing.memory import (
+    ASSUMED_LENGTH,
+    GIB,
+    Layout,
+    Peak,
+    SizedRun,
+    longest_example,
+)
 from tuneup_trainer.spec import Device, Precision, auto_precision
 from tuneup_trainer.spec.outputs import EffectiveSettings
 
@@ -87,7 +94,7 @@ class Sizing:
         return price, self.gpu_offers * self.placement.gpus
 
     @cached_property
-    def job(self) -> Job:
+    def job(self) -> SizedRun:
         role, record = self.run.workload.roles[0], self._record
         gpu = GPUS[role.placement.gpu] if role.placement.gpu and role.image != "cpu" else None
         device: Device = "cuda" if gpu else "cpu"
@@ -100,7 +107,7 @@ class Sizing:
             record.kernels if record and record.device == device else None
         )
         recipe = self.recipe.model_copy(update={"kernels": kernels if self.is_fast else "plain"})
-        return Job(self.model, recipe, device, precision, self._longest, processes, has_bf16)
+        return SizedRun(self.model, recipe, device, precision, self._longest, processes, has_bf16)
 
     @cached_property
     def layout(self) -> Layout:

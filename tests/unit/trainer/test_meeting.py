@@ -9,7 +9,7 @@ import pytest
 from tests.trainer_support.processes import TIMEOUT, free_port, wait_until
 from tuneup_trainer.runtime import meeting
 from tuneup_trainer.runtime.endings import Interrupted
-from tuneup_trainer.runtime.placement import Placement
+from tuneup_trainer.runtime.placement import NodePlacement
 from tuneup_trainer.spec import BadInput
 
 
@@ -22,7 +22,7 @@ def node(monkeypatch, caplog):
     caplog.set_level("INFO", meeting.__name__)
 
     def node(rank, nodes=2, recipe="ours", host="127.0.0.1", finished=None):
-        placement = Placement(1, nodes, rank, (host, port))
+        placement = NodePlacement(1, nodes, rank, (host, port))
         return pool.submit(
             meeting.meet, placement, recipe, lambda: over.is_set() or (finished or over).is_set()
         )

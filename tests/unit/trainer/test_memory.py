@@ -15,7 +15,7 @@ from tuneup_trainer.fast import head
 from tuneup_trainer.sizing import memory
 from tuneup_trainer.sizing.architecture import Architecture
 from tuneup_trainer.sizing.layout import choose_layout
-from tuneup_trainer.sizing.memory import GIB, Job, Layout
+from tuneup_trainer.sizing.memory import GIB, Layout, SizedRun
 from tuneup_trainer.spec import RunFile
 from tuneup_trainer.spec.outputs import DataRecord, EffectiveSettings
 from tuneup_trainer.tasks.sft import TextScorer, TokenLoss
@@ -30,7 +30,7 @@ def run_file(**changes):
 
 def job(model="Gemma-2-9B", longest=512, processes=1, **changes):
     known = Architecture.from_config(CONFIGS[model])
-    return Job(known, run_file(**changes), "cuda", "bf16", longest, processes)
+    return SizedRun(known, run_file(**changes), "cuda", "bf16", longest, processes)
 
 
 @pytest.mark.parametrize("name", CONFIGS)

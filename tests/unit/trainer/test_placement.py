@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tuneup_trainer.runtime.placement import Placement
+from tuneup_trainer.runtime.placement import NodePlacement
 from tuneup_trainer.spec import BadInput
 
 OWN = {"TUNEUP_NODES": "4", "TUNEUP_NODE_RANK": "3", "TUNEUP_COORDINATOR": "ours:29500"}
@@ -28,7 +28,7 @@ def placed(monkeypatch):
     def placed(variables):
         for name in [*OWN, "CLUSTER_SPEC", "TF_CONFIG"]:
             monkeypatch.setenv(name, variables.get(name, ""))
-        placement = Placement.from_environment("cpu")
+        placement = NodePlacement.from_environment("cpu")
         return placement.nodes, placement.node_rank, *placement.coordinator
 
     return placed

@@ -12,7 +12,7 @@ from pathlib import Path
 from tuneup_trainer.cli.samples import FLAGS, MODEL_DIR, run_from_flags, run_from_variables
 from tuneup_trainer.runtime.logs import configure_logging
 from tuneup_trainer.runtime.machine import is_leader, is_worker, usual_patience
-from tuneup_trainer.runtime.placement import Placement
+from tuneup_trainer.runtime.placement import NodePlacement
 from tuneup_trainer.runtime.process import Process
 from tuneup_trainer.runtime.start import Start, inputs_for
 from tuneup_trainer.spec import (
@@ -133,7 +133,7 @@ def _train(start: Start, process: Process, arguments: Sequence[str]) -> RunFailu
         remedy = "restore it, or raise `attempt` to train the run again"
         raise BadInput.of("output", start.run.output, f"has lost its {RESULT}", remedy)
     if not is_worker():
-        placement = Placement.from_environment(start.run.device)
+        placement = NodePlacement.from_environment(start.run.device)
         if not placement.is_alone:
             with _importing_torch():
                 from tuneup_trainer.runtime.launch import launch
@@ -163,7 +163,7 @@ def _importing_torch() -> Iterator[None]:
 
 def _finish(start: Start, result: RunResult) -> None:
     """One process sees to whatever a finished run lacks."""
-    if not is_leader() or (not is_worker() and Placement.from_environment("cpu").node_rank):
+    if not is_leader() or (not is_worker() and NodePlacement.from_environment("cpu").node_rank):
         return
     if shortfall := start.shortfall(result):
         start.claim()

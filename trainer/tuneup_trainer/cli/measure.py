@@ -10,7 +10,7 @@ import pickle
 import sys
 from pathlib import Path
 
-from tuneup_trainer.data.measures import Answer, Measured, Question
+from tuneup_trainer.data.measures import Answer, Measured, MeasureRequest
 from tuneup_trainer.data.reading import Reading
 from tuneup_trainer.data.rows import Row
 from tuneup_trainer.data.sources import Inputs
@@ -18,7 +18,7 @@ from tuneup_trainer.data.tokens import Encoder
 from tuneup_trainer.spec import BadInput, Fault, Recipe
 
 
-def answer(question: Question) -> Answer:
+def answer(question: MeasureRequest) -> Answer:
     # By its full name, or without torch its package hands out a placeholder for this table.
     importlib.import_module("transformers.models.auto.modeling_auto")
     from tuneup_trainer.model.description import describe_model
@@ -35,7 +35,7 @@ def answer(question: Question) -> Answer:
 
 
 def _measure(
-    key: str, recipe: Recipe, encoder: Encoder, question: Question
+    key: str, recipe: Recipe, encoder: Encoder, question: MeasureRequest
 ) -> Measured | list[Fault]:
     def read(rows: list[tuple[str, Row]]) -> Reading:
         reading = Reading(key, recipe, encoder)

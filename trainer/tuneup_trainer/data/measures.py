@@ -9,7 +9,7 @@ from tuneup_trainer.spec.outputs import DataSummary
 
 
 @dataclass(frozen=True)
-class Question:
+class MeasureRequest:
     recipe: dict[str, Any]
     """Its model, and any earlier adapter, are folders without weights."""
     rows: dict[str, list[tuple[str, Row]]]

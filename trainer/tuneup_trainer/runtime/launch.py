@@ -8,7 +8,7 @@ from tuneup_trainer.runtime.endings import INTERRUPTED, LOST_PEER, most_telling
 from tuneup_trainer.runtime.machine import number_from_environment
 from tuneup_trainer.runtime.meeting import meet
 from tuneup_trainer.runtime.peers import Peers
-from tuneup_trainer.runtime.placement import Placement
+from tuneup_trainer.runtime.placement import NodePlacement
 from tuneup_trainer.runtime.process import GRACE_SECONDS, Process
 from tuneup_trainer.runtime.start import Start
 from tuneup_trainer.runtime.workers import Workers
@@ -18,7 +18,7 @@ _TICK = 0.05
 
 
 def launch(
-    placement: Placement, arguments: Sequence[str], start: Start, process: Process
+    placement: NodePlacement, arguments: Sequence[str], start: Start, process: Process
 ) -> RunFailure | None:
     """Run this node's workers to their end, and return why they failed, if they did."""
     linger = number_from_environment("TUNEUP_LINGER_SECONDS", 0, least=0)
@@ -70,7 +70,7 @@ def _has_gone(peers: Peers) -> bool:
 
 
 def _agree(
-    ours: RunFailure | None, placement: Placement, peers: Peers, start: Start, process: Process
+    ours: RunFailure | None, placement: NodePlacement, peers: Peers, start: Start, process: Process
 ) -> RunFailure | None:
     """Node 0 hears how every node ended, and tells the rest of any cause that it finds."""
     if not ours or ours.exit_code != EXIT_INTERRUPTED:

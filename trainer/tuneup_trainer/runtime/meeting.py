@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from tuneup_trainer.runtime.endings import Interrupted
 from tuneup_trainer.runtime.machine import number_from_environment
 from tuneup_trainer.runtime.peers import Peers, read_line
-from tuneup_trainer.runtime.placement import Placement
+from tuneup_trainer.runtime.placement import NodePlacement
 from tuneup_trainer.spec import BadInput
 
 log = logging.getLogger(__name__)
@@ -92,7 +92,9 @@ class _Wait:
             log.info("Waiting for %s.", awaited)
 
 
-def meet(placement: Placement, recipe_hash: str, is_finished: Callable[[], bool]) -> Meeting | None:
+def meet(
+    placement: NodePlacement, recipe_hash: str, is_finished: Callable[[], bool]
+) -> Meeting | None:
     """Wait for the other nodes. Returns None if the run turns out to be finished."""
     hello = _Hello(group=f"{recipe_hash}/{placement.nodes}", rank=placement.node_rank)
     with suppress(_Finished):
@@ -100,7 +102,7 @@ def meet(placement: Placement, recipe_hash: str, is_finished: Callable[[], bool]
     return None
 
 
-def _gather(placement: Placement, ours: _Hello, wait: _Wait) -> Meeting:
+def _gather(placement: NodePlacement, ours: _Hello, wait: _Wait) -> Meeting:
     joined: dict[int, socket.socket] = {}
     others = set(range(1, placement.nodes))
     with _listen(placement.coordinator[1]) as door:
@@ -141,7 +143,7 @@ def _admit(
         joined[theirs.rank] = link.dup()
 
 
-def _join(placement: Placement, ours: _Hello, wait: _Wait) -> Meeting:
+def _join(placement: NodePlacement, ours: _Hello, wait: _Wait) -> Meeting:
     node_0 = "node 0 at {}:{}".format(*placement.coordinator)
     while True:
         try:

@@ -16,7 +16,7 @@ _EXAMPLE = '{"cluster": {"worker": ["HOST:PORT"]}, "task": {"type": "worker", "i
 
 
 @dataclass(frozen=True)
-class Placement:
+class NodePlacement:
     processes: int
     """How many processes run on this node."""
     nodes: int = 1
@@ -25,7 +25,7 @@ class Placement:
     """Node 0's host and port."""
 
     @classmethod
-    def from_environment(cls, device: str) -> "Placement":
+    def from_environment(cls, device: str) -> "NodePlacement":
         source, nodes, rank, coordinator = "TUNEUP_COORDINATOR", 1, 0, ""
         settled = _given("TUNEUP_NODES") == "1" or all(map(_given, _OWN_VARIABLES))
         if described := not settled and _cluster_variable():

@@ -15,7 +15,7 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from tuneup_trainer.runtime.endings import INTERRUPTED, failure_of, most_telling
 from tuneup_trainer.runtime.machine import threads_per_process
 from tuneup_trainer.runtime.meeting import Meeting, choose_interface
-from tuneup_trainer.runtime.placement import Placement
+from tuneup_trainer.runtime.placement import NodePlacement
 from tuneup_trainer.runtime.process import SHARED_SCRATCH, ending_file
 from tuneup_trainer.spec import RunFailure
 
@@ -24,7 +24,11 @@ class Workers:
     """Starts torchrun on a thread, since it can block for minutes on a node that has gone."""
 
     def __init__(
-        self, placement: Placement, meeting: Meeting | None, arguments: Sequence[str], scratch: Path
+        self,
+        placement: NodePlacement,
+        meeting: Meeting | None,
+        arguments: Sequence[str],
+        scratch: Path,
     ) -> None:
         options = [f"--nnodes={placement.nodes}", f"--nproc-per-node={placement.processes}"]
         if meeting:

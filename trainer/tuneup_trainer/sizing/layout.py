@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tuneup_trainer.sizing.memory import MICRO_BATCH_TOKENS, Job, Layout
+from tuneup_trainer.sizing.memory import MICRO_BATCH_TOKENS, Layout, SizedRun
 from tuneup_trainer.spec.outputs import EffectiveSettings
 
 _SMALLEST_MICRO_BATCH = 128
 _SHARE_WITHOUT_CHECKPOINTING = 0.8  # Speed is not worth going near the limit.
 
 
-def choose_layout(job: Job, capacity: int, recorded: EffectiveSettings | None = None) -> Layout:
+def choose_layout(
+    job: SizedRun, capacity: int, recorded: EffectiveSettings | None = None
+) -> Layout:
     """The fastest layout that fits in `capacity` bytes, or else the smallest.
 
     What the run sets under `memory` is always kept. A resume keeps its micro-batch too, as that
@@ -29,7 +31,7 @@ def choose_layout(job: Job, capacity: int, recorded: EffectiveSettings | None = 
     return next(filter(fits, layouts), None) or min(layouts, key=lambda x: job.peak(x).total)
 
 
-def _layouts(job: Job, recorded: EffectiveSettings | None) -> Iterator[Layout]:
+def _layouts(job: SizedRun, recorded: EffectiveSettings | None) -> Iterator[Layout]:
     asked, usual = job.run.memory, MICRO_BATCH_TOKENS[job.device]
     # Recomputing costs a third more work, which is more than halving the micro-batch does.
     roomy = [4 * usual, 2 * usual, usual, usual // 2] if job.device == "cuda" else [usual]

@@ -80,7 +80,7 @@ def logit_rows(vocabulary: int, run: RunOptions, device: Device) -> int | None:
 
 
 @dataclass(frozen=True)
-class Job:
+class SizedRun:
     """Estimates the memory and disk of one run on one kind of device."""
 
     model: Architecture

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tuneup_trainer.spec.outputs import Document, RunFailure
 from tuneup_trainer.spec.recipe import Text
-from tuneup_trainer.spec.run import Place, Storage, checked_place, parsed
+from tuneup_trainer.spec.run import Place, StorageOptions, checked_place, parsed
 from tuneup_trainer.spec.settings import Settings
 from tuneup_trainer.spec.spellings import Seconds, amount_and_unit, digits
 
@@ -76,7 +76,7 @@ class BenchmarkSettings(Settings):
     """How many samples may be read ahead of the steps."""
     compute_seconds: Seconds = Field(0.0, ge=0, le=3600)
     """How long a step pretends to compute. With 0, steps do little but wait for data."""
-    storage: Storage = Storage()
+    storage: StorageOptions = StorageOptions()
     """How to treat storage errors."""
 
     @field_validator("prefixes", mode="before", json_schema_input_type=list[str] | str)

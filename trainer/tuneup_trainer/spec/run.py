@@ -71,7 +71,7 @@ class Mlflow(Settings):
     """Also log CPU, memory and GPU use."""
 
 
-class Storage(Settings):
+class StorageOptions(Settings):
     patience_seconds: Seconds | None = Field(None, gt=0)
     """How long to wait out a failing bucket. By default 480 in a pod, 60 elsewhere."""
 
@@ -91,7 +91,7 @@ class RunOptions(Recipe):
     """The fastest code to try. By default `compiled` on a GPU, and `eager` on a CPU."""
     mlflow: Mlflow | None = None
     """Where to track the run."""
-    storage: Storage = Storage()
+    storage: StorageOptions = StorageOptions()
     """How to treat storage errors."""
 
     @property

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from tuneup_trainer.runtime.machine import number_from_environment, usual_patience
 from tuneup_trainer.runtime.meeting import meet
-from tuneup_trainer.runtime.placement import Placement
+from tuneup_trainer.runtime.placement import NodePlacement
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.benchmark import BenchmarkFile, RankSummary, readable_size
 from tuneup_trainer.storagebench.dataset import find_dataset, object_names, warnings_about
@@ -70,18 +70,18 @@ def run(settings: BenchmarkFile, process: ReaderProcess) -> None:
     log.info("Rank %d of %d read %s/s. Results: %s", rank, ranks, rate, settings.output)
 
 
-def _placement(settings: BenchmarkFile) -> Placement:
+def _placement(settings: BenchmarkFile) -> NodePlacement:
     if settings.barrier:
-        return Placement.from_environment("cpu")
+        return NodePlacement.from_environment("cpu")
     # Independent readers need no coordinator.
     nodes = number_from_environment("TUNEUP_NODES", 1)
     if (rank := number_from_environment("TUNEUP_NODE_RANK", 0, least=0)) >= nodes:
         remedy = "count readers from 0, and set TUNEUP_NODES"
         raise BadInput.of("TUNEUP_NODE_RANK", rank, "is too high", remedy)
-    return Placement(processes=1, nodes=nodes, node_rank=rank)
+    return NodePlacement(processes=1, nodes=nodes, node_rank=rank)
 
 
-def _generate(settings: BenchmarkFile, placement: Placement, patience: float) -> None:
+def _generate(settings: BenchmarkFile, placement: NodePlacement, patience: float) -> None:
     if not settings.generate or not settings.generate_to:
         return
     names, rank = object_names(settings.generate), placement.node_rank

@@ -16,8 +16,8 @@ from tuneup_trainer.sizing.memory import (
     ASSUMED_LENGTH,
     GIB,
     MICRO_BATCH_TOKENS,
-    Job,
     Layout,
+    SizedRun,
     longest_example,
 )
 from tuneup_trainer.spec import BadInput, Device, Precision, RunFile, auto_precision
@@ -71,7 +71,9 @@ def fitted(
     if model := description.architecture:
         longest, run = longest_example(data, first.max_length), run.model_copy(update=kernels)
         has_bf16 = on_gpu and gpu_has_bf16()
-        job = Job(model, run, first.device, first.precision, longest, first.processes, has_bf16)
+        job = SizedRun(
+            model, run, first.device, first.precision, longest, first.processes, has_bf16
+        )
     if job and on_gpu:
         layout = _layout_on_gpu(job, recorded)
     else:
@@ -82,7 +84,7 @@ def fitted(
     return first.model_copy(update=kernels | asdict(layout))
 
 
-def _refuse_a_row_that_cannot_fit(job: Job, layout: Layout, data: DataRecord) -> None:
+def _refuse_a_row_that_cannot_fit(job: SizedRun, layout: Layout, data: DataRecord) -> None:
     capacity = torch.cuda.mem_get_info()[1] if job.device == "cuda" else usable_memory()
     if (needed := job.peak(layout).total) > capacity:
         parts = filter(None, [data.train, data.eval])
@@ -95,7 +97,7 @@ def _refuse_a_row_that_cannot_fit(job: Job, layout: Layout, data: DataRecord) ->
         raise BadInput.of(row, None, problem, remedy)
 
 
-def _layout_on_gpu(job: Job, recorded: EffectiveSettings | None) -> Layout:
+def _layout_on_gpu(job: SizedRun, recorded: EffectiveSettings | None) -> Layout:
     # All of the GPU's memory, not what is free now, so that each start on it decides alike.
     capacity = torch.cuda.mem_get_info()[1]
     layout = choose_layout(job, capacity, recorded)
