@@ -13,7 +13,7 @@ from tuneup.observe.storage import Progress
 from tuneup.observe.tokenizing import Tokenizing, tokenize
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup_trainer.data.measures import Answer, Measured
-from tuneup_trainer.data.sample import Sample, read_sample
+from tuneup_trainer.data.sample import DataSample, read_sample
 from tuneup_trainer.data.splits import held_out_count
 from tuneup_trainer.spec import BadInput, Fault, Recipe, RunRecord
 from tuneup_trainer.storage import StorageError
@@ -37,7 +37,7 @@ class DataSize:
 class Part:
     """`data.train` or `data.eval`."""
 
-    sample: Sample | None = None
+    sample: DataSample | None = None
     faults: Sequence[Fault] = ()
     unknown: Sequence[Unknown] = ()
     unreached: bool = False

@@ -18,7 +18,7 @@ from tuneup.image import source
 from tuneup.observe import Unknown, cache
 from tuneup.observe.model_files import ModelFiles
 from tuneup_trainer.data.measures import Answer, Measured, MeasureRequest
-from tuneup_trainer.data.sample import Sample
+from tuneup_trainer.data.sample import DataSample
 from tuneup_trainer.spec import Recipe
 
 _LONGEST_SECONDS = 120
@@ -32,7 +32,7 @@ class Tokenizing:
     recipe: Recipe
     model: ModelFiles
     adapter: ModelFiles | None
-    samples: Mapping[str, Sample]
+    samples: Mapping[str, DataSample]
 
 
 def tokenize(jobs: Sequence[Tokenizing]) -> list[Answer | Unknown]:

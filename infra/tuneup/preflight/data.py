@@ -14,7 +14,7 @@ from tuneup.preflight.findings import Finding, Reporter
 from tuneup_trainer.data.excerpts import told
 from tuneup_trainer.data.labels import ALONE, class_key, ordered_labels
 from tuneup_trainer.data.measures import Answer, Measured
-from tuneup_trainer.data.sample import Sample
+from tuneup_trainer.data.sample import DataSample
 from tuneup_trainer.data.splits import held_out_count
 from tuneup_trainer.spec import BadInput, Fault, Recipe
 from tuneup_trainer.spec.outputs import ON_TRAINING_ROWS, DataSummary
@@ -100,13 +100,13 @@ def _part(run: RunPlan, recipe: Recipe, key: str, facts: DataFacts) -> Iterator[
         yield report.not_checked(f"Row lengths, which need the model's tokenizer. {reason}")
 
 
-def _of_the_sample(fault: Fault, sample: Sample) -> Fault:
+def _of_the_sample(fault: Fault, sample: DataSample) -> Fault:
     if fault.key != "train.max_length" or sample.all_drawn:
         return fault
     return replace(fault, problem=f"{fault.problem} in a sample of {len(sample.drawn):,}")
 
 
-def _lengths(sample: Sample, measured: Measured, max_length: int | None) -> str:
+def _lengths(sample: DataSample, measured: Measured, max_length: int | None) -> str:
     median, drawn = measured.summary.lengths["median"], len(sample.drawn)
     among = f"In {drawn:,} of them, the" if drawn < sample.summary.rows else "The"
     text = f"{among} median is {median:,} tokens and the longest {measured.longest_tokens:,}"
@@ -116,7 +116,7 @@ def _lengths(sample: Sample, measured: Measured, max_length: int | None) -> str:
 
 
 def _losses(
-    run: RunPlan, key: str, sample: Sample, measured: Measured, max_length: int
+    run: RunPlan, key: str, sample: DataSample, measured: Measured, max_length: int
 ) -> Iterator[str]:
     summary, dropped, drawn = measured.summary, measured.dropped_rows, len(sample.drawn)
     among = f"{drawn:,} {'' if sample.all_drawn else 'sampled '}rows"
@@ -135,7 +135,7 @@ def _losses(
         yield f"{key}: of {among}, {refused:,} are skipped for the chat template or their length."
 
 
-def _changed(key: str, sample: Sample, measured: object) -> Iterator[str]:
+def _changed(key: str, sample: DataSample, measured: object) -> Iterator[str]:
     """What the readers changed or left out. Only the drawn rows show what tokenizing does."""
     read = f"of the rows {'read' if sample.whole else 'sampled'}"
     notes = {read: sample.summary.notes}

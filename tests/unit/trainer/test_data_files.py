@@ -106,7 +106,11 @@ def test_a_file_gives_the_same_examples_however_it_was_saved(tmp_path, name):
         ("a.jsonl.gz", gzip.compress(JSONL.encode())[:-9], "cut off"),
         ("a.jsonl.gz", JSONL, r"a.jsonl.gz: is not valid gzip.*remove \.gz from its name"),
         ("a.jsonl", gzip.compress(JSONL.encode()), r"a.jsonl: is packed with gzip. Add \.gz"),
-        ("a.txt", "Привет мир\n".encode("utf-16-le"), r"a.txt: has zero bytes.*data\.encoding"),
+        (
+            "a.txt",
+            "你好, world\n".encode("utf-16-le"),
+            r"a.txt: has many zero bytes.*data\.encoding",
+        ),
         ("a.jsonl", JSONL.encode("utf-16")[:-1], "a.jsonl: is damaged or cut off"),
         ("a.parquet", parquet(ROWS)[:-9], "not readable Parquet"),
         ("a.xlsx", b"", "not in a known format"),
@@ -136,6 +140,12 @@ def test_each_line_of_plain_text_or_a_single_column_is_an_example(tmp_path, name
     prepared = read(tmp_path, name, content)
     assert prepared.trained == [["One, two</s>"], ["three</s>"]]
     assert prepared.record.train.notes == {"were blank": 1}
+
+
+def test_a_stray_zero_byte_is_text(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"A padded line\0\n")
+    (row,) = read_rows(tmp_path / "a.txt", "a.txt", None, list, Notes())
+    assert row.fields == {"text": "A padded line\0"}
 
 
 def test_a_tsv_without_quoting_keeps_its_quotation_marks(tmp_path):

@@ -112,7 +112,8 @@ class _Stream:
 
     def take(self, character: str) -> bool:
         found = self.peek() == character
-        self._at += found
+        if found:
+            self._at += 1
         return found
 
     def row(self) -> Row:

@@ -48,7 +48,7 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Sample:
+class DataSample:
     summary: DataSummary
     """Counts of the rows that were read."""
     whole: bool
@@ -70,7 +70,7 @@ class Sample:
         return self.whole and len(self.drawn) == self.summary.rows
 
 
-def read_sample(key: str, recipe: Recipe, files: Sequence[Found]) -> Sample:
+def read_sample(key: str, recipe: Recipe, files: Sequence[Found]) -> DataSample:
     """Read small data whole, and large data in part. Raises BadInput where training would."""
     reading = Reading(key, recipe, None)
     chosen, limit = _choose(files)
@@ -92,7 +92,9 @@ def read_sample(key: str, recipe: Recipe, files: Sequence[Found]) -> Sample:
     if len(drawn) < len(usable):
         longest = heapq.nlargest(_LONGEST, usable, key=lambda each: _characters(each[1]))
     labels, sizes = reading.first_seen, {file.name: file.size for file in files}
-    return Sample(reading.summary(), whole, round(rows), labels, drawn, longest, identities, sizes)
+    return DataSample(
+        reading.summary(), whole, round(rows), labels, drawn, longest, identities, sizes
+    )
 
 
 def _choose(files: Sequence[Found]) -> tuple[Sequence[Found], _Limit]:

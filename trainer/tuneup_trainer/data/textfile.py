@@ -53,9 +53,9 @@ def open_text(path: Openable, name: str, encoding: str | None) -> Iterator[TextI
                     raise BadInput.of(name, None, problem, remedy)
             if (detected := json.detect_encoding(head)) != "utf-8":
                 encoding = detected
-            if not encoding and b"\0" in head:
+            if not encoding and head.count(0) > len(head) // 8:  # Text has only a stray one.
                 remedy = "save it as UTF-8, or set data.encoding, such as utf-16-le"
-                raise BadInput.of(name, None, "has zero bytes, so it is not UTF-8 text", remedy)
+                raise BadInput.of(name, None, "has many zero bytes, so it is not UTF-8", remedy)
             with io.TextIOWrapper(file, encoding or "utf-8", "surrogateescape") as text:
                 yield text
     except gzip.BadGzipFile as error:

@@ -36,7 +36,7 @@ class BaseRecord(Document):
     """Saved with an adapter, so that its base is known under any name and in any place."""
 
     sha256: dict[str, str]
-    """Of each file of the base's weights, by its name."""
+    """The checksum of each file of the base's weights, by the file's name."""
     crc32c: dict[str, str]
 
 
@@ -60,7 +60,7 @@ class AdapterBase:
 
     name: str
     revision: str | None
-    """On the hub. tuneup records a commit; other tools may give a branch, or nothing."""
+    """The base's revision on the hub. tuneup records a commit; other tools, a branch or none."""
     record: BaseRecord | None = field(repr=False)
     files_revision: str | None
     """The checksum of a base folder or prefix, from the card of an adapter that has no record."""
@@ -128,7 +128,7 @@ class AdapterBase:
         return Fault("lora.start_from", recipe.lora.start_from, problem, remedy)
 
     def _is_repository(self, model: str, look_up: LookUp) -> bool:
-        """The hub ignores letter case, and still answers to a repository's earlier names."""
+        """Whether `model` is the base's repository. The hub ignores case, and follows renames."""
         if model.lower() == self.name.lower():
             return True
         own = self._on_hub(None, look_up)

@@ -1,4 +1,4 @@
-"""From the address in a browser, of a page of the hub or of Cloud Storage, to what it shows."""
+"""Turn a browser's address for the hub or Cloud Storage into a name, `hf://` or `gs://`."""
 
 import re
 from urllib.parse import unquote
@@ -18,7 +18,7 @@ _IN_A_BUCKET = re.compile(
     r"https://(?:storage\.googleapis\.com(?!/(?:download/)?storage/v1/)|storage\.cloud\.google\.com"
     r"|console\.cloud\.google\.com/storage/browser(?:/_details)?)/(?P<path>[^;]+)(?:;.*)?"
 )
-# A query can say which version to read, or let its holder read what the run could not.
+# A query that picks a version or grants access cannot be dropped, so its address is left as it is.
 _QUERY_THAT_COUNTS = re.compile(r"\?.*(generation|signature|token)", re.IGNORECASE)
 
 
@@ -51,6 +51,6 @@ def model_at_revision(text: str) -> tuple[str, str] | None:
 
 
 def model(text: str) -> str:
-    """A page of another revision says more than a name can, so it is left as it is."""
+    """A model's name or prefix. A page of a revision other than `main` is left as it is."""
     found = model_at_revision(text)
     return found[0] if found and found[1] == "main" else bucket(text)

@@ -15,7 +15,7 @@ from tuneup_trainer.spec.spellings import Seconds, amount_and_unit, digits
 ReadOrder = Literal["Sequential", "FileRandom", "FullRandom"]
 
 CSV_COLUMNS = ("timestamp", "sample_lat")
-"""Unix seconds, and milliseconds."""
+"""When a sample was taken, in Unix seconds, and its latency, in milliseconds."""
 
 
 def _size_in_bytes(size: Any) -> Any:

@@ -175,7 +175,7 @@ def _explain(key: str, detail: ErrorDetails, owner: type[BaseModel]) -> Fault:
 
 
 def unknown_key(key: str, name: str, value: object, owner: type[BaseModel]) -> Fault:
-    """`name` is the end of `key`, and none of `owner`'s."""
+    """The fault for a `key` whose last part, `name`, is not a field of `owner`."""
     if name.isdecimal():
         problem = "is no key, but YAML ends a value at a comma between { and }"
         return Fault(key, None, problem, "write the number without its comma, or in quotes")

@@ -24,7 +24,7 @@ class LogEntry(Stored):
 
 @dataclass(frozen=True, order=True)
 class LogFile:
-    """Only the last of a series changes, and only by growing."""
+    """One file of a series. Only the last of a series changes, and only by growing."""
 
     began: datetime
     """When the node's process started."""

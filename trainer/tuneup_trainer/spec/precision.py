@@ -11,7 +11,7 @@ Kernels = Literal["compiled", "eager", "plain"]
 
 
 def overflows_in_fp16(model_type: str | None) -> bool:
-    """These families have activations beyond fp16's range."""
+    """Whether the model's family has activations beyond fp16's range."""
     return (model_type or "").startswith(("gemma", "t5", "mt5", "umt5"))
 
 

@@ -8,20 +8,20 @@ SCORES = "scores.json"
 
 
 class RunScores(Document):
-    """Nothing here may hold text from the data."""
+    """The content of `scores.json`. Nothing here may hold text from the data."""
 
     id: str
     steps: int
     artifacts: list[str]
     rows: int
-    """How many were scored."""
+    """How many rows were scored."""
     on_training_rows: bool
-    """Whether those were trained on too."""
+    """Whether the scored rows were trained on too."""
     base: Scores | None
     tuned: Scores | None
 
     @classmethod
     def of(cls, result: RunResult) -> Self:
-        """Other fields have their name and value from the result, or from the result's `eval`."""
+        """Copy the fields of the same names from the result and its `eval`."""
         own = {"format_version": 1, "on_training_rows": result.data.is_scored_on_training_rows}
         return cls.model_validate(dict(result) | dict(result.eval) | own)

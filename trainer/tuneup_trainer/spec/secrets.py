@@ -49,7 +49,7 @@ class Scrubber:
 
 
 def fit_to_store(text: str) -> str:
-    """Valid UTF-8, without this process's secrets. The hub's token can arrive late."""
+    """The text as valid UTF-8, without secrets. Each call looks anew, as a token can come late."""
     named = (value for name, value in os.environ.items() if SECRET_NAME.search(name))
     secrets = [value for value in named if not value.startswith("projects/")]  # only an address
     return Scrubber(secrets)(text).encode(errors="backslashreplace").decode()

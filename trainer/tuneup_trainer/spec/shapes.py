@@ -61,7 +61,7 @@ class Shape:
 
     @functools.cached_property
     def keys(self) -> "dict[str, Shape]":
-        """Those of a section that has a model."""
+        """The shape under each key, for a section that has a model."""
         found: dict[str, list[Any]] = {}
         for model in self._models:
             for name, field in model.model_fields.items():
@@ -125,7 +125,7 @@ class Shape:
         return shape.tidied(value) if shape else value
 
     def _leads_into_a_section(self, key: Any) -> bool:
-        """Where users choose the names, a dot is part of one unless a key of ours follows it."""
+        """Whether a key is a dotted path. In a name that users choose, a dot may be just a dot."""
         if "." not in str(key):
             return False
         name, *rest = path_of(key)

@@ -59,12 +59,12 @@ def squashed(text: str) -> str:
 
 
 def choice(text: str, choices: Iterable[str]) -> str:
-    """Letter case, and what stands between words, do not count."""
+    """The choice that `text` spells, ignoring case, spaces, dashes and underscores."""
     return next((each for each in choices if squashed(each) == squashed(text)), text)
 
 
 def boolean(text: str, *, may_be_text: bool) -> bool | str:
-    """Where any text is allowed too, `no` may be the name of a folder."""
+    """Read true or false. Where any text is allowed too, `no` may name a folder, so it stays."""
     words = {"true": True, "false": False}
     if not may_be_text:
         words |= {"yes": True, "no": False, "on": True, "off": False}
@@ -76,7 +76,7 @@ def unset_if_off(value: str | bool) -> str | bool | None:
 
 
 def precision(text: str) -> str:
-    """PyTorch's names, such as `torch.bfloat16`."""
+    """Our name for one of PyTorch's, such as `bf16` for `torch.bfloat16`."""
     found = re.fullmatch(r"(?:torch\.)?(b?)float(16|32)", squashed(text))
     return f"{'bf' if found[1] else 'fp'}{found[2]}" if found else text
 
@@ -88,7 +88,7 @@ def share(text: str) -> float | str:
 
 
 def cores(text: str) -> float | str:
-    """Kubernetes writes thousandths of a core as `m`."""
+    """A number of cores. Kubernetes writes thousandths of a core as `m`."""
     amount, unit = amount_and_unit(text)
     if not (found := digits(amount, whole=unit == "m")):
         return text
@@ -98,7 +98,7 @@ def cores(text: str) -> float | str:
 
 
 def dollars(text: str, *, whole: bool = True) -> float | str:
-    """A sum has no third decimal, so `1,500` is not 1.5."""
+    """A sum of money. A sum has no third decimal, so `1,500` is not 1.5."""
     amount, signs = re.subn(r"^(us ?\$|\$|usd)|(\$|usd|dollars?)$", "", text.strip().lower())
     found = digits(amount, whole=whole or signs > 0)
     return float(found) if found else text
@@ -110,7 +110,7 @@ def dollars_an_hour(text: str) -> float | str:
 
 
 def size(text: str) -> str:
-    """`GB` and a lone `g` are left out: people mean 1,000 by them as often as 1,024."""
+    """A size such as `8Gi`. Not from `GB` or `g`: people mean 1,000 by them as often as 1,024."""
     amount, unit = amount_and_unit(text)
     found = digits(amount, whole=unit.lower().startswith("m"))
     if found and re.fullmatch("[mgt]ib?", unit.lower()):
@@ -119,7 +119,7 @@ def size(text: str) -> str:
 
 
 def duration(text: str) -> str:
-    """Such as `1d6h`, from `1 day, 6 hours`, from ISO 8601's `PT6H` or from `06:00:00`."""
+    """A time such as `1d6h`, from `1 day, 6 hours`, ISO 8601's `PT6H` or `06:00:00`."""
     rest = text.strip().lower().removeprefix("pt")
     if clock := re.fullmatch(r"([0-9]+):([0-5][0-9]):([0-5][0-9])", rest):
         parts = zip(map(int, clock.groups()), "hms", strict=True)

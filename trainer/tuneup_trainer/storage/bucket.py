@@ -133,7 +133,7 @@ class BucketStore(Store):
         self.patiently("write", name, attempt)
 
     def append(self, name: str, data: bytes, size: int) -> None:
-        """An object cannot grow, but the service can join it with another."""
+        """Upload `data` as a piece and have the service join the two, as an object cannot grow."""
         conflict = Conflict(f"{self.address}/{name} was changed by another writer")
 
         def attempt(timeout: float) -> None:

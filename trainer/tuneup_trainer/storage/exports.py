@@ -32,7 +32,7 @@ class Shortfall:
     needs_checkpoint: bool = False
     """Whether the trained weights themselves are among the damaged files."""
     checkpoint: SavedCheckpoint | None = None
-    """That of the last step, if it is needed and still there."""
+    """The last step's checkpoint, if it is needed and still there."""
 
     def __bool__(self) -> bool:
         return bool(self.damaged or self.unexported)
@@ -68,7 +68,7 @@ def is_copy(entry: Entry | None, file: ExportedFile) -> bool:
 
 
 def shortfall_of(store: Store, result: RunResult, wanted: Sequence[str]) -> Shortfall:
-    """Looks at the `wanted` folders, the trained weights' first. It downloads no weights."""
+    """Check the `wanted` folders, with no download of weights. The first holds the trained ones."""
     exported = [folder for folder in wanted if folder in result.artifacts]
     damaged = {name: problem for each in exported for name, problem in _damage(store, result, each)}
     unexported = [folder for folder in wanted if folder not in exported]

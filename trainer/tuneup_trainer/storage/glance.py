@@ -9,7 +9,7 @@ from tuneup_trainer.storage.store import Entry, StorageError
 
 
 class Glance(Protocol):
-    """Each call raises StorageError if the answer cannot be had."""
+    """What a preview needs of a bucket, a folder or a hub repository. Calls raise StorageError."""
 
     def entries(self, prefix: str = "") -> dict[str, Entry]: ...
 
@@ -22,7 +22,7 @@ class FolderGlance:
     root: Path
 
     def entries(self, prefix: str = "") -> dict[str, Entry]:
-        """Those at the top and the named chat templates, which is where a model keeps its files."""
+        """Only where a model keeps its files: at the top, and in its folder of chat templates."""
         paths = (*self.root.iterdir(), *self.root.glob(f"{TEMPLATES}/*"))
         files = {path.relative_to(self.root).as_posix(): path for path in paths if path.is_file()}
         return {n: Entry(path.stat().st_size) for n, path in files.items() if n.startswith(prefix)}

@@ -22,7 +22,7 @@ _GIVE_A_TOKEN = "set HF_TOKEN (in a stack, tuneup:hf_token)"
 
 
 def provide_token(patience: float) -> None:
-    """Call before using the hub. Vertex AI cannot put a secret in a job's environment."""
+    """Set HF_TOKEN from Secret Manager, since Vertex AI cannot put a secret in a variable."""
     version = os.environ.get(_TOKEN_SECRET, "").strip()
     if version and not os.environ.get("HF_TOKEN", "").strip():
         from tuneup_trainer.storage.secret_manager import read_secret

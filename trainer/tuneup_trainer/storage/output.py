@@ -46,7 +46,7 @@ class Ledger(Document):
     retired: list[str] = []  # noqa: RUF012
     """Pruned files that may not have been deleted yet."""
     exports: list[str] | None = None
-    """The folders, such as `merged`, that the run has taken for its weights. None if not kept."""
+    """The folders, such as `merged`, that the run writes weights to. None in an older ledger."""
 
 
 class Output:
@@ -61,7 +61,7 @@ class Output:
     ) -> None:
         self.store = store
         self.ledger = ledger
-        """As this start last wrote it. None until it claims the folder."""
+        """The ledger as this start last wrote it. None until it claims the folder."""
         self._ending = ending or threading.Event()
 
     def read(self, name: str, kind: type[D]) -> D | None:
@@ -184,6 +184,6 @@ def housekeeping(what: str) -> Iterator[None]:
 
 
 def _keeping(ledger: Ledger, kept: list[SavedCheckpoint], files: Iterable[str]) -> Ledger:
-    """Those of `files` that are not `kept` become the retired ones."""
+    """The ledger with only the checkpoints `kept`, and the rest of `files` marked as retired."""
     retired = set(files).difference(saved.name for saved in kept)
     return ledger.model_copy(update={"checkpoints": kept, "retired": sorted(retired)})

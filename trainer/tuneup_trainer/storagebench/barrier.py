@@ -47,7 +47,7 @@ class Barrier:
         self._peers.conclude(None)
 
     def _watch(self) -> None:
-        """The main thread may be in gloo or in a read for minutes."""
+        """End the process if a peer fails. The main thread may be in gloo or a read for minutes."""
         while not self._peers.failures:
             time.sleep(_TICK)
         # A fault is shared, so that no order of exits passes it off as an interruption.
@@ -64,7 +64,7 @@ def _of_another(cause: RunFailure) -> RunFailure:
 
 @contextmanager
 def _unless_a_peer_is_lost() -> Iterator[None]:
-    """gloo has one error for everything. If a peer has gone, `_watch` ends the process first."""
+    """Delay gloo's error, which tells no cause, so that `_watch` can report a lost peer first."""
     try:
         yield
     except RuntimeError:

@@ -52,7 +52,7 @@ def open_source(
 
 
 def object_names(wanted: Generate) -> list[str]:
-    """Names start with a hash, since Cloud Storage spreads its load by ranges of names."""
+    """Generated objects' names. They start with a hash, which spreads Cloud Storage's load."""
     stems = (f"{wanted.size}-{index}" for index in range(wanted.objects))
     return [f"{hashlib.sha256(stem.encode()).hexdigest()[:8]}-{stem}.bin" for stem in stems]
 

@@ -12,7 +12,7 @@ from tuneup_trainer.storagebench.schedule import ReadTask
 
 
 class Feed:
-    """Starts at once. The threads end with the tasks, or with the process."""
+    """A queue of samples. Its threads start at once, and end with the tasks or the process."""
 
     def __init__(self, tasks: Iterator[ReadTask], settings: BenchmarkSettings) -> None:
         self.waiting_seconds = 0.0

@@ -16,7 +16,7 @@ class TimedSample(NamedTuple):
 
 
 def stream(task: ReadTask, size: int) -> Iterator[TimedSample]:
-    """Sequential; and FullRandom, whose tasks hold one sample. The first pays for the opening."""
+    """Read for Sequential and FullRandom. The first sample's latency includes the opening."""
     item, samples = task
     asked = perf_counter()
     with item.source.open(item.name, samples[0] * size, (samples[-1] + 1) * size) as read:
@@ -27,7 +27,7 @@ def stream(task: ReadTask, size: int) -> Iterator[TimedSample]:
 
 
 def slice_whole(task: ReadTask, size: int) -> Iterator[TimedSample]:
-    """FileRandom. No sample is ready until the whole object is, so each has its latency."""
+    """Read for FileRandom. Each sample waits for the whole object, and so has its latency."""
     item, samples = task
     kept = dict.fromkeys(samples, b"")
     asked = perf_counter()

@@ -20,7 +20,7 @@ class ReaderProcess(Process):
         """Set once the output is known to be this benchmark's."""
         self.peers = Peers({})
         self.linger_on_loss = 0
-        """Seconds. A controller judges a group by its first exit, which must be the cause's."""
+        """Seconds to stay after losing a peer, as a controller reports the first exit it sees."""
         self._deciding = threading.Lock()
 
     def end(self, failure: RunFailure | None, crash: BaseException | None = None) -> int:
@@ -37,7 +37,7 @@ class ReaderProcess(Process):
 
 
 def _for_a_benchmark(failure: RunFailure) -> RunFailure:
-    """The trainer's remedies speak of checkpoints and GPUs."""
+    """Reword a failure, since the trainer's remedies speak of checkpoints and GPUs."""
     messages = {
         "out_of_memory": "Out of memory. Lower background_threads, batch_size or queue_size.",
         "disk_full": (

@@ -16,13 +16,13 @@ class Results:
         if not settings.output.startswith("gs://") and Path(settings.output).is_file():
             raise BadInput.of("output", settings.output, "is a file", "name a folder")
         self.settings = settings.model_dump(mode="json", exclude={"output", "storage"})
-        """Those that decide the measurement."""
+        """The settings that decide the measurement."""
         self._rank, self._ranks, self._patience = rank, ranks, patience
         self._needed = range(ranks) if settings.barrier else [rank]
         self._store = open_store(settings.output, patience=patience)
 
     def are_complete(self) -> bool:
-        """Ranks that meet are measured together or not at all."""
+        """Whether this rank has results. With a barrier, every rank must have them."""
         self._is_there(self._rank)  # Before it is overwritten, it must be this benchmark's.
         return all(map(self._is_there, self._needed))
 
