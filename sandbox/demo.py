@@ -25,7 +25,7 @@ from sandbox.local_stack import (
 )
 from tuneup.cli.files import shell_path
 from tuneup.cli.runs.fetch import fetch_output
-from tuneup.cli.runs.stored import StoredRun
+from tuneup.cli.runs.finding import FoundRun
 from tuneup.config.sources import from_file
 from tuneup.pipeline import plan_and_check
 from tuneup.plan.stack import RunPlan
@@ -125,7 +125,7 @@ def _deploy(model: Path, out: Path, data: Path | None) -> int:
             project, "up", "--yes", "--skip-preview", "--non-interactive", "--suppress-progress"
         )
     if status == 0:
-        stored = StoredRun.at(run.output, checked.plan.emulator)
+        stored = FoundRun.named(run.output, checked.plan.emulator)
         fetch_output(stored, out, checkpoints=True, on_file=lambda _: None)
         # The model's copy ends with the sandbox, and peft finds the base model by this name.
         for file in [out / "adapter/adapter_config.json", out / "adapter/README.md"]:

@@ -13,21 +13,22 @@ from pydantic import ValidationError
 from tuneup.catalog import GPUS
 from tuneup.config.compute import AUTO
 from tuneup.observe import Unknown
+from tuneup.observe.output import RunOutput
 from tuneup.plan.grants import split_address
 from tuneup.plan.names import short_hash
 from tuneup.plan.stack import Plan
-from tuneup_trainer.spec import RECORD, RESULT, BadInput, RunRecord, RunResult
+from tuneup_trainer.spec import RECORD, RunRecord, RunResult
 from tuneup_trainer.spec.outputs import DataRecord, Document
-from tuneup_trainer.storage import StorageError
-from tuneup_trainer.storage.exports import Shortfall, shortfall_of
-from tuneup_trainer.storage.output import LEDGER, Ledger
+from tuneup_trainer.storage import StorageError, Store
+from tuneup_trainer.storage.exports import Shortfall
+from tuneup_trainer.storage.output import Ledger
 
 T = TypeVar("T")
 
 OWNER_MARK = "created-by-this-stack.json"
 """An object under the stack's prefix, in each bucket that the stack created."""
 GPU_CHOICE = "gpu.json"
-"""In the output of a run with `gpu: auto`."""
+"""The file in a run's output that records which GPU `gpu: auto` chose."""
 _PAUSES = (0.3, 1)
 """Seconds before each further try."""
 
@@ -57,6 +58,8 @@ def gpu_named_in(content: bytes) -> str | None:
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a run has come, as far as a preview needs to know."""
+
     finished: bool
     """Whether `up` has nothing to start for it."""
     record: RunRecord | None
@@ -66,96 +69,77 @@ class Progress:
     shortfall: Shortfall = field(default_factory=Shortfall)
     """What the output of a run with a result lacks."""
     finishing: str | None = None
-    """If a finishing start can supply that, a mark that lasts until one has."""
+    """Set if a start that only exports can supply that. It stays the same until one has."""
     is_marked: bool = True
     """False for a finished run whose last file has not been seen."""
     is_gone: bool = False
     """Whether it had finished, and its output has since been removed."""
     trained_on: DataRecord | None = None
-    """Of a recipe that has its result."""
+    """The data that a finished recipe was trained on."""
     saved_step: int = 0
-    """That of an unfinished run's newest checkpoint."""
+    """The step of an unfinished run's newest checkpoint."""
 
 
-class _Buckets:
-    """Reads through one client for each bucket, since each client signs in anew."""
+def _opener(emulator: str | None) -> Callable[[str], Store]:
+    """Opens `gs://` folders through one client for each bucket, since each client signs in anew."""
+    from tuneup_trainer.storage.bucket import BucketStore
 
-    def __init__(self, emulator: str | None) -> None:
-        from tuneup_trainer.storage.bucket import BucketStore
+    bucket_named = functools.cache(lambda name: BucketStore.for_preview(f"gs://{name}", emulator))
 
-        self._open = functools.cache(
-            lambda bucket: BucketStore.for_preview(f"gs://{bucket}", emulator)
-        )
+    def open_folder(address: str) -> Store:
+        bucket, folder = split_address(address)
+        return bucket_named(bucket).within(folder)
 
-    def read(self, address: str) -> bytes | None:
-        bucket, name = split_address(address)
-        return _retried(lambda: self._open(bucket).read(name))
-
-    def exists(self, address: str) -> bool:
-        bucket, name = split_address(address)
-        return _retried(lambda: self._open(bucket).exists(name))
-
-    def shortfall(self, output: str, result: RunResult, wanted: list[str]) -> Shortfall:
-        bucket, folder = split_address(output)
-        return _retried(lambda: shortfall_of(self._open(bucket).within(folder), result, wanted))
+    return open_folder
 
 
-def _retried(attempt: Callable[[], T]) -> T:
-    """Unlike a new pod, whoever previews has no login or grant on its way to wait for."""
+def _retried(attempt: Callable[..., T], *arguments: object) -> T:
+    """Three tries, where Google's `Retry` would go on for a time. A refused login gets only one."""
     from google.api_core.exceptions import Forbidden, Unauthorized
     from google.auth.exceptions import DefaultCredentialsError
 
     for pause in _PAUSES:
         try:
-            return attempt()
+            return attempt(*arguments)
         except StorageError as error:
             if isinstance(error.__cause__, DefaultCredentialsError | Forbidden | Unauthorized):
                 raise
         time.sleep(pause)
-    return attempt()
+    return attempt(*arguments)
 
 
 def observe_runs(plan: Plan) -> dict[str, Progress | Unknown]:
-    buckets = _Buckets(plan.emulator)
+    open_folder = _opener(plan.emulator)
 
     def progress(name: str) -> Progress | Unknown:
         run = plan.runs[name]
+        output = RunOutput(open_folder(run.output), run)
         is_auto = run.settings.compute.gpu == AUTO
-        choice = buckets.read(f"{run.output}/{GPU_CHOICE}") if is_auto else None
+        choice = _retried(output.store.read, GPU_CHOICE) if is_auto else None
         gpu = None if choice is None else gpu_named_in(choice)
-        if (last := buckets.read(f"{run.output}/{run.last_file}")) is not None:
-            wanted = run.recipe.artifacts if run.recipe else []
-            return replace(_with_result(buckets, run.output, last, wanted), gpu=gpu)
+        has_finished, result = _retried(output.ending)
+        if has_finished:
+            return replace(_once_finished(output, result), gpu=gpu)
         if choice is not None and gpu is None:
-            return Unknown(f"{run.output}/{GPU_CHOICE} is damaged, or from a newer release.")
-        record = buckets.read(f"{run.output}/{RECORD}") if run.recipe else None
-        step = _saved_step(buckets.read(f"{run.output}/{LEDGER}")) if record else 0
-        try:
-            begun = RunRecord.model_validate_json(record) if record else None
-            return Progress(False, begun, gpu, saved_step=step)
-        except ValidationError:
-            return Unknown(f"{run.output}/{RECORD} is damaged, or from a newer release.")
+            return _damaged(f"{run.output}/{GPU_CHOICE}")
+        record = _retried(lambda: output.read(RunRecord)) if run.recipe else None
+        if RunRecord in output.unreadable:
+            return _damaged(f"{run.output}/{RECORD}")
+        ledger = _retried(lambda: output.read(Ledger)) if record else None
+        steps = [saved.step for saved in ledger.checkpoints] if ledger else []
+        return Progress(False, record, gpu, saved_step=max(steps, default=0))
 
     return _each(plan.runs, progress)
 
 
-def _saved_step(ledger: bytes | None) -> int:
-    try:
-        return max(
-            (x.step for x in Ledger.model_validate_json(ledger or "").checkpoints), default=0
-        )
-    except ValidationError:
-        return 0
-
-
-def _with_result(buckets: _Buckets, output: str, content: bytes, wanted: list[str]) -> Progress:
+def _once_finished(output: RunOutput, result: RunResult | None) -> Progress:
     """Whatever else cannot be read, a run that has a result is never trained again."""
-    with suppress(BadInput, StorageError):
-        if wanted and (result := RunResult.from_bytes(content, RESULT)).artifacts:
-            shortfall, record = buckets.shortfall(output, result, wanted), result.as_record()
+    with suppress(StorageError):
+        if result and result.artifacts:
+            shortfall, record = _retried(output.shortfall, result), result.as_record()
             if shortfall and record and not shortfall.is_beyond_repair:
                 # Each finishing start writes the result anew, with a higher count of starts.
-                mark = short_hash(str(result.starts), *wanted)
+                mark = short_hash(str(result.starts), *output.wanted_folders(result))
                 return Progress(
                     False, record, shortfall=shortfall, finishing=mark, trained_on=result.data
                 )
@@ -165,24 +149,28 @@ def _with_result(buckets: _Buckets, output: str, content: bytes, wanted: list[st
 
 def may_have_begun(outputs: Mapping[str, str], emulator: str | None) -> set[str]:
     """The keys of the outputs that hold the trainer's record, or cannot be read."""
-    buckets = _Buckets(emulator)
-    found = _each(outputs, lambda key: buckets.exists(f"{outputs[key]}/{RECORD}"))
+    open_folder = _opener(emulator)
+    found = _each(outputs, lambda x: _retried(RunOutput(open_folder(outputs[x])).holds, RunRecord))
     return {key for key in outputs if found[key] is not False}
 
 
 def observe_bucket_marks(plan: Plan) -> dict[str, OwnerMark | Unknown | None]:
     """For each of the stack's buckets, its mark if this stack made it."""
-    buckets = _Buckets(plan.emulator)
+    open_folder = _opener(plan.emulator)
 
     def mark(bucket: str) -> OwnerMark | Unknown | None:
-        address = f"gs://{bucket}/{plan.names.stack}/{OWNER_MARK}"
-        content = buckets.read(address)
+        folder = open_folder(f"gs://{bucket}/{plan.names.stack}")
+        content = _retried(folder.read, OWNER_MARK)
         try:
             return OwnerMark.model_validate_json(content) if content else None
         except ValidationError:
-            return Unknown(f"{address} is damaged, or from a newer release.")
+            return _damaged(f"{folder.address}/{OWNER_MARK}")
 
     return _each(sorted({plan.names.results_bucket, plan.names.data_bucket}), mark)
+
+
+def _damaged(address: str) -> Unknown:
+    return Unknown(f"{address} is damaged, or from a newer release.")
 
 
 def _each(names: Iterable[str], look: Callable[[str], T]) -> dict[str, T | Unknown]:

@@ -7,19 +7,20 @@ program at once, but would wait for a provider's call to return.
 import asyncio
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import pulumi
 from pulumi import dynamic
-from pydantic import ValidationError
 
 from tuneup.backends import BACKENDS
 from tuneup.backends.base import Phase, Status, Submitted
 from tuneup.clients import NoAnswer
+from tuneup.observe.output import RunOutput
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.providers.base import Failed, Properties, Provider, plain_errors
 from tuneup.providers.submitted import Handle, opened
-from tuneup_trainer.spec import FAILURE, RunFailure
-from tuneup_trainer.storage import StorageError, open_store
+from tuneup_trainer.spec import RunFailure
+from tuneup_trainer.storage import StorageError
 
 _POLL_SECONDS = 2
 # The backend enforces the deadline. This only lets its verdict arrive.
@@ -59,13 +60,18 @@ def _status(run: RunPlan, submitted: Submitted) -> Status:
 def _failure(plan: Plan, run: RunPlan, status: Status) -> str | None:
     if status.phase is Phase.SUCCEEDED:
         return None
+    output = RunOutput.at(run.output, plan.emulator, run)
     # A workload can fail, as by its deadline, just after its run has finished.
-    if not run.finishing and _read(plan, run, run.last_file) is not None:
-        return None
+    with suppress(StorageError):
+        if not run.finishing and output.ending()[0]:
+            return None
     if status.phase is Phase.GONE:
         title = BACKENDS[run.workload.backend].title
         return f"The {title} of {run.id} is gone. Run `pulumi up --refresh` to continue it."
-    message = status.reason if status.is_whole else _own_words(plan, run) + status.reason
+    message = status.reason
+    with suppress(StorageError):
+        if not status.is_whole and (failure := output.read(RunFailure)):
+            message = f"{failure.message}\n{message}"
     for each in run.uploads:  # the trainer knows only the files' checksums
         for address, path in each.addresses(plan.names.uploads).items():
             message = message.replace(address, path.name)
@@ -73,20 +79,6 @@ def _failure(plan: Plan, run: RunPlan, status: Status) -> str | None:
         f"The run {run.id} failed: {message}\n"
         "Once that is put right, raise its `attempt` to resume it."
     )
-
-
-def _own_words(plan: Plan, run: RunPlan) -> str:
-    try:
-        return f"{RunFailure.model_validate_json(_read(plan, run, FAILURE) or b'').message}\n"
-    except ValidationError:
-        return ""
-
-
-def _read(plan: Plan, run: RunPlan, name: str) -> bytes | None:
-    try:
-        return open_store(run.output, emulator=plan.emulator, patience=10).read(name)
-    except StorageError:
-        return None
 
 
 class CompletionProvider(Provider):

@@ -23,6 +23,7 @@ from tuneup.observe.storage import Progress
 from tuneup.observe.subject import Subject
 from tuneup.plan.cost import hourly
 from tuneup.preflight import cost
+from tuneup_trainer.storage import open_store
 
 L4, SPOT_L4 = 0.8536, 0.4799
 SIZE = DataSize(rows=10_000, mean_tokens=500, longest_tokens=900, whole=True)
@@ -155,11 +156,8 @@ def test_only_the_steps_that_are_left_count(step, verdict):
 
 
 def test_the_step_is_that_of_the_newest_checkpoint_in_the_bucket(monkeypatch):
-    def read(_, address):
-        file = ROOT / "tests/releases/0.1.0/checkpoint" / address.rpartition("/")[2]
-        return file.read_bytes() if file.exists() else None
-
-    monkeypatch.setattr(storage._Buckets, "read", read)
+    store = open_store(str(ROOT / "tests/releases/0.1.0/checkpoint"))
+    monkeypatch.setattr(storage, "_opener", lambda _: lambda _: store)
     assert storage.observe_runs(subject_of(settings()).plan)["reviews"].saved_step == 4
 
 

@@ -3,7 +3,6 @@
 import copy
 import re
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -190,11 +189,7 @@ def output(tmp_path, monkeypatch):
     """A folder in place of the run's prefix in its bucket."""
     store = open_store(str(tmp_path / "output"))
     monkeypatch.setattr(provider, "open_store", lambda *_, **__: store)
-    buckets = SimpleNamespace(
-        read=lambda address: store.read(address.rpartition("/")[2]),
-        exists=lambda address: store.exists(address.rpartition("/")[2]),
-    )
-    monkeypatch.setattr(storage, "_Buckets", lambda _: buckets)
+    monkeypatch.setattr(storage, "_opener", lambda _: lambda _: store)
     return store
 
 

@@ -12,18 +12,18 @@ from tuneup.backends import BACKENDS
 from tuneup.backends.base import PAST_DEADLINE, Activity, Phase, Replica, Status, Submitted
 from tuneup.cli import app
 from tuneup.cli.runs.status import runs, text
-from tuneup.cli.runs.status.bucket import Version
-from tuneup.cli.runs.status.cost import logged_seconds
 from tuneup.cli.runs.status.deployed import Deployed, Deployment, Submission, deployment_in
-from tuneup.cli.runs.status.progress import Progress, progress_of
+from tuneup.cli.runs.status.progress import StepProgress, progress_of
 from tuneup.cli.runs.status.runs import RunStatus, summarise
 from tuneup.cli.runs.status.signs import Signs, gather
 from tuneup.cli.runs.status.verdict import State, judge
+from tuneup.observe.output import RunOutput
 from tuneup.observe.state import resources_in
 from tuneup.views import plan as views
 from tuneup_trainer.spec import BadInput, RunFailure
 from tuneup_trainer.spec.log_files import LogFile
 from tuneup_trainer.storage.exports import Shortfall
+from tuneup_trainer.storage.store import Entry
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 HOUR = timedelta(hours=1)
@@ -75,13 +75,21 @@ def active(*replicas, **more):
         (in_phase(Phase.FAILED, "Exit 2.", failure=FAILURE), "failed", "No rows.\nExit 2."),
         (in_phase(Phase.FAILED, "Late.", is_whole=True, failure=FAILURE), "failed", "Late.\nOnce"),
         (in_phase(Phase.FAILED, f"gs://b/0f/x:3 hf_{'a' * 30}"), "failed", "rows.jsonl:3 [secret]"),
-        (in_phase(Phase.FAILED, PAST_DEADLINE, progress=Progress()), "failed", "It never started"),
-        (in_phase(Phase.FAILED, PAST_DEADLINE, progress=Progress(), starts=1), "failed", "It pass"),
+        (
+            in_phase(Phase.FAILED, PAST_DEADLINE, progress=StepProgress()),
+            "failed",
+            "It never started",
+        ),
+        (
+            in_phase(Phase.FAILED, PAST_DEADLINE, progress=StepProgress(), starts=1),
+            "failed",
+            "It pass",
+        ),
         (active(Replica(ago(500)), written=ago(30)), "running", ""),
         (active(Replica(ago(500)), written=ago(90)), "stuck", "It has made no progress for 1 h 30"),
         (active(Replica(ago(500))), "stuck", "It has made no progress"),
-        (active(Replica(ago(1)), progress=Progress()), "running", "It is getting the data"),
-        (active(Replica(ago(1)), progress=Progress(9, 9)), "running", "It is evaluating"),
+        (active(Replica(ago(1)), progress=StepProgress()), "running", "It is getting the data"),
+        (active(Replica(ago(1)), progress=StepProgress(9, 9)), "running", "It is evaluating"),
         # Just after a preemption or a crash, with the earlier start's files.
         (active(Replica(ago(2)), written=ago(300), failure=FAILURE), "running", ""),
         (active(Replica(ago(5), "New."), Replica(ago(5), "Pull.", True)), "waiting", "Pull."),
@@ -112,8 +120,14 @@ def test_a_run_without_a_workload_is_judged_by_its_settings_and_its_output(look)
     assert look(Signs(), RUN | {"submit": False}, submitted=False).reason == ""
     assert look(failed, submitted=False).state == "failed"
     assert look(Signs(finished=True), paused, submitted=False).state == "finished"
-    found = look(replace(failed, progress=Progress(5, 9, seconds_left=4)), paused, submitted=False)
-    assert (found.state, found.progress, text.is_ok([found])) == ("paused", Progress(5, 9), True)
+    found = look(
+        replace(failed, progress=StepProgress(5, 9, seconds_left=4)), paused, submitted=False
+    )
+    assert (found.state, found.progress, text.is_ok([found])) == (
+        "paused",
+        StepProgress(5, 9),
+        True,
+    )
     assert "No rows." in found.reason
 
 
@@ -121,20 +135,22 @@ def test_speed_and_time_left_come_from_the_latest_steps_but_never_the_first():
     rows = [(1, 3.0, 100, 60), (2, 2.0, 100, 1), (3, 1.5, 500, 3)]
     keys = ["step", "loss", "tokens", "seconds"]
     metrics = "".join(json.dumps(dict(zip(keys, row, strict=True))) + "\n" for row in rows).encode()
-    assert progress_of(metrics, 10) == progress_of(metrics[9:], 10) == Progress(3, 10, 1.5, 150, 14)
-    assert progress_of(b"", 10) == Progress(0, 10)
+    assert (
+        progress_of(metrics, 10)
+        == progress_of(metrics[9:], 10)
+        == StepProgress(3, 10, 1.5, 150, 14)
+    )
+    assert progress_of(b"", 10) == StepProgress(0, 10)
 
 
 def test_cost_counts_every_start_of_every_node_and_not_the_time_between(look):
-    class Output:
-        def log_files(self):
-            written = {(100, 0, 1): 90, (100, 0, 2): 70, (100, 1, 1): 70, (30, 0, 1): 0}
-            return {
-                LogFile(ago(began), node, part): Version(1, ago(minutes))
-                for (began, node, part), minutes in written.items()
-            }
-
-    signs = Signs(finished=True, machine_seconds=logged_seconds(Output()))
+    written = {(100, 0, 1): 90, (100, 0, 2): 70, (100, 1, 1): 70, (30, 0, 1): 0}
+    entries = {
+        LogFile(ago(began), node, part).name: Entry(1, written=ago(minutes))
+        for (began, node, part), minutes in written.items()
+    }
+    output = RunOutput(Mock(entries=lambda _: entries))
+    signs = Signs(finished=True, machine_seconds=output.machine_seconds())
     assert look(signs, RUN | {"compute": {"nodes": 2}}).cost.dollars == 3
     assert look(signs, RUN | {"compute": {"spot": True}}).cost.dollars == 1.5
     unchosen = RUN | {"model": "acme/unknown", "compute": {"gpu": "auto"}}
@@ -155,7 +171,7 @@ def test_a_command_costs_the_time_for_which_its_backend_has_had_machines(look):
 
 
 def test_a_running_run_is_one_row(look):
-    progress = Progress(120, 400, 0.83124, 4120.4, 750)
+    progress = StepProgress(120, 400, 0.83124, 4120.4, 750)
     signs = active(Replica(ago(1)), progress=progress, starts=2, machine_seconds=900)
     assert text.as_text("dev", [look(signs)]).splitlines()[2:] == [
         "RUN  STATE    STEP           LOSS    TOKENS/S  LEFT    RESTARTS  COST",
@@ -216,9 +232,9 @@ def test_a_paused_run_is_not_lost_while_its_workload_is_still_in_the_state(plan,
 @pytest.fixture
 def gather_from(monkeypatch):
     def gather_from(files, written=NOW):
-        store = Mock(**{"written.return_value": written, "exists.return_value": False})
-        store.read, store.tail, store.log_files = files.get, lambda *_: b"", dict
-        monkeypatch.setattr("tuneup.cli.runs.status.bucket.DatedStore", lambda *_: store)
+        store = Mock(entry=lambda _: Entry(1, written=written), exists=lambda _: False)
+        store.read, store.tail, store.entries = files.get, lambda *_: b"", lambda _: {}
+        monkeypatch.setattr("tuneup.observe.output.open_store", lambda *_, **__: store)
         activity = Activity(Status(Phase.FAILED, "Exit 2."))
         monkeypatch.setattr(BACKENDS["job"], "activity", lambda _: activity)
         workload = Submission("job", Submitted({}, "a-1", "u"), ago(20))

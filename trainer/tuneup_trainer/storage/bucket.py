@@ -59,6 +59,7 @@ class BucketStore(Store):
         self._patience, self._retries = patience, retry
         self._most_listed, self._connections = most_listed, connections
         self._client: Any = None
+        self._outer: Self | None = None
 
     @classmethod
     def for_preview(cls, address: str, emulator: str | None) -> Self:
@@ -68,6 +69,7 @@ class BucketStore(Store):
     def within(self, folder: str) -> Self:
         """The store for one folder. It shares this client, since each client signs in anew."""
         inner = copy.copy(self)
+        inner._outer = self
         inner.address, inner._prefix = f"{self.address}/{folder}", f"{self._prefix}{folder}/"
         return inner
 
@@ -172,8 +174,6 @@ class BucketStore(Store):
         return self.patiently("read", name, attempt)
 
     def tail(self, name: str, size: int) -> bytes:
-        """A file's last `size` bytes, or as many as it has. Empty if there is no such file."""
-
         def attempt(timeout: float) -> bytes:
             options = {"checksum": None, "timeout": timeout, "retry": None}
             try:
@@ -244,7 +244,8 @@ class BucketStore(Store):
         """Connect, and call `attempt(timeout)` until it works. Every request goes through here."""
 
         def connected(timeout: float) -> T:
-            self._client = self._client or self._connect(timeout)
+            owner = self._outer or self
+            self._client = owner._client = owner._client or self._connect(timeout)
             return attempt(timeout)
 
         role = _READER if verb in ("read", "list") else _WRITER

@@ -91,6 +91,14 @@ class Store(ABC):
         """The entries of those of `names` that exist."""
         return {name: entry for name in names if (entry := self.entry(name))}
 
+    def entries(self, prefix: str = "") -> dict[str, Entry]:
+        """Each file whose name starts with `prefix`."""
+        return self.entries_of(self.list(prefix))
+
+    def tail(self, name: str, size: int) -> bytes:
+        """A file's last `size` bytes, or as many as it has. Empty if there is no such file."""
+        return (self.read(name) or b"")[-size:]
+
     def exists(self, name: str) -> bool:
         return self.generation(name) != ABSENT
 

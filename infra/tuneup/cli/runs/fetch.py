@@ -11,9 +11,8 @@ import typer
 
 from tuneup.cli.files import explained, shell_path
 from tuneup.cli.options import AsJson, OneRun, StackFile, StackName
-from tuneup.cli.runs.finding import find_one_run
+from tuneup.cli.runs.finding import FoundRun, find_one_run
 from tuneup.cli.runs.local import OUTPUTS, local_folder
-from tuneup.cli.runs.stored import StoredRun
 from tuneup.plan.stack import FINISHED
 from tuneup_trainer.spec import METRICS, RESULT, BadInput, Fault, printable
 from tuneup_trainer.spec.log_files import LOGS
@@ -57,7 +56,7 @@ def fetch(
 
 
 def fetch_output(
-    run: StoredRun, folder: Path, *, checkpoints: bool, on_file: Callable[[str], None]
+    run: FoundRun, folder: Path, *, checkpoints: bool, on_file: Callable[[str], None]
 ) -> Fetched:
     checksums = _wanted_files(run, checkpoints)
     # The file that says "finished" comes last, so that a copy that was cut short does not say so.
@@ -82,7 +81,7 @@ def fetch_output(
     return Fetched(missing, here)
 
 
-def _wanted_files(run: StoredRun, checkpoints: bool) -> dict[str, str]:
+def _wanted_files(run: FoundRun, checkpoints: bool) -> dict[str, str]:
     is_recipe = not run.store.exists(FINISHED)
     if is_recipe:
         run.result()
@@ -96,7 +95,7 @@ def _wanted_files(run: StoredRun, checkpoints: bool) -> dict[str, str]:
     return files
 
 
-def _has_checksum(path: Path, checksum: str, run: StoredRun) -> bool:
+def _has_checksum(path: Path, checksum: str, run: FoundRun) -> bool:
     if not path.is_file():
         return False
     if not run.address.startswith("gs://"):

@@ -1,4 +1,4 @@
-"""`tuneup logs`."""
+"""`tuneup logs`: the trainer's own copy of a run's log if there is one, or else the backend's."""
 
 import difflib
 import json
@@ -12,14 +12,16 @@ from typing import Annotated
 
 import typer
 
+from tuneup.backends import BACKENDS
 from tuneup.backends.base import Line, Log
 from tuneup.cli.files import explained
 from tuneup.cli.options import DeployedStack
 from tuneup.cli.runs.status import runs, text
-from tuneup.cli.runs.status.deployed import Deployment, read_deployment, selected_stack
-from tuneup.cli.runs.status.logs import backend_log, stored_log
+from tuneup.cli.runs.status.deployed import Deployed, Deployment, read_deployment, selected_stack
 from tuneup.cli.runs.status.verdict import State
 from tuneup.clients import NoAnswer
+from tuneup.config.stack import Stack
+from tuneup.observe.output import RunOutput, StoredLog
 from tuneup_trainer.spec import BadInput, printable
 
 
@@ -58,7 +60,9 @@ def _print(
     raw: bool,
 ) -> None:
     stack, (run,) = deployment.stack, deployment.runs
-    stored, from_backend = None if raw else stored_log(stack, run), backend_log(stack, run)
+    output = RunOutput.at(run.output, stack.emulator, run.planned)
+    stored = StoredLog(output) if output.is_recipe and not raw else None
+    from_backend = _backend_log(stack, run)
     for found in runs.watch(deployment, reread):
         printer.print(stored or from_backend)
         if not found:
@@ -67,7 +71,7 @@ def _print(
         (status,) = found
         if status.run.workload and status.run.workload != run.workload:  # An `up` has moved it.
             run = status.run
-            from_backend = backend_log(stack, replace(run, since=status.run.workload.at))
+            from_backend = _backend_log(stack, replace(run, since=status.run.workload.at))
         is_last = not (follow and status.state.may_change)
         if stored and is_last and not printer.lines:  # It failed before it could store anything.
             had_failed = printer.has_failed
@@ -79,6 +83,14 @@ def _print(
             break
     if not (printer.lines or printer.has_failed):
         printer.note("It has no log." if from_backend else "It has no log, and no workload to ask.")
+
+
+def _backend_log(stack: Stack, run: Deployed) -> Log | None:
+    if run.workload:
+        return BACKENDS[run.workload.backend].log(stack, run.id, run.workload.submitted, run.since)
+    if run.planned:
+        return BACKENDS[run.planned.workload.backend].log(stack, run.id, None, run.since)
+    return None
 
 
 def _reread(stack: str, run_id: str) -> Deployment:
@@ -105,7 +117,7 @@ class _Printer:
         self._noted: set[tuple[str, ...]] = set()
         self.lines = 0
         self.has_failed = False
-        """Whether the latest reading did."""
+        """Whether the latest reading of the log failed."""
 
     def print(self, log: Log | None) -> None:
         if log is None:
@@ -128,7 +140,7 @@ class _Printer:
             self.note(log.caveat)
 
     def note(self, *lines: str) -> None:
-        if (gist := lines[:2]) not in self._noted:  # The rest may count the time.
+        if (gist := lines[:2]) not in self._noted:  # Later lines may hold a time, which changes.
             self._noted.add(gist)
             typer.echo(printable("\n".join(lines)), err=True)
 

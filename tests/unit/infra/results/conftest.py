@@ -2,7 +2,6 @@ import pytest
 from typer.testing import CliRunner
 
 from tuneup.cli import app
-from tuneup.cli.runs import stored
 from tuneup_trainer.storage import open_store
 
 
@@ -19,7 +18,7 @@ def tuneup(tmp_path, monkeypatch):
         return done
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(stored, "open_store", open_folder)
+    monkeypatch.setattr("tuneup.observe.output.open_store", open_folder)
     return run
 
 

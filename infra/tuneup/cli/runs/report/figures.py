@@ -23,7 +23,7 @@ class RunFigures(Stored):
     planned_steps: int | None = None
     tokens: int = 0
     seconds: float = 0
-    """Spent in the steps that count."""
+    """The time spent in steps, without those that a restart repeated."""
     hourly_price: float | None = None
     cost: float | None = None
     """In US dollars."""
@@ -38,7 +38,7 @@ class RunFigures(Stored):
     tuned: Scores | None = None
     samples: list[Sample] = Field(default_factory=list)
     settings: dict[str, Any] = Field(default_factory=dict)
-    """By dotted key."""
+    """The run's settings, by dotted key."""
     curve: list[tuple[float, float]] = Field(default_factory=list)
     """Step and loss. In a long run, each point is the mean of several steps."""
 

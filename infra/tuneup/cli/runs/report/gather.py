@@ -6,36 +6,29 @@ from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
-from tuneup.cli.runs.report.cost import with_cost
+from tuneup.cli.runs.finding import FoundRun
 from tuneup.cli.runs.report.figures import Comparison, RunFigures, State
 from tuneup.cli.runs.report.settings import differing, is_local, settings_of
-from tuneup.cli.runs.stored import StoredRun
+from tuneup.cli.runs.status.cost import priced
+from tuneup.config.compute import AUTO
 from tuneup.config.load import Loaded
 from tuneup.config.stack import Stack
-from tuneup_trainer.spec import (
-    FAILURE,
-    METRICS,
-    RECORD,
-    RESULT,
-    BadInput,
-    RunFailure,
-    RunRecord,
-    RunResult,
-)
+from tuneup.plan.cost import price_of
+from tuneup_trainer.spec import METRICS, BadInput, RunFailure, RunRecord, RunResult
 from tuneup_trainer.spec.outputs import Step, steps_in
 from tuneup_trainer.storage import StorageError
-from tuneup_trainer.storage.output import LEDGER
+from tuneup_trainer.storage.output import Ledger
 
 _MOST_POINTS = 200
 
 
 def compare(
-    given: Sequence[StoredRun], loaded: Loaded | None, hourly_price: float | None, *, samples: bool
+    given: Sequence[FoundRun], loaded: Loaded | None, hourly_price: float | None, *, samples: bool
 ) -> Comparison:
     """`hourly_price` is for the runs that the stack does not price."""
     # The kind of cluster decides the price, and one that is at fault has been replaced.
     stack = loaded.stack if loaded and loaded.is_sound("tuneup:cluster") else None
-    by_address: dict[str, StoredRun] = {}
+    by_address: dict[str, FoundRun] = {}
     for place in given:
         for run in [place] if place.planned else place.runs_within():
             if run.planned or run.address not in by_address:
@@ -59,9 +52,9 @@ def compare(
 
 
 def _figures_or_fault(
-    run: StoredRun, stack: Stack | None, hourly_price: float | None
+    run: FoundRun, stack: Stack | None, hourly_price: float | None
 ) -> tuple[RunFigures, Hashable]:
-    """The figures, and what decided the held-out tokens."""
+    """The figures, and a key that is equal for runs that were scored on the same tokens."""
     known = RunFigures(
         name=run.planned.name if run.planned else run.folder_name,
         id=run.folder_name,
@@ -73,18 +66,18 @@ def _figures_or_fault(
         raise BadInput.of(run.planned.name, None, problem, "leave it out")
     try:
         figures, held_out = _figures(run, known)
-        return with_cost(figures, run, stack, hourly_price), held_out
+        return _with_cost(figures, run, stack, hourly_price), held_out
     except (BadInput, StorageError) as error:
         return known.model_copy(update={"notes": [str(error)]}), None
 
 
-def _figures(run: StoredRun, known: RunFigures) -> tuple[RunFigures, Hashable]:
-    result = run.read(RESULT, RunResult)
-    failure = None if result else run.read(FAILURE, RunFailure)
-    record = (result and result.as_record()) or run.read(RECORD, RunRecord)
+def _figures(run: FoundRun, known: RunFigures) -> tuple[RunFigures, Hashable]:
+    result = run.read_strictly(RunResult)
+    failure = None if result else run.read_strictly(RunFailure)
+    record = (result and result.as_record()) or run.read_strictly(RunRecord)
     steps, damaged = steps_in(run.store.read(METRICS) or b"")
     state: State = "finished" if result else "failed" if failure else "unfinished"
-    if state == "unfinished" and not (record or run.store.exists(LEDGER)):
+    if state == "unfinished" and not (record or run.holds(Ledger)):
         state = "not started"
     notes = [failure.message] if failure else []
     if run.gone:
@@ -121,6 +114,26 @@ def _figures(run: StoredRun, known: RunFigures) -> tuple[RunFigures, Hashable]:
             seed = result.provenance.recipe.get("train", {}).get("seed")
             held_out = (result.data.examples_sha256, seed, result.eval.rows)
     return known.model_copy(update=update), held_out
+
+
+def _with_cost(
+    figures: RunFigures, run: FoundRun, stack: Stack | None, hourly: float | None
+) -> RunFigures:
+    """Add the cost that `tuneup status` gives, or else that of the steps at `hourly`."""
+    planned, notes, cost = run.planned, list(figures.notes), None
+    # Which GPU `auto` came to is not in the stack file.
+    if stack and planned and planned.settings.compute.gpu != AUTO:
+        price = price_of(stack, planned.workload)
+        if price.hourly is not None and figures.state != "not started":
+            hourly = price.hourly
+            notes += [f"The price leaves out {gap.what}; set {gap.key}." for gap in price.gaps]
+            cost = priced(stack, planned, run.machine_seconds()).dollars
+    steps_only = False
+    if cost is None and hourly is not None and figures.steps:
+        cost, steps_only = hourly * figures.seconds / 3600, True
+    return figures.model_copy(
+        update={"hourly_price": hourly, "cost": cost, "steps_only": steps_only, "notes": notes}
+    )
 
 
 def _curve(steps: Sequence[Step]) -> list[tuple[float, float]]:

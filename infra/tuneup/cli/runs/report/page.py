@@ -32,7 +32,7 @@ class Measure:
     title: str
     full_bar: float
     best: set[str]
-    """Names. Empty unless several runs were scored, and all on the same tokens."""
+    """The best runs' names. Empty unless several runs were scored, all on the same tokens."""
 
 
 @dataclass
@@ -91,7 +91,7 @@ def _shown(value: object) -> object:
 
 
 def _loss_chart(runs: Sequence[RunFigures]) -> Markup | None:
-    """It holds numbers only: the page names the runs, and its style sheet colours them."""
+    """The loss curves. The page names the runs, and its style sheet colours them."""
     points = [point for run in runs for point in run.curve]
     if not points:
         return None
@@ -136,8 +136,8 @@ def _measures(runs: Sequence[RunFigures], comparable: bool) -> Iterator[Measure]
             best = {name for name, value in tuned.items() if value == top}
             full_bar = max([*base, *tuned.values()]) if key == "loss" else 1
             has_winner = comparable and len(best) < len(tuned)
-            if any(run.on_training_rows for run in runs):
-                title = title.removeprefix("Held-out ").capitalize() if key == "loss" else title
+            if key == "loss" and any(run.on_training_rows for run in runs):
+                title = "Loss"
             yield Measure(key, title, full_bar or 1, best if has_winner else set())
 
 

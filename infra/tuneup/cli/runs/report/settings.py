@@ -14,7 +14,7 @@ _CHECKSUM_DIGITS = 12
 
 
 def settings_of(record: RunRecord | None, planned: RunPlan | None) -> dict[str, Any]:
-    """As recorded, or for a run that recorded none, as its stack would start it."""
+    """The settings that the run recorded, or else those that its stack would start it with."""
     tree: dict[str, Any] = {}
     if record:
         checksums = [file.sha256[:_CHECKSUM_DIGITS] for file in record.data.train.files]
@@ -36,7 +36,7 @@ def is_local(record: RunRecord | None) -> bool:
 
 
 def differing(runs: Sequence[Mapping[str, Any]]) -> list[str]:
-    """A run that lacks a key has no say on it."""
+    """The keys on which the runs that have them disagree."""
     keys = dict.fromkeys(key for run in runs for key in run)
     return [key for key in keys if len({json.dumps(run[key]) for run in runs if key in run}) > 1]
 

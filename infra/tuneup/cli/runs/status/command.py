@@ -60,7 +60,7 @@ def _duration(given: str) -> timedelta:
 @contextmanager
 def _display(*, in_place: bool) -> Iterator[Callable[[str], None]]:
     if not (in_place and sys.stdout.isatty()):
-        yield lambda view: print(view + "\n" * in_place, flush=True)
+        yield lambda view: print(f"{view}\n" if in_place else view, flush=True)
         return
     from rich.live import Live
     from rich.text import Text

@@ -2,16 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from tuneup.backends.base import Activity
 from tuneup.config.compute import AUTO
 from tuneup.config.stack import Stack
 from tuneup.plan.cost import price_of
 from tuneup.plan.stack import RunPlan
-
-if TYPE_CHECKING:
-    from tuneup.cli.runs.status.bucket import DatedStore
 
 
 @dataclass(frozen=True)
@@ -24,23 +20,8 @@ class Cost:
     """What the price does not count, each with the setting that would supply it."""
 
 
-def cost_so_far(stack: Stack, run: RunPlan) -> Cost:
-    """Of a recipe, from its output alone. Raises StorageError."""
-    from tuneup.cli.runs.status.bucket import DatedStore
-
-    store = DatedStore(run.output, stack.emulator)
-    return priced(stack, run, logged_seconds(store))
-
-
-def logged_seconds(store: "DatedStore") -> float | None:
-    """From each start of each node to the last write of its log. None if there is no log."""
-    ends = {(file.began, file.node): x.written for file, x in store.log_files().items()}
-    spans = [max((end - began).total_seconds(), 0) for (began, _), end in ends.items()]
-    return sum(spans) if spans else None
-
-
 def held_seconds(activity: Activity, replicas: int, now: datetime) -> float | None:
-    """For a command or a benchmark, which keep no log."""
+    """The machine time of a command or a benchmark, which keep no log to measure it by."""
     if activity.began is None:
         return None
     return max(((activity.ended or now) - activity.began).total_seconds(), 0) * replicas

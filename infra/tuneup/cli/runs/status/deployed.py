@@ -40,7 +40,7 @@ class Deployed:
     workload: Submission | None
     since: datetime = _LONG_AGO
     planned: RunPlan | None = None
-    """For its settings and machines. Its id may be wrong, as no local file was read for it."""
+    """Gives its settings and machines. The plan's id may be wrong, as no local file was read."""
     is_being_paused: bool = False
     had_finished: bool = False
     """Whether the state says so, whatever has become of the output since."""
@@ -51,7 +51,7 @@ class Deployment:
     stack: Stack
     runs: list[Deployed]
     file_names: Mapping[str, str] = field(default_factory=dict)
-    """Of uploads, by their address. The trainer knows only their checksums."""
+    """The local name of each upload, by its address. The trainer knows only the address."""
 
     def with_file_names(self, text: str) -> str:
         for address, name in self.file_names.items():
@@ -123,7 +123,7 @@ def deployment_in(resources: list[Resource], stack: Stack) -> Deployment:
 
 
 def _planned(stack: Stack, name: str, run_id: str, exports: dict[str, Any]) -> RunPlan | None:
-    """An `up` exports the settings as it ends. Until then, or if it fails, the file has them."""
+    """Plan the run from the settings that the last whole `up` exported, or else the file's."""
     config = stack.config
     for section in _SECTIONS:
         if (exports.get(section) or {}).get(name, {}).get("id") == run_id:

@@ -5,30 +5,30 @@ from dataclasses import dataclass
 from tuneup_trainer.spec.outputs import steps_in
 
 TAIL_BYTES = 16 << 10
-"""Of `metrics.jsonl`: about 100 steps."""
+"""How much of the end of `metrics.jsonl` to read, which is about 100 steps."""
 
 
 @dataclass(frozen=True)
-class Progress:
-    """What is None is not known yet."""
+class StepProgress:
+    """A field is None while it is not known."""
 
     step: int = 0
     steps: int | None = None
     loss: float | None = None
-    """Of the last step."""
+    """The last step's loss."""
     tokens_per_second: float | None = None
     seconds_left: float | None = None
 
 
-def progress_of(metrics: bytes, steps: int | None) -> Progress:
+def progress_of(metrics: bytes, steps: int | None) -> StepProgress:
     """`metrics` may begin in the middle of a line."""
     rows, _ = steps_in(metrics)
     if not rows:
-        return Progress(steps=steps)
+        return StepProgress(steps=steps)
     # The first step also compiles and warms up.
     timed = [row for row in rows if row.step > 1] or rows
     last, seconds = rows[-1], sum(row.seconds for row in timed)
-    return Progress(
+    return StepProgress(
         step=last.step,
         steps=steps,
         loss=last.loss,

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from tuneup.cli.runs.status.cost import Cost, held_seconds, priced
 from tuneup.cli.runs.status.deployed import Deployed, Deployment, read_deployment
-from tuneup.cli.runs.status.progress import Progress
+from tuneup.cli.runs.status.progress import StepProgress
 from tuneup.cli.runs.status.signs import Signs, gather
 from tuneup.cli.runs.status.verdict import State, joined, judge
 from tuneup.config.sources import RawStack
@@ -29,7 +29,7 @@ class RunStatus:
     run: Deployed
     state: State
     reason: str = ""
-    progress: Progress | None = None
+    progress: StepProgress | None = None
     restarts: int | None = None
     cost: Cost = field(default_factory=Cost)
     result: RunResult | None = None
@@ -66,7 +66,7 @@ def _with_staleness(deployment: Deployment, found: list[RunStatus]) -> list[RunS
 
 
 def gone_outputs(stack: str, raw: RawStack, outputs: Collection[str]) -> dict[str, str]:
-    """Of the outputs with no result, those that once had one, each with what to say of it.
+    """Which of these outputs once had a result and have lost it, with a sentence about each.
 
     Only the stack's state and workloads know that. Where they are out of reach, none is found.
     """
@@ -110,7 +110,7 @@ def summarise(
 def watch(
     deployment: Deployment, reread: Callable[[], Deployment], stuck_after: timedelta = STUCK_AFTER
 ) -> Iterator[list[RunStatus]]:
-    """Until nothing is going on. The state is read each time, since an `up` may come between."""
+    """Look until every run has ended, reading the state each time, as an `up` may change it."""
     settled: dict[str, RunStatus] = {}
     found: list[RunStatus] = []
     while True:

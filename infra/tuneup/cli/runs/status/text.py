@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from tuneup.cli.runs.status.progress import Progress
+from tuneup.cli.runs.status.progress import StepProgress
 from tuneup.cli.runs.status.runs import RunStatus
 from tuneup.cli.runs.status.verdict import joined
 from tuneup.formatting import dollars, length_of_time
@@ -45,21 +45,20 @@ def as_text(stack: str, found: Sequence[RunStatus]) -> str:
     # The runs of a sweep tend to wait for the same thing.
     names: dict[str, list[str]] = {}
     for each in found:
-        names.setdefault(
-            joined(_scores(each) * (each.is_stale or not each.reason), each.reason), []
-        ).append(each.run.name)
+        scores = _scores(each) if each.is_stale or not each.reason else ""
+        names.setdefault(joined(scores, each.reason), []).append(each.run.name)
     for words in filter(None, names):
         lines += ["", ", ".join(names[words]), *barred(words)]
     return printable("\n".join([*lines, *_about_cost(found)]))
 
 
 def barred(words: str) -> list[str]:
-    """The bar keeps a pod's own words from opening a line, where GitHub reads commands."""
+    """Open each line with a bar, or GitHub could take a pod's words for a workflow command."""
     return [f"  | {line.expandtabs()}" for line in words.splitlines()]
 
 
 def _row(status: RunStatus) -> list[str]:
-    progress = status.progress or Progress()
+    progress = status.progress or StepProgress()
     step, steps, left = progress.step, progress.steps, progress.seconds_left
     cells = [
         status.run.name,

@@ -6,7 +6,7 @@ from enum import StrEnum
 from tuneup.backends import BACKENDS
 from tuneup.backends.base import PAST_DEADLINE, Activity, Phase
 from tuneup.cli.runs.status.deployed import Deployed, Submission
-from tuneup.cli.runs.status.progress import Progress
+from tuneup.cli.runs.status.progress import StepProgress
 from tuneup.cli.runs.status.signs import Signs
 from tuneup.formatting import length_of_time, output_is_gone
 from tuneup.plan.stack import FINISHED
@@ -41,7 +41,7 @@ class State(StrEnum):
 
     @property
     def may_change(self) -> bool:
-        """Without anyone's doing."""
+        """Whether the run can leave this state with no action from the user."""
         return self in (State.RUNNING, State.WAITING, State.QUEUED, State.STUCK, State.UNKNOWN)
 
 
@@ -128,7 +128,7 @@ def _while_active(
     return State.RUNNING, _outside_the_steps(signs.progress) if signs.progress else ""
 
 
-def _outside_the_steps(progress: Progress) -> str:
+def _outside_the_steps(progress: StepProgress) -> str:
     if progress.step == progress.steps:
         return "It is evaluating and saving the result."
     return "" if progress.step else "It is getting the data and the model ready."
