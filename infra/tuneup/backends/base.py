@@ -71,6 +71,7 @@ class Status:
     """Why it failed, with the remedy."""
     is_whole: bool = False
     """Whether the reason needs nothing from `failure.json`, as when a pod has its last words."""
+    is_past_deadline: bool = False
 
 
 @dataclass(frozen=True)

@@ -155,7 +155,7 @@ class KubernetesBackend(Backend):
             return Status(phase)
         failure = conditions(workload).get("Failed", {})
         if self._passed_deadline(submitted, failure):
-            return Status(phase, PAST_DEADLINE, is_whole=True)
+            return Status(phase, PAST_DEADLINE, is_whole=True, is_past_deadline=True)
         if last_words := pod_causes.last_words(self._pods(submitted), self.container):
             return Status(phase, last_words, is_whole=True)
         return Status(phase, failure.get("message", ""))

@@ -52,19 +52,18 @@ def render(
     """Print a stack's workloads as YAML, with no cloud or cluster."""
     # Offline, the fit check must assume the longest examples, so it only warns here.
     checked = _check(stack, file, offline=True, tolerated=["fit"])
-    doubts = [x.message for x in checked.findings if x.fault or "gpu: auto" in x.message]
+    doubts = [x.message for x in checked.findings if x.fault or x.about_auto]
     for warning in dict.fromkeys([*checked.warnings, *doubts]):
         typer.echo(f"warning: {warning}", err=True)
     if out is None:
         print(views.manifests(checked.plan, image), end="")
         return
     for run in checked.plan.runs.values():
-        text = views.manifest(checked.plan, run, image)
         # Requests go aside, so that `kubectl apply -f` can take the folder.
         path = out / ("" if run.workload.in_cluster else run.workload.backend) / f"{run.name}.yaml"
-        write(path, text)
+        write(path, views.manifest(checked.plan, run, image))
         print(path)
-        if image is None and views.UNKNOWN_IMAGE.partition(":")[0] in text:
+        if image is None and views.UNKNOWN_IMAGE in views.images_of(checked.plan, run).values():
             typer.echo(f"warning: {path} has no image yet. Give one with --image.", err=True)
 
 

@@ -41,6 +41,8 @@ class Loaded:
     replaced: set[str]
     """The keys of the sections that were replaced by their defaults."""
     origins: Origins
+    placeholders: list[Fault]
+    """Those of the faults that are about a CHANGE_ME left in the file."""
 
     def is_sound(self, key: str) -> bool:
         sections = (section for each in {key, self.origins.key(key)} for section in _sections(each))
@@ -66,7 +68,8 @@ def load(raw: RawStack) -> Loaded:
     faults = [*texts, *(f for f in others if f.key not in marked)]
     stack = Stack(raw.project, raw.name, raw.folder, google, config)
     replaced |= marked | (raw.secret_keys - {TOKEN_KEY})
-    return Loaded(stack, faults, replaced, expanded.origins)
+    placeholders = [fault for fault in texts if _PLACEHOLDER.search(str(fault.value))]
+    return Loaded(stack, faults, replaced, expanded.origins, placeholders)
 
 
 def _under(namespace: str, values: dict[str, Any]) -> dict[str, Any]:

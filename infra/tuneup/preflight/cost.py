@@ -69,7 +69,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     for bill in bills:
         report, run = Reporter("cost", bill.run), bill.run
         if run.settings.compute.gpu == AUTO:
-            yield report.not_checked("gpu: auto is not chosen.")
+            yield Reporter("cost", run, about_auto=True).not_checked("gpu: auto is not chosen.")
             continue
         if run.recipe and not run.finishing:
             yield _time_finding(report, bill)
@@ -85,7 +85,9 @@ def check(subject: Subject) -> Iterator[Finding]:
 def _stack_limit(subject: Subject, limit: float, bills: Sequence[_Bill]) -> Iterator[Finding]:
     report = Reporter("cost")
     if any(bill.run.settings.compute.gpu == AUTO for bill in bills):
-        yield report.not_checked("max_cost, since gpu: auto is not chosen.")
+        yield Reporter("cost", about_auto=True).not_checked(
+            "max_cost, since gpu: auto is not chosen."
+        )
     elif subject.offline and len(bills) > 1 and sum(bill.most or 0 for bill in bills) > limit:
         yield report.not_checked("max_cost, which holds only if some of the runs have finished.")
     else:

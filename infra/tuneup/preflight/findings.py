@@ -37,6 +37,8 @@ class Finding:
     message: str
     fault: Fault | None = None
     interrupts: Interruption | None = None
+    about_auto: bool = False
+    """Whether it says what `gpu: auto` came to, or that it is not chosen."""
 
     def as_written(self, origins: Origins) -> "Finding":
         """The finding with the keys that the user wrote, such as those of defaults or a sweep."""
@@ -50,6 +52,7 @@ class Reporter:
 
     check: CheckName
     run: RunPlan | None = None
+    about_auto: bool = False
 
     def passed(self, message: str) -> Finding:
         return self._finding(Verdict.PASSED, message)
@@ -68,7 +71,8 @@ class Reporter:
         return [self.failed(fault) for fault in faults] or [self.passed(otherwise)]
 
     def _finding(self, verdict: Verdict, message: str) -> Finding:
-        return Finding(self.check, self.run.name if self.run else None, verdict, message)
+        name = self.run.name if self.run else None
+        return Finding(self.check, name, verdict, message, about_auto=self.about_auto)
 
 
 def reason_of(fact: object) -> str:

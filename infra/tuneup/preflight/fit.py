@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tuneup.config.compute import AUTO, ChosenCompute
 from tuneup.observe import Unknown
@@ -92,7 +93,7 @@ def _figures(sizing: Sizing) -> str:
 
 
 def _chosen(run: RunPlan, progress: Progress | Unknown) -> Finding:
-    report, gpu = Reporter("fit", run), run.settings.compute.gpu
+    report, gpu = Reporter("fit", run, about_auto=True), run.settings.compute.gpu
     if isinstance(progress, Unknown):
         doubt = f"Whether gpu: auto has chosen before. If not, it takes the {gpu}."
         return report.not_checked(f"{doubt} {progress.reason}")
@@ -106,7 +107,7 @@ def _not_chosen(run: RunPlan, sizing: Sizing | Unknown, progress: Progress | Unk
     if isinstance(sizing, Unknown):
         if isinstance(progress, Unknown):  # An earlier choice may be all that `up` needs.
             standing_in = f"gpu: auto is not chosen, so the {STAND_IN} only stands in for it."
-            return report.not_checked(f"{standing_in} {sizing.reason}")
+            return replace(report, about_auto=True).not_checked(f"{standing_in} {sizing.reason}")
         return report.failed(Fault(key, AUTO, f"cannot be chosen. {sizing.reason}", "name a GPU"))
     if not (allowed := auto.candidates(sizing)):
         problem = "finds no GPU that has a price and suits the other settings"

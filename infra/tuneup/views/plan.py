@@ -27,10 +27,15 @@ def describe_faults(faults: Sequence[Fault]) -> str:
     return "\n".join([f"The stack has {count}:", *(f"  - {fault}" for fault in faults)])
 
 
-def manifest(plan: Plan, run: RunPlan, trainer_image: str | None = None) -> str:
+def images_of(plan: Plan, run: RunPlan, trainer_image: str | None = None) -> dict[str, str]:
+    """What a manifest says for each of the run's images."""
     prebuilt = plan.stack.config.image.prebuilt or ""
     trainer = trainer_image or (prebuilt if "@sha256:" in prebuilt else UNKNOWN_IMAGE)
-    images = {image: image if image in run.own_images else trainer for image in run.workload.images}
+    return {image: image if image in run.own_images else trainer for image in run.workload.images}
+
+
+def manifest(plan: Plan, run: RunPlan, trainer_image: str | None = None) -> str:
+    images = images_of(plan, run, trainer_image)
     document = BACKENDS[run.workload.backend].manifest(run.workload, images)
     documents = filter(None, [network_policy(run.workload, plan.names), document])
     return yaml.dump_all(documents, Dumper=_WithoutAliases, sort_keys=False, explicit_start=True)

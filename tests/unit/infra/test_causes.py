@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tuneup.backends import pod_causes
-from tuneup.backends.vertex.backend import _why_it_failed
+from tuneup.backends.vertex.backend import _failure
 from tuneup.backends.vertex.jobs import CustomJob
 
 WRONG_NODES = "2 node(s) didn't match Pod's node affinity/selector"
@@ -78,7 +78,7 @@ def test_last_words_are_those_of_the_newest_pod_that_failed_by_itself():
 )
 def test_why_a_job_on_vertex_ai_failed(error, minutes, plain):
     times = [datetime(2027, 1, 1, 0, minute, tzinfo=UTC) for minute in (0, 0, minutes)]
-    assert _why_it_failed(CustomJob("job", "FAILED", {}, error, *times, 600)).startswith(plain)
+    assert _failure(CustomJob("job", "FAILED", {}, error, *times, 600)).reason.startswith(plain)
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ from tuneup_trainer.storage.store import Entry
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 HOUR = timedelta(hours=1)
 FAILURE = RunFailure(cause="bad_input", message="No rows.")
+LATE = Activity(Status(Phase.FAILED, PAST_DEADLINE, is_past_deadline=True))
 CUT = Shortfall({"a": "is damaged"})
 STOP = {"backend": "job", "site": {}, "name": "a-2", "uid": "new", "run_id": "a-2", "output": ""}
 PRICES = {"machines": {"g2-standard-8": {"on_demand": 2, "spot": 1}}}
@@ -76,12 +77,12 @@ def active(*replicas, **more):
         (in_phase(Phase.FAILED, "Late.", is_whole=True, failure=FAILURE), "failed", "Late.\nOnce"),
         (in_phase(Phase.FAILED, f"gs://b/0f/x:3 hf_{'a' * 30}"), "failed", "rows.jsonl:3 [secret]"),
         (
-            in_phase(Phase.FAILED, PAST_DEADLINE, progress=StepProgress()),
+            Signs(activity=LATE, progress=StepProgress()),
             "failed",
             "It never started",
         ),
         (
-            in_phase(Phase.FAILED, PAST_DEADLINE, progress=StepProgress(), starts=1),
+            Signs(activity=LATE, progress=StepProgress(), starts=1),
             "failed",
             "It pass",
         ),

@@ -10,7 +10,7 @@ from tuneup_trainer.data.examples import Example
 from tuneup_trainer.data.excerpts import excerpt, told
 from tuneup_trainer.data.labels import ALONE, class_key, spellings
 from tuneup_trainer.data.readers import read_rows
-from tuneup_trainer.data.rows import BadRow, Notes, NotWanted, Row, too_large
+from tuneup_trainer.data.rows import BadRow, Notes, NotWanted, Row, RowTooLarge
 from tuneup_trainer.data.shapes import Shapes
 from tuneup_trainer.data.sources import Inputs, fetch_files
 from tuneup_trainer.data.textfile import Openable
@@ -43,6 +43,8 @@ class Reading:
         self._shapes, self._has_classes = Shapes(recipe), recipe.task_spec.has_classes
         self._files: list[DataFile] = []
         self._notes = Notes()
+        self._unwanted = ""
+        """The note on rows that say that they are not to be learnt, if there are any."""
         self._lengths: Counter[int] = Counter()
         self._longest = (0, "")
         self._faults: list[Fault] = []
@@ -93,7 +95,8 @@ class Reading:
                 try:
                     encoded = self._read(row, place)
                 except NotWanted as note:
-                    self._notes.add(str(note))
+                    self._unwanted = str(note)
+                    self._notes.add(self._unwanted)
                 except BadRow as why:
                     self._skip(name, row.line, why)
                 else:
@@ -161,7 +164,7 @@ class Reading:
             self._length_needed = max(self._length_needed, why.needed)
         elif not self._data.skip_bad_rows:
             self._faults.append(Fault(f"{name}:{line}", None, problem, why.remedy))
-            if len(self._faults) == _FAULTS_SHOWN or why.problem == too_large().problem:
+            if len(self._faults) == _FAULTS_SHOWN or isinstance(why, RowTooLarge):
                 self.stop_on_faults()
 
     def stop_on_faults(self) -> None:
@@ -176,8 +179,8 @@ class Reading:
             remedy = f"the longest row needs {self._length_needed}"
             return BadInput.of("train.max_length", self._max_length, problem, remedy)
         remedy = "check that it is the right file"
-        for note in (note for note in self.summary().notes if note.startswith("were left out")):
-            remedy = f"they {note}; rename that column if it means something else"
+        if self._unwanted:
+            remedy = f"they {self._unwanted}; rename that column if it means something else"
         for row in self._skipped[:1]:
             remedy = f"the first, {row.file}:{row.line}, was skipped: {row.reason}"
         return BadInput.of(self._key, locations, "has no usable rows", remedy)

@@ -23,6 +23,10 @@ class BadRow(Exception):
         self.problem, self.remedy = problem, remedy
 
 
+class RowTooLarge(BadRow):
+    """The row is longer than any reader takes."""
+
+
 class NotWanted(Exception):
     """The row says that it is not to be learnt. The message is a note that counts such rows."""
 
@@ -36,7 +40,7 @@ def foreign_line(line: str) -> BadRow | None:
 
 
 def too_large() -> BadRow:
-    return BadRow(f"the row is over the limit of {MAX_ROW_CHARS:,} characters", "split it")
+    return RowTooLarge(f"the row is over the limit of {MAX_ROW_CHARS:,} characters", "split it")
 
 
 @dataclass(frozen=True)

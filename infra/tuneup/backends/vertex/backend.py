@@ -161,7 +161,7 @@ class Vertex(Backend):
             return Activity(Status(Phase.GONE))
         phase = _phase(job)
         return Activity(
-            Status(phase, _why_it_failed(job) if phase is Phase.FAILED else ""),
+            _failure(job) if phase is Phase.FAILED else Status(phase),
             replicas=(Replica(job.started),) if phase is Phase.ACTIVE else (),
             note=_WAITS.get(job.state, ""),
             began=job.started,
@@ -198,13 +198,13 @@ def _phase(job: CustomJob) -> Phase:
     return _PHASES.get(job.state, Phase.ACTIVE if job.active else Phase.FAILED)
 
 
-def _why_it_failed(job: CustomJob) -> str:
+def _failure(job: CustomJob) -> Status:
     lasted = (job.ended - job.started).total_seconds() if job.started and job.ended else 0
     if job.timeout_seconds and lasted >= job.timeout_seconds:
-        return PAST_DEADLINE
+        return Status(Phase.FAILED, PAST_DEADLINE, is_past_deadline=True)
     said = job.error or job.state
     plain = [words for pattern, words in _CAUSES.items() if re.search(pattern, said, re.I)]
-    return "\n".join([*plain[:1], f"Vertex AI says: {said}"])
+    return Status(Phase.FAILED, "\n".join([*plain[:1], f"Vertex AI says: {said}"]))
 
 
 def _pools(workload: Workload) -> list[Role | None]:

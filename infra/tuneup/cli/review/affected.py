@@ -133,7 +133,7 @@ def _read(stack: Affected, changed: frozenset[Path]) -> Affected:
             named_files |= touched
     return replace(
         stack,
-        placeholders=[fault for fault in loaded.faults if "placeholder" in fault.problem],
+        placeholders=loaded.placeholders,
         changed_inputs=changed_inputs,
         values=raw.values,
         named_files=frozenset(named_files),

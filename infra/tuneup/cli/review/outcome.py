@@ -5,7 +5,7 @@ from typing import Any
 
 from tuneup.cli.review.permissions import Access, is_grant
 from tuneup.cli.review.runs import Fate, RunChange
-from tuneup.cli.review.steps import Step
+from tuneup.cli.review.steps import PreviewStep
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Outcome:
     """Pulumi's own words, if it failed for another reason than the stack's faults."""
     report: dict[str, Any] = field(default_factory=dict)
     """The plan, as the program writes it."""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[PreviewStep] = field(default_factory=list)
     runs: list[RunChange] = field(default_factory=list)
     access: Access = field(default_factory=Access)
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
@@ -36,7 +36,7 @@ class Outcome:
         return bool(self.steps or self.runs or self.access.gained or self.access.lost)
 
     @property
-    def destructive(self) -> list[Step]:
+    def destructive(self) -> list[PreviewStep]:
         """Replacements and deletions, workloads last. Grants and pauses have their own sections."""
         paused = {run.name for run in self.runs if run.fate is Fate.PAUSES}
         found = [

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tuneup.cli.review.steps import Step
+from tuneup.cli.review.steps import PreviewStep
 from tuneup.plan import grants
 
 _GRANT = re.compile(r"(iam(member|binding)|RoleBinding)$", re.IGNORECASE)
@@ -54,11 +54,11 @@ class Access:
         return cls(tuple(sorted(after - before)), tuple(sorted(before - after)))
 
 
-def is_grant(step: Step) -> bool:
+def is_grant(step: PreviewStep) -> bool:
     return bool(_GRANT.search(step.kind))
 
 
-def access_of(steps: Iterable[Step]) -> Access:
+def access_of(steps: Iterable[PreviewStep]) -> Access:
     changed = [s for s in steps if is_grant(s) and not (s.retained and s.operation == "delete")]
     return Access.between(
         (each for step in changed for each in _granted(step.old)),

@@ -10,7 +10,7 @@ from tuneup.cli.review.inert import Quoter, as_text, fenced, table
 from tuneup.cli.review.outcome import Outcome
 from tuneup.cli.review.permissions import ROLES, Permission
 from tuneup.cli.review.runs import RunChange
-from tuneup.cli.review.steps import Step
+from tuneup.cli.review.steps import PreviewStep
 from tuneup.cli.review.summary import ceiling, counted
 from tuneup.formatting import dollars
 from tuneup.preflight.findings import Verdict
@@ -165,7 +165,7 @@ class Sections:
         title = f"{counted(len(steps), 'resource')}: {summary}"
         yield f"<details><summary>{title}</summary>\n\n{fenced(lines, 'diff')}\n\n</details>"
 
-    def _diff(self, step: Step) -> Iterator[str]:
+    def _diff(self, step: PreviewStep) -> Iterator[str]:
         yield f"{_SIGNS[step.operation]} {step.operation} {step.kind} {step.name}"
         for each in step.changes if self.detail.properties else []:
             old, new = (

@@ -21,7 +21,7 @@ _OPERATIONS = {
 
 
 @dataclass(frozen=True)
-class Step:
+class PreviewStep:
     operation: str
     type: str
     name: str
@@ -64,7 +64,7 @@ class Step:
         return self.type.startswith("pulumi:providers:")
 
 
-def steps_of(preview: dict[str, Any]) -> list[Step]:
+def steps_of(preview: dict[str, Any]) -> list[PreviewStep]:
     steps = []
     for step in preview.get("steps") or []:
         if operation := _OPERATIONS.get(step["op"]):
@@ -72,7 +72,9 @@ def steps_of(preview: dict[str, Any]) -> list[Step]:
             old, new = step.get("oldState") or {}, step.get("newState") or {}
             inputs = old.get("inputs") or {}, new.get("inputs") or {}
             forced_by, retained = step.get("replaceReasons") or [], bool(old.get("retainOnDelete"))
-            steps.append(Step(operation, types.split("$")[-1], name, *inputs, forced_by, retained))
+            steps.append(
+                PreviewStep(operation, types.split("$")[-1], name, *inputs, forced_by, retained)
+            )
     return steps
 
 

@@ -45,7 +45,7 @@ class Rank(Period):
     """The share for which they waited for slower ranks."""
 
 
-class Benchmark(Period):
+class BenchmarkFigures(Period):
     name: str
     settings: dict[str, Any]
     waiting_share: float | None
@@ -61,4 +61,4 @@ class Benchmark(Period):
 
 class Report(Document):
     place: str
-    benchmarks: list[Benchmark]
+    benchmarks: list[BenchmarkFigures]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-from tuneup.cli.storage_report.figures import Benchmark, Report
+from tuneup.cli.storage_report.figures import BenchmarkFigures, Report
 from tuneup.cli.storage_report.rows import Rows, read_rows
 from tuneup.cli.storage_report.summary import summarize
 from tuneup_trainer.data.textfile import open_text
@@ -48,7 +48,7 @@ class _Files:
     def __init__(self, store: Store, copy: Path) -> None:
         self._store, self._copy = store, copy
 
-    def benchmark(self, title: str, names: list[str]) -> Benchmark:
+    def benchmark(self, title: str, names: list[str]) -> BenchmarkFigures:
         rows: dict[int, Rows] = {}
         summaries: dict[int, RankSummary] = {}
         failure = None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
-from tuneup.cli.storage_report.figures import Benchmark, Period, Report
+from tuneup.cli.storage_report.figures import BenchmarkFigures, Period, Report
 from tuneup.cli.storage_report.text import faults, milliseconds
 from tuneup.views.charts import SVG, drawn, markup, new_chart
 from tuneup_trainer.spec import printable
@@ -79,7 +79,7 @@ def _latency_chart(title: str, labels: Sequence[str], **options: Any) -> Any:
     return _chart("Line", f"{title} (ms)", labels, value_formatter=milliseconds, **options)
 
 
-def _percentiles(benchmarks: Sequence[Benchmark]) -> Any:
+def _percentiles(benchmarks: Sequence[BenchmarkFigures]) -> Any:
     curves = {b.name: b.latency_ms.percentiles for b in benchmarks if b.latency_ms}
     labels = list(next(iter(curves.values())))
     several = len(curves) > 1
@@ -91,11 +91,11 @@ def _percentiles(benchmarks: Sequence[Benchmark]) -> Any:
     return chart
 
 
-def _clock(benchmark: Benchmark) -> list[str]:
+def _clock(benchmark: BenchmarkFigures) -> list[str]:
     return [f"{minute.start:%H:%M}" for minute in benchmark.minutes]
 
 
-def _latency_by_minute(benchmark: Benchmark) -> Any:
+def _latency_by_minute(benchmark: BenchmarkFigures) -> Any:
     chart = _latency_chart("Latency by UTC minute", _clock(benchmark), legend_at_bottom_columns=3)
     for name in ("p50", "p90", "p99"):
         chart.add(name, [getattr(m.latency_ms, name, None) for m in benchmark.minutes])
@@ -108,14 +108,14 @@ def _rates(periods: Sequence[Period], in_bytes: bool) -> tuple[str, list[float |
     return "MiB/s", [p.bytes_per_second and p.bytes_per_second / 2**20 for p in periods]
 
 
-def _throughput_by_minute(benchmark: Benchmark) -> Any:
+def _throughput_by_minute(benchmark: BenchmarkFigures) -> Any:
     unit, rates = _rates(benchmark.minutes, bool(benchmark.bytes_per_second))
     title = f"Throughput by UTC minute ({unit})"
     chart = _chart("Bar", title, _clock(benchmark), show_legend=False)
     return chart.add(unit, rates)
 
 
-def _totals(benchmarks: Sequence[Benchmark]) -> Any:
+def _totals(benchmarks: Sequence[BenchmarkFigures]) -> Any:
     unit, rates = _rates(benchmarks, all(b.bytes_per_second for b in benchmarks))
     chart = _chart("Bar", f"Throughput ({unit})", [""], legend_at_bottom_columns=2)
     for benchmark, rate in zip(benchmarks, rates, strict=True):
@@ -123,7 +123,7 @@ def _totals(benchmarks: Sequence[Benchmark]) -> Any:
     return chart
 
 
-def _time_shares(benchmark: Benchmark) -> Iterator[Any]:
+def _time_shares(benchmark: BenchmarkFigures) -> Iterator[Any]:
     if ranks := [rank for rank in benchmark.ranks if rank.waiting_share is not None]:
         labels = [f"rank {rank.rank}" for rank in ranks]
         title = "Where the steps' time went (%)"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from tuneup.cli.storage_report.figures import Benchmark, Minute, Rank
+from tuneup.cli.storage_report.figures import BenchmarkFigures, Minute, Rank
 from tuneup.cli.storage_report.latencies import Latencies
 from tuneup.cli.storage_report.rows import Rows
 from tuneup_trainer.spec.benchmark import RankFailure, RankSummary, results_name
@@ -18,7 +18,7 @@ def summarize(
     files: Mapping[int, Rows],
     summaries: Mapping[int, RankSummary],
     failure: RankFailure | None,
-) -> Benchmark:
+) -> BenchmarkFigures:
     rows = {rank: files[rank] for rank in sorted(files) if files[rank]}
     known = {rank: summaries[rank] for rank in rows if rank in summaries}
     samples = sum(summary.samples for summary in known.values())
@@ -35,7 +35,7 @@ def summarize(
         for rank in rows
     ]
     expected = [summary.ranks for summary in summaries.values()] + [rank + 1 for rank in files]
-    return Benchmark(
+    return BenchmarkFigures(
         name=name,
         settings=next((summary.settings for summary in summaries.values()), {}),
         **_period(Latencies(latencies.values()), running, size),

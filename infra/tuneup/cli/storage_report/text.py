@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from tuneup.cli.storage_report.figures import Benchmark, Period, Report
+from tuneup.cli.storage_report.figures import BenchmarkFigures, Period, Report
 from tuneup_trainer.spec import printable
 from tuneup_trainer.spec.benchmark import readable_size
 
@@ -23,7 +23,7 @@ def as_text(report: Report) -> str:
     return printable("\n\n".join(sections))
 
 
-def faults(benchmark: Benchmark) -> Iterator[str]:
+def faults(benchmark: BenchmarkFigures) -> Iterator[str]:
     """Why a benchmark's figures are incomplete: a rank failed, or left no results."""
     if benchmark.failure:
         yield benchmark.failure
@@ -37,7 +37,7 @@ def milliseconds(value: float) -> str:
     return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
 
 
-def _lines(benchmark: Benchmark) -> Iterator[str]:
+def _lines(benchmark: BenchmarkFigures) -> Iterator[str]:
     yield benchmark.name
     yield from (f"  {fault}" for fault in faults(benchmark))
     yield from (f"  Warning: {warning}" for warning in benchmark.warnings)
@@ -52,7 +52,7 @@ def _lines(benchmark: Benchmark) -> Iterator[str]:
         yield from (f"  {line}" for line in _table(header, rows))
 
 
-def _headlines(benchmark: Benchmark) -> Iterator[tuple[str, str]]:
+def _headlines(benchmark: BenchmarkFigures) -> Iterator[tuple[str, str]]:
     read = f"{benchmark.samples:,} samples in {benchmark.seconds:,.1f} s"
     if settings := benchmark.settings:
         read += f", {settings.get('read_order')}" + (", mounted" if settings.get("mounts") else "")

@@ -10,7 +10,7 @@ from tuneup.cli.review.markdown import LIMIT, MARKER, comment_for
 from tuneup.cli.review.outcome import Outcome
 from tuneup.cli.review.permissions import Access, Permission, access_of
 from tuneup.cli.review.runs import Fate, RunChange, run_changes
-from tuneup.cli.review.steps import UNKNOWN, Step, steps_of
+from tuneup.cli.review.steps import UNKNOWN, PreviewStep, steps_of
 from tuneup.plan.grants import READ, to_read
 
 BUCKET, GRANT = "gcp:storage/bucket:Bucket", "gcp:storage/bucketIAMMember:BucketIAMMember"
@@ -34,7 +34,7 @@ def saying(text, **more):
             "checks": [check("fit", "passed", text, text), check("data", "warning", text, text)],
             "warnings": [text],
         },
-        steps=[Step("replace", BUCKET, text, {"a": text}, {"a": 1, f"b{text}": 2}, [text])],
+        steps=[PreviewStep("replace", BUCKET, text, {"a": text}, {"a": 1, f"b{text}": 2}, [text])],
         runs=[RunChange(text, Fate.STARTS, "", settings_, [text], "", None)],
         access=Access((Permission(text, text, text),)),
         **more,
@@ -93,17 +93,19 @@ def test_a_secret_is_masked_wherever_it_turns_up(text):
 
 @pytest.mark.parametrize("kind", ["kubernetes:core/v1:Secret", "pulumi:providers:kubernetes"])
 def test_secrets_and_providers_show_no_values(kind):
-    step = Step("update", kind, "a", {"data": {"a": "before"}}, {"data": {"a": "after"}})
+    step = PreviewStep("update", kind, "a", {"data": {"a": "before"}}, {"data": {"a": "after"}})
     assert "      data.a\n```" in comment_for([Outcome("dev", steps=[step])])
 
 
 def crowded(name, resources=0, properties=0, runs=0):
     new = {f"key-{index}": "é" * 100 for index in range(properties)}
-    updates = [Step("update", BUCKET, f"bucket-{i}", {"a": 1}, new) for i in range(resources)]
+    updates = [
+        PreviewStep("update", BUCKET, f"bucket-{i}", {"a": 1}, new) for i in range(resources)
+    ]
     changes = [
         RunChange(f"run-{i}", Fate.STARTS, "", [], [], "a new run", None) for i in range(runs)
     ]
-    return Outcome(name, steps=[*updates, Step("delete", BUCKET, "results")], runs=changes)
+    return Outcome(name, steps=[*updates, PreviewStep("delete", BUCKET, "results")], runs=changes)
 
 
 @pytest.mark.parametrize(
@@ -191,11 +193,11 @@ def reading(*addresses):
 def test_a_wider_grant_shows_only_what_it_adds():
     old = reading("gs://data/a.jsonl", "gs://data/b.jsonl")
     new = reading("gs://data/a.jsonl", 'gs://data/c || "d"/')
-    access = access_of([Step("replace", GRANT, "a", old, new)])
+    access = access_of([PreviewStep("replace", GRANT, "a", old, new)])
     assert [each.place for each in access.gained] == ['gs://data/c || "d"/*']
     assert [each.place for each in access.lost] == ["gs://data/b.jsonl"]
-    renamed = [Step("delete", GRANT, "a", old), Step("create", GRANT, "b", {}, old)]
-    assert access_of([*renamed, Step("delete", GRANT, "c", new, retained=True)]) == Access()
+    renamed = [PreviewStep("delete", GRANT, "a", old), PreviewStep("create", GRANT, "b", {}, old)]
+    assert access_of([*renamed, PreviewStep("delete", GRANT, "c", new, retained=True)]) == Access()
 
 
 @pytest.mark.parametrize(
@@ -228,7 +230,7 @@ def test_a_wider_grant_shows_only_what_it_adds():
     ],
 )
 def test_any_grant_reads_as_who_what_and_where(kind, inputs, row):
-    access = access_of([Step("create", kind, "a", {}, inputs)])
+    access = access_of([PreviewStep("create", kind, "a", {}, inputs)])
     assert row in comment_for([Outcome("dev", access=access)])
 
 
@@ -284,7 +286,7 @@ def test_a_pause_is_told_as_one_and_not_as_a_loss():
     going = {"runs": {"a": {"id": "a-1"}}, "settings": {"a": {"model": "m"}}}
     paused = going | {"settings": {"a": {"model": "m", "paused": True}}, "checks": RUNNING}
     runs = run_changes(going, paused, {"a": ["delete"]}, {})
-    steps = [Step("delete", "kubernetes:batch/v1:Job", "a")]
+    steps = [PreviewStep("delete", "kubernetes:batch/v1:Job", "a")]
     comment = comment_for([Outcome("dev", report=paused, steps=steps, runs=runs)])
     assert "`dev`: 1 run pauses\n" in comment
     assert "**pauses**<br>after a checkpoint; it is still running | `paused`: unset →" in comment

@@ -36,7 +36,7 @@ class Measure:
 
 
 @dataclass
-class Question:
+class AnsweredPrompt:
     prompt: str
     reference: str
     base: dict[str, list[RunFigures]] = field(default_factory=dict)
@@ -141,11 +141,11 @@ def _measures(runs: Sequence[RunFigures], comparable: bool) -> Iterator[Measure]
             yield Measure(key, title, full_bar or 1, best if has_winner else set())
 
 
-def _questions(runs: Sequence[RunFigures]) -> list[Question]:
-    questions: dict[tuple[str, str], Question] = {}
+def _questions(runs: Sequence[RunFigures]) -> list[AnsweredPrompt]:
+    questions: dict[tuple[str, str], AnsweredPrompt] = {}
     for run in runs:
         for key, sample in {(s.prompt, s.reference): s for s in run.samples}.items():
-            question = questions.setdefault(key, Question(*key))
+            question = questions.setdefault(key, AnsweredPrompt(*key))
             question.base.setdefault(sample.base, []).append(run)
             question.tuned.append((run, sample.tuned))
     return list(questions.values())

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from tuneup.backends import BACKENDS
-from tuneup.backends.base import PAST_DEADLINE, Activity, Phase
+from tuneup.backends.base import Activity, Phase
 from tuneup.cli.runs.status.deployed import Deployed, Submission
 from tuneup.cli.runs.status.progress import StepProgress
 from tuneup.cli.runs.status.signs import Signs
@@ -61,7 +61,7 @@ def judge(run: Deployed, signs: Signs, stuck_after: timedelta, now: datetime) ->
         return State.FAILED if own_words else State.NOT_SUBMITTED, own_words
     backend, status = BACKENDS[run.workload.backend], activity.status
     match status.phase:
-        case Phase.FAILED if status.reason == PAST_DEADLINE and signs.progress and not signs.starts:
+        case Phase.FAILED if status.is_past_deadline and signs.progress and not signs.starts:
             return State.FAILED, joined(_NEVER_STARTED, _RESUME)
         case Phase.FAILED:
             first = "" if status.is_whole else own_words
