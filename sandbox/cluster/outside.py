@@ -1,5 +1,10 @@
-"""Start a sandbox around a command, and leave nothing behind."""
+"""Start a sandbox around a command, and leave nothing behind.
 
+Each pytest-xdist worker starts as `python -m sandbox.cluster.outside [--node] -- COMMAND`. xdist
+talks to it over standard input and output, so nothing else in a sandbox may read or write those.
+"""
+
+import argparse
 import fcntl
 import os
 import platform
@@ -9,10 +14,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from sandbox import tools
 from sandbox.cache import CACHE, ROOT
@@ -36,16 +40,8 @@ def obstacle(*, node: bool) -> str | None:
     return None
 
 
-def run_in_sandbox(command: Sequence[str], *, node: bool, controllers: Sequence[str] = ()) -> int:
-    """Run `command` beside a fresh cluster. Without a node, pods are admitted but never start."""
-    set_up(node=node, controllers=controllers)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    with started(command, os.environ, node=node, controllers=controllers) as sandbox:
-        return sandbox.wait()
-
-
 def set_up(*, node: bool, controllers: Sequence[str] = ()) -> None:
-    """Install what such a sandbox needs, and put it on PATH."""
+    """Install what a sandbox needs, and put it on PATH."""
     tools.use("pulumi", "kubernetes", "fake-gcs-server", "registry", "pulumi-resource-kubernetes")
     if node:
         tools.use("node", "containerd")
@@ -53,16 +49,10 @@ def set_up(*, node: bool, controllers: Sequence[str] = ()) -> None:
     files.prepare(*controllers)
 
 
-@contextmanager
-def started(
-    command: Sequence[str],
-    environment: Mapping[str, str],
-    *,
-    node: bool,
-    controllers: Sequence[str] = (),
-    log: IO[bytes] | None = None,
-) -> Iterator[subprocess.Popen[bytes]]:
-    """A sandbox that ends with the block. `environment` needs the PATH that `set_up` leaves."""
+def run_in_sandbox(command: Sequence[str], *, node: bool, controllers: Sequence[str] = ()) -> int:
+    """Run `command` beside a fresh cluster. Without a node, pods are admitted but never start."""
+    set_up(node=node, controllers=controllers)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     options = [f"--controller={name}" for name in controllers]
     if node:
         options += ["--base", str(base_image.root_filesystem())]
@@ -72,17 +62,14 @@ def started(
         sandbox = subprocess.Popen(
             ["setpriv", "--pdeathsig", "KILL", *_unshare(), *inside, *command],
             env={
-                **environment,
-                "PYTHONPATH": f"{ROOT}:{environment.get('PYTHONPATH', '')}",
+                **os.environ,
+                "PYTHONPATH": f"{ROOT}:{os.environ.get('PYTHONPATH', '')}",
                 "TUNEUP_SANDBOX_MACHINE_NETWORK": str(network.fileno()),
             },
             pass_fds=[network.fileno()],  # for image builds: see shims/buildah
-            stdin=subprocess.DEVNULL if log else None,
-            stdout=log,
-            stderr=log,
         )
         try:
-            yield sandbox
+            return sandbox.wait()
         finally:
             sandbox.kill()
             sandbox.wait()
@@ -130,3 +117,13 @@ def _remove(folder: Path) -> None:
     for parent in {group.parent for group in groups}:
         with suppress(OSError):  # another sandbox may still use it
             parent.rmdir()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--node", action="store_true")
+    parser.add_argument("command", nargs="+")
+    arguments = parser.parse_args()
+    # On Ctrl-C, `./dev test` ends this process. A second signal would cut the clean-up short.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    sys.exit(run_in_sandbox(arguments.command, node=arguments.node))

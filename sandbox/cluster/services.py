@@ -13,7 +13,7 @@ class ServiceError(Exception):
     pass
 
 
-def run(*command: str | Path, stdin: str | None = None) -> str:
+def run(*command: str | Path, stdin: str = "") -> str:
     done = subprocess.run(command, input=stdin, capture_output=True, text=True)
     if done.returncode != 0:
         raise ServiceError(f"{' '.join(map(str, command))} failed:\n{done.stderr}")

@@ -1,11 +1,14 @@
 """The lifecycle of a run that is still training. Tests share one that never ends."""
 
 import json
-import os
 import re
-import signal
+import threading
+import time
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.project import (
@@ -20,12 +23,33 @@ from tests.support.project import (
     uid,
 )
 
-pytestmark = needs_sandbox
+pytestmark = [needs_sandbox, pytest.mark.slow]
 
 
 def running_pod(scene):
     pods = items("pods", scene.namespace, "--field-selector=status.phase=Running")
     return next((pod for pod in pods if "deletionTimestamp" not in pod["metadata"]), None)
+
+
+def process_of(pod):
+    container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+    task = Path("/run/containerd/io.containerd.runtime.v2.task/k8s.io", container)
+    return psutil.Process(int((task / "init.pid").read_text()))
+
+
+@cache
+def slow_down(process):
+    """Let a trainer run a tenth of the time until it ends, or it would take a core for minutes."""
+
+    def pace():
+        with suppress(psutil.NoSuchProcess):
+            while True:
+                process.suspend()
+                time.sleep(0.18)
+                process.resume()
+                time.sleep(0.02)
+
+    threading.Thread(target=pace, daemon=True).start()
 
 
 def saved_step(scene):
@@ -65,6 +89,7 @@ def training(new_scene):
 def scene(training):
     training.step, training.pod = saved_step(training), running_pod(training)
     training.job = training.jobs()["endless"]
+    slow_down(process_of(training.pod))
     yield training
     training.declare({"endless": training.endless})
 
@@ -122,9 +147,7 @@ def test_a_move_to_another_image_variant_is_refused(scene):
 
 
 def test_a_failed_run_resumes_on_the_current_image_when_attempt_is_raised(scene):
-    container = scene.pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
-    task = Path("/run/containerd/io.containerd.runtime.v2.task/k8s.io", container)
-    os.kill(int((task / "init.pid").read_text()), signal.SIGKILL)
+    process_of(scene.pod).kill()
     kubectl(
         "wait", "-n", scene.namespace, "jobs", "--all", "--for=condition=Failed", "--timeout=5m"
     )

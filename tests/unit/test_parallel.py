@@ -4,14 +4,11 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
 from sandbox.cache import ROOT
-from sandbox.parallel import PROGRESS
-from sandbox.parallel.schedule import Tier, run_together
 from tests.support.project import eventually
 
 START = """
@@ -19,8 +16,14 @@ import pathlib, signal
 from sandbox import commands, tiers
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
 tiers.ROOT = pathlib.Path.cwd()
+# The engine tier runs here as the unit tier does, with no sandbox.
+tiers.obstacle = lambda node: None
+tiers._set_up = lambda tier, files: None
+options = tiers._xdist_options
+tiers._xdist_options = lambda tier, workers: options("unit", workers)
 commands.main()
 """
+ONLY_XDIST = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "xdist.plugin"}
 CONFTEST = """
 import os, pathlib, time, pytest
 
@@ -56,12 +59,13 @@ def start(tmp_path):
     def start(files, *arguments):
         (tmp_path / "pytest.ini").touch()
         for name, text in {"conftest.py": CONFTEST, **files}.items():
-            (path := tmp_path / "tests/unit" / name).parent.mkdir(parents=True, exist_ok=True)
+            path = (tmp_path / "tests/unit" / name).resolve()
+            path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
         return subprocess.Popen(
             [sys.executable, "-c", START, "test", "--tier=unit", "--jobs=2", *arguments],
             cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+            env=os.environ | {"PYTHONPATH": str(ROOT)} | ONLY_XDIST,
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
@@ -100,7 +104,7 @@ def test_workers_share_the_files_and_run_each_whole_and_once(start, tmp_path):
         ("def test_it(): assert 'this' == 'that'", " s; FAILED test_it"),
         ("def test_it(absent): pass", "fixture 'absent' not found"),
         ("import absent", "No module named 'absent'"),
-        ("import os\ndef test_it(): os.kill(os.getpid(), 9)", "ended with status -9"),
+        ("import os\ndef test_it(): os.kill(os.getpid(), 9)", "crashed while running"),
     ],
     ids=["assertion", "set-up", "collection", "killed"],
 )
@@ -112,20 +116,35 @@ def test_a_fault_in_one_worker_fails_the_run(start, broken, shown):
     assert output.splitlines()[-1].startswith("unit tier: failed")
 
 
-def test_a_tier_can_keep_its_second_worker_back_until_a_file_has_ended(tmp_path):
-    progress_at_start = []
+def test_slow_files_start_first_and_then_large_ones(start, tmp_path):
+    noting = "def test_it(note): note(__name__)\ndef test_waits(two_workers): pass\n"
+    noting += "def test_more(): pass\n"
+    slow = "import pytest\npytestmark = pytest.mark.slow\n"
+    files = {f"test_{name}.py": noting + "#" * 99 for name in "ab"}
+    files |= {"test_large.py": noting + "#" * 999, "test_slow.py": slow + noting}
+    status, output = finish(start(files))
+    assert status == 0, output
+    began = [word for word in (tmp_path / "notes").read_text().split() if word.startswith("test_")]
+    assert set(began[:2]) == {"test_slow", "test_large"}
 
-    def launch(arguments, log):
-        (share,) = [word.partition("=")[2] for word in arguments if word.startswith("--share=")]
-        progress = Path(share, PROGRESS)
-        progress_at_start.append(progress.read_text())
-        first = 'sleep 1; echo ended > "$0"; until [ -e joined ]; do sleep 0.1; done'
-        script = first if len(progress_at_start) == 1 else "touch joined; exit 3"
-        return subprocess.Popen(["sh", "-c", script, progress], cwd=tmp_path)
 
-    outcomes = run_together([Tier("cluster", 9, launch, first_file_alone=True)], 2)
-    assert progress_at_start == ["", "ended\n"]
-    assert sorted(outcomes["cluster"].statuses) == [0, 3]
+def test_the_next_tier_starts_while_the_last_file_of_the_one_before_runs(start):
+    waits = """
+import pathlib, time
+def test_it():
+    deadline = time.monotonic() + 120
+    while not pathlib.Path("engine-started").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+"""
+    files = {
+        "test_short.py": "def test_it(): pass",
+        "test_waits.py": waits,
+        "../engine/test_fails.py": "def test_it(): open('engine-started', 'w').close(); assert 0",
+    }
+    status, output = finish(start(files, "--tier=engine"))
+    verdicts = [line.partition(" in ")[0] for line in output.splitlines()[-2:]]
+    assert (status, verdicts) == (1, ["unit tier: passed", "engine tier: failed"]), output
 
 
 def test_selecting_nothing_is_no_pass(start):
@@ -143,9 +162,11 @@ def test_an_interruption_ends_every_worker_quietly(start, tmp_path, send, number
     process = start({f"test_{name}.py": endless for name in "abc"})
     notes = tmp_path / "notes"
     eventually(lambda: notes.exists() and notes.read_text().count("waiting") == 2)
-    workers = psutil.Process(process.pid).children()
+    (controller,) = psutil.Process(process.pid).children()
+    workers = controller.children()
     send(process.pid, number)
     status, output = finish(process)
     assert status == 128 + number
     assert "Traceback" not in output
     assert [worker.is_running() for worker in workers] == [False, False]
+    assert not controller.is_running()

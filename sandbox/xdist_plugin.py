@@ -1,0 +1,63 @@
+"""What `./dev test` adds to pytest-xdist. The controlling pytest and its workers all load it."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import pytest
+from xdist.workermanage import NodeManager
+
+from sandbox.cache import say
+
+# xdist kills a worker that takes 10 s to end, and removing a node's files can take longer.
+NodeManager.EXIT_TIMEOUT = 120
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--busy-fd", type=int, help="a pipe to close once a worker has no work left")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Progress(config.getoption("busy_fd")))
+    elif "TUNEUP_SANDBOX" in os.environ:
+        config.option.basetemp = None  # so that temporary files are in the sandbox, and go with it
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Put slow files first and then large ones, so that the workers end at about the same time."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (item.path not in slow, -item.path.stat().st_size, item.path))
+
+
+class Progress:
+    """Prints a line as each file ends, and tells `./dev test` when the next tier may start."""
+
+    def __init__(self, busy_fd: int) -> None:
+        self._busy = os.fdopen(busy_fd, "w")
+        self._tests_left: Counter[str] = Counter()
+        self._reports: defaultdict[str, list[pytest.TestReport]] = defaultdict(list)
+
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        self._tests_left = Counter(test.partition("::")[0] for test in ids)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        file = report.nodeid.partition("::")[0]
+        self._reports[file].append(report)
+        if report.when == "teardown":
+            self._tests_left[file] -= 1
+            if not self._tests_left[file]:
+                say(f"{file}: {_summary(self._reports.pop(file))}")
+
+    def pytest_testnodedown(self) -> None:
+        self._busy.close()
+
+
+def _summary(reports: list[pytest.TestReport]) -> str:
+    counts = Counter(each.outcome for each in reports if each.when == "call" or not each.passed)
+    outcomes = ", ".join(f"{count} {word}" for word, count in sorted(counts.items()))
+    summary = f"{outcomes} in {sum(each.duration for each in reports):.0f} s"
+    failed = [each.nodeid.partition("::")[2] for each in reports if each.failed]
+    return f"{summary}; FAILED {', '.join(failed)}" if failed else summary
