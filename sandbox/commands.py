@@ -101,7 +101,7 @@ def _dispatch(words: list[str]) -> int:
 
 def _bench(name: str, arguments: list[str]) -> int:
     command = [sys.executable, "-m", *f"benchmarks.{_BENCHMARKS[name]}".split(), *arguments]
-    # From the caller's folder, where a path among the arguments starts.
+    # Benchmarks run in the caller's folder, so that relative paths among the arguments work.
     os.environ["PYTHONPATH"] = str(ROOT)
     if name in ("kills", "preemption"):
         tools.use("fake-gcs-server")

@@ -61,7 +61,7 @@ def stage(folder: Path, address: str) -> str:
 
 
 def make_project(model: Path, data: Path | None = None) -> Path:
-    """A copy of the project, because Pulumi writes to stack files and its state is throwaway."""
+    """Copy the project, because Pulumi writes to stack files and its state is throwaway."""
     project = Path(os.environ["TUNEUP_SANDBOX"], "project")
     shutil.copytree(ROOT / "stacks", project / "stacks")
     for name in ["Pulumi.yaml", "__main__.py", "requirements.txt", "examples", ".venv"]:

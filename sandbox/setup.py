@@ -57,8 +57,9 @@ def _install_packages(prefix: Path) -> None:
 
 
 def _compile_bytecode(python: Path, folder: Path) -> None:
-    """conda-forge's is missing or stale as installed. Where Python may not write its own, as with
-    PYTHONDONTWRITEBYTECODE, half of each trainer's start would go on compiling torch again.
+    """Compile the packages, since conda-forge's bytecode is missing or stale as installed.
+
+    Where Python may not write its own, half of each trainer's start would go on compiling torch.
     """
     # The status is ignored: packages carry a few files that are not valid Python.
     options = ["-qq", "-f", "-j0", "-x", r"/python3\.12/(.*/)?tests?/"]
@@ -92,7 +93,7 @@ def main() -> None:
     # For the shared packages' own scripts, such as pytest, which do not see this clone's .venv.
     search = [f"{ROOT}/infra", f"{ROOT}/trainer", os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = ":".join(filter(None, search))
-    # Or each of the tests' many processes would compile this clone's code again.
+    # With this set, each of the tests' many processes would compile this clone's code again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["TUNEUP_DEV_INSTALLERS"] = str(UV.parent)
     python = str(venv / "bin/python")

@@ -20,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Progress(config.getoption("busy_fd")))
+        config.pluginmanager.register(FileReporter(config.getoption("busy_fd")))
     elif "TUNEUP_SANDBOX" in os.environ:
         config.option.basetemp = None  # so that temporary files are in the sandbox, and go with it
 
@@ -32,7 +32,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     items.sort(key=lambda item: (item.path not in slow, -item.path.stat().st_size, item.path))
 
 
-class Progress:
+class FileReporter:
     """Prints a line as each file ends, and tells `./dev test` when the next tier may start."""
 
     def __init__(self, busy_fd: int) -> None:

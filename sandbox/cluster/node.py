@@ -10,7 +10,7 @@ from sandbox.cluster.services import Services, mount, run
 BRIDGE = "pods"
 SOCKET = "/run/containerd/containerd.sock"
 
-# The kubelet sets these for the whole machine unless it finds them so.
+# The kubelet would change these for the whole machine, so it is shown files that have these values.
 KERNEL_SETTINGS = {
     "vm/overcommit_memory": 1,
     "vm/panic_on_oom": 0,

@@ -82,7 +82,7 @@ def _own_folder() -> Iterator[Path]:
     folder = Path(tempfile.mkdtemp(dir=RUNNING))
     with (folder / "unlocked").open("w") as in_use:
         fcntl.flock(in_use, fcntl.LOCK_EX)
-        # Only now, or a sandbox starting beside this one could take it for abandoned.
+        # Named only once locked, or a sandbox starting beside this one would remove the folder.
         (folder / "unlocked").rename(folder / "in-use")
         try:
             yield folder

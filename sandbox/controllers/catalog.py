@@ -48,7 +48,7 @@ def _launch_kueue(services: Services, port: int, certificates: Path) -> None:
         "integrations": {
             "frameworks": ["batch/job", "jobset.x-k8s.io/jobset", "kubeflow.org/tfjob"]
         },
-        "featureGates": {"VisibilityOnDemand": False},  # a further API server
+        "featureGates": {"VisibilityOnDemand": False},  # it would start a second API server
     }
     # Kueue wants a certificate at this fixed path even with metrics off, so it gets its own /etc.
     script = """

@@ -31,7 +31,7 @@ def running(*names: str) -> Iterator[None]:
     files.prepare(*names)
     with ExitStack() as stack:
         for name in _kueue_last(names):
-            if name in _users or not _listening(CONTROLLERS[name]):  # else another process's
+            if name in _users or not _listening(CONTROLLERS[name]):  # or another process runs it
                 stack.enter_context(_used(name))
         yield
 
@@ -43,7 +43,7 @@ def install(*names: str) -> None:
 
 
 def _kueue_last(names: Iterable[str]) -> list[str]:
-    """Kueue manages the kinds that it finds when it starts."""
+    """Put Kueue last, because it manages only the kinds that exist when it starts."""
     return sorted(set(names), key=list(CONTROLLERS).index)
 
 
@@ -73,7 +73,7 @@ def _install(name: str) -> None:
     established = ["kubectl", "wait", "--for=condition=Established", *crds]
     _services().wait_for("kube-apiserver", lambda: run(*established))
     _start(name)
-    if name != "kueue" and "kueue" in _users:  # it can take minutes to notice a new kind
+    if name != "kueue" and "kueue" in _users:  # Kueue is slow to notice a new kind
         _services().stop(CONTROLLERS["kueue"].program)
         _start("kueue")
 
@@ -90,7 +90,7 @@ def _start(name: str) -> None:
 
 
 def _webhooks(name: str, certificate: str) -> Iterator[Document]:
-    """The module's own configurations, pointed at loopback instead of a Service."""
+    """The controller's webhook configurations, pointed at loopback instead of a Service."""
     controller = CONTROLLERS[name]
     for document in yaml.safe_load_all(files.webhook_file(name).read_text()):
         if document["kind"] in _WEBHOOK_KINDS:
@@ -133,7 +133,7 @@ def _remove(name: str) -> None:
 
 
 def _drop_finalizers(crds: list[str]) -> None:
-    """With the controller gone, nothing else would."""
+    """Remove finalizers, which would block deletion now that their controller has stopped."""
     with suppress(ServiceError):  # a test may have deleted the CRDs
         for item in _everywhere(",".join(crds)):
             if item["metadata"].get("finalizers"):
@@ -144,7 +144,7 @@ def _drop_finalizers(crds: list[str]) -> None:
 
 
 def _delete_children(groups: set[str]) -> None:
-    """The garbage collector cannot look up an owner whose kind is gone."""
+    """Delete what these kinds owned. The garbage collector cannot, once their CRDs are gone."""
     for item in _everywhere("jobs,pods,services"):
         owners = item["metadata"].get("ownerReferences", [])
         if any(owner["apiVersion"].partition("/")[0] in groups for owner in owners):
