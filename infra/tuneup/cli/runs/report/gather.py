@@ -75,7 +75,7 @@ def _figures(run: FoundRun, known: RunFigures) -> tuple[RunFigures, Hashable]:
     result = run.read_strictly(RunResult)
     failure = None if result else run.read_strictly(RunFailure)
     record = (result and result.as_record()) or run.read_strictly(RunRecord)
-    steps, damaged = steps_in(run.store.read(METRICS) or b"")
+    steps, damaged = steps_in(run.store.read(METRICS) or b"", record.recipe if record else None)
     state: State = "finished" if result else "failed" if failure else "unfinished"
     if state == "unfinished" and not (record or run.holds(Ledger)):
         state = "not started"

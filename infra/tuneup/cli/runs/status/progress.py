@@ -1,6 +1,7 @@
 """How far a recipe has come, from its latest steps."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from tuneup_trainer.spec.outputs import steps_in
 
@@ -20,9 +21,11 @@ class StepProgress:
     seconds_left: float | None = None
 
 
-def progress_of(metrics: bytes, steps: int | None) -> StepProgress:
+def progress_of(
+    metrics: bytes, steps: int | None, recipe: dict[str, Any] | None = None
+) -> StepProgress:
     """`metrics` may begin in the middle of a line."""
-    rows, _ = steps_in(metrics)
+    rows, _ = steps_in(metrics, recipe)
     if not rows:
         return StepProgress(steps=steps)
     # The first step also compiles and warms up.

@@ -82,12 +82,12 @@ def _failed_earlier(run: Deployed, output: RunOutput) -> bool:
 
 def _with_training(signs: Signs, output: RunOutput) -> Signs:
     record, ledger = output.read(RunRecord), output.read(Ledger)
-    steps = record.settings.steps if record else None
+    steps, recipe = (record.settings.steps, record.recipe) if record else (None, None)
     dated = [] if signs.finished else [LEDGER, METRICS]
     return replace(
         signs,
         written=max(filter(None, map(output.written, dated)), default=None),
-        progress=progress_of(output.store.tail(METRICS, TAIL_BYTES), steps),
+        progress=progress_of(output.store.tail(METRICS, TAIL_BYTES), steps, recipe),
         starts=ledger.epoch if ledger else 0,
         machine_seconds=output.machine_seconds(),
     )
