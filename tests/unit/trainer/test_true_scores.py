@@ -2,6 +2,8 @@
 
 import json
 import random
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import transformers
@@ -12,7 +14,9 @@ from tests.trainer_support.tiny import labelled, pairs, tiny_model, write_jsonl
 from tuneup_trainer.data.examples import ExampleFile
 from tuneup_trainer.data.labels import class_key, ordered_labels
 from tuneup_trainer.data.splits import Splits
-from tuneup_trainer.spec import BadInput
+from tuneup_trainer.runtime import staleness
+from tuneup_trainer.spec import BadInput, Recipe
+from tuneup_trainer.spec.outputs import DataFile
 from tuneup_trainer.spec.recipe import Train
 from tuneup_trainer.spec.run import FINISHING
 
@@ -150,3 +154,17 @@ def test_a_finished_run_whose_data_has_changed_is_stale(tmp_path, capsys, monkey
     assert "merged" in run.result["artifacts"]
     (tmp_path / "set").rename(tmp_path / "archived")
     assert run.train() == 0
+
+
+@pytest.mark.parametrize(("generation", "is_stale"), [(7, False), (8, True)])
+def test_an_object_that_was_recorded_unpacked_is_known_by_its_generation(
+    monkeypatch, generation, is_stale
+):
+    address = "gs://acme/rows.jsonl.gz"
+    then = DataFile(location=address, sha256="of the rows", generation=7)
+    now = DataFile(location=address, sha256="of the packed rows", generation=generation)
+    monkeypatch.setattr(staleness, "fetch_files", lambda *_: [(None, now)])
+    recipe = Recipe.model_validate({"model": "acme/base", "data": {"train": address}})
+    data = SimpleNamespace(train=SimpleNamespace(files=[then], checksums={then.sha256}), eval=None)
+    with pytest.raises(BadInput, match="stale") if is_stale else nullcontext():
+        staleness.refuse_changed_data(recipe, data, None)

@@ -21,10 +21,13 @@ def refuse_changed_data(recipe: Recipe, data: DataRecord, inputs: Inputs) -> Non
             continue
         locations = [given] if isinstance(given, str) else given
         try:
-            now = {file.sha256 for each in locations for _, file in fetch_files(key, each, inputs)}
+            files = [file for each in locations for _, file in fetch_files(key, each, inputs)]
         except (BadInput, StorageError) as error:
             log.info("Not compared with what the run was trained on: %s", error)
             continue
+        # An object's generation settles that it is the same, whether it was read packed or not.
+        known = {(x.location, x.generation): x.sha256 for x in then.files if x.generation}
+        now = {known.get((file.location, file.generation), file.sha256) for file in files}
         if now != then.checksums:
             problem = "has changed since the run finished, so its result is stale"
             remedy = "to train on it as it is now, choose another output"
