@@ -16,7 +16,7 @@ from pulumi import ResourceOptions
 from tuneup.backends.vertex.backend import vertex_site
 from tuneup.components.buckets import Buckets
 from tuneup.components.cluster import ReadyCluster, declare_cluster
-from tuneup.components.run import Run
+from tuneup.components.run import RunComponent
 from tuneup.config.load import TOKEN_KEY
 from tuneup.config.sources import RawStack, from_engine, laid_over
 from tuneup.image.cloud_build import CloudBuild
@@ -87,10 +87,10 @@ def _report(document: dict[str, Any]) -> None:
 
 
 def _declare_bootstrap(plan: BootstrapPlan, facts: Surroundings) -> None:
-    from tuneup.components.bootstrap import Bootstrap
+    from tuneup.components.bootstrap import BootstrapComponent
 
     assert facts.project is not None
-    declared = Bootstrap("bootstrap", plan, facts.project.number)
+    declared = BootstrapComponent("bootstrap", plan, facts.project.number)
     pulumi.export("secrets_provider", declared.secrets_provider)
     pulumi.export("github_variables", declared.variables)
 
@@ -117,7 +117,7 @@ def _declare(
         place = cluster if run.workload.in_cluster else ReadyCluster(vertex_site(plan))
         uploads = [buckets.uploads[each.digest] for each in run.to_upload]
         runs.append(
-            Run(
+            RunComponent(
                 plan,
                 run,
                 images={**facts.digests, **trainers},
@@ -181,10 +181,10 @@ def _registry(plan: Plan, cluster: ReadyCluster, apis: list[pulumi.Resource]) ->
     address = plan.stack.config.registry.address
     if address or not plan.stack.on_google:
         return _Registry(address or "", [])
-    from tuneup.components.registry import Registry
+    from tuneup.components.registry import RegistryComponent
 
     after = [*apis, *cluster.before_pulls]
-    registry = Registry("registry", plan, node_accounts=cluster.node_accounts, after=after)
+    registry = RegistryComponent("registry", plan, node_accounts=cluster.node_accounts, after=after)
     return _Registry(registry.address, [registry], registry.cloud_build)
 
 

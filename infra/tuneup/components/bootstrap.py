@@ -33,7 +33,7 @@ _APIS = [
 _KEPT_STATE_DAYS = 90
 
 
-class Bootstrap(pulumi.ComponentResource):
+class BootstrapComponent(pulumi.ComponentResource):
     def __init__(self, name: str, plan: BootstrapPlan, project_number: str) -> None:
         super().__init__("tuneup:index:Bootstrap", name)
         self._plan = plan

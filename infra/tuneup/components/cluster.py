@@ -10,7 +10,7 @@ from pulumi import ResourceOptions
 
 from tuneup.components.controllers import Controllers
 from tuneup.components.identity import Trust
-from tuneup.components.namespace import Namespace
+from tuneup.components.namespace import NamespaceComponent
 from tuneup.config.cluster import Cluster
 from tuneup.observe.cluster_files import controller_sources, federation_keys
 from tuneup.observe.deployment import Surroundings
@@ -60,7 +60,7 @@ def declare_cluster(
     cluster.providers = [_provider("cluster", plan, settings, cluster.site)]
     when_there = ResourceOptions(depends_on=list(cluster.before_identities))
     inside = when_there.merge(ResourceOptions(providers=cluster.providers))
-    cluster.before_identities += Namespace("namespace", plan, token, inside).ready
+    cluster.before_identities += NamespaceComponent("namespace", plan, token, inside).ready
     if sources := controller_sources(stack):
         # Controllers outlive the stack, so a later `up` must be able to take them over again.
         adopting = _provider("controllers", plan, settings, cluster.site, upsert=True)
@@ -71,10 +71,10 @@ def declare_cluster(
             sources = {}
         cluster.before_workloads += Controllers("controllers", sources, options).installed
     if settings.federation and facts.project:
-        from tuneup.components.federation import Federation
+        from tuneup.components.federation import FederationComponent
 
         cluster.trust = Trust(number, plan.names.identity_pool, is_gke=False)
-        federation = Federation(
+        federation = FederationComponent(
             "federation",
             plan,
             cluster.trust,

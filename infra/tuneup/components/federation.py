@@ -15,7 +15,7 @@ from tuneup.plan.stack import Plan
 from tuneup.plan.workload import STACK_LABEL
 
 
-class Federation(pulumi.ComponentResource):
+class FederationComponent(pulumi.ComponentResource):
     def __init__(
         self,
         name: str,

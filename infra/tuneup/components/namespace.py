@@ -10,7 +10,7 @@ from tuneup.plan.stack import TOKEN_SECRET_KEY, Plan
 from tuneup.plan.workload import STACK_LABEL
 
 
-class Namespace(pulumi.ComponentResource):
+class NamespaceComponent(pulumi.ComponentResource):
     def __init__(
         self, name: str, plan: Plan, token: pulumi.Output[str] | None, opts: ResourceOptions
     ) -> None:

@@ -11,7 +11,7 @@ from tuneup.plan.stack import Plan
 from tuneup.plan.workload import GOOGLE_STACK_LABEL
 
 
-class Registry(pulumi.ComponentResource):
+class RegistryComponent(pulumi.ComponentResource):
     def __init__(
         self,
         name: str,

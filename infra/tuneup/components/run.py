@@ -26,7 +26,7 @@ from tuneup.providers.storage import OutputFolder
 from tuneup.providers.submitted import Handle
 
 
-class Run(pulumi.ComponentResource):
+class RunComponent(pulumi.ComponentResource):
     def __init__(
         self,
         plan: Plan,

@@ -44,7 +44,7 @@ class _Program(Settings):
     """Environment variables."""
 
 
-class Role(_Program):
+class RoleSettings(_Program):
     replicas: int = Field(1, ge=1, le=values.MOST_REPLICAS)
     """How many pods have this role."""
     gpus: int | None = Field(None, ge=0)
@@ -56,7 +56,7 @@ class Role(_Program):
 
 
 class Command(_Entry, _Program):
-    roles: dict[RoleName, Role] = Field(default_factory=dict)
+    roles: dict[RoleName, RoleSettings] = Field(default_factory=dict)
     """What differs by role, for TensorFlow's kind of cluster."""
     reads: list[values.Address] = Field(default_factory=list)
     """The `gs://` objects, folders or buckets that it may read."""
@@ -67,7 +67,9 @@ class Command(_Entry, _Program):
     hf_token: bool = False
     """Give the command the stack's Hugging Face token. It does not count towards the id."""
 
-    @field_validator("roles", mode="before", json_schema_input_type=dict[RoleName, Role | None])
+    @field_validator(
+        "roles", mode="before", json_schema_input_type=dict[RoleName, RoleSettings | None]
+    )
     @classmethod
     def _a_bare_role_has_its_defaults(cls, roles: Any) -> Any:
         if isinstance(roles, dict):
@@ -81,7 +83,7 @@ class Command(_Entry, _Program):
             raise ValueError("has more than one chief or master; keep one, with one replica")
         if self.roles and not (leaders or "worker" in self.roles):
             raise ValueError("has no role whose end would end the run; add a chief or a worker")
-        for name, role in (self.roles or {"worker": Role()}).items():
+        for name, role in (self.roles or {"worker": RoleSettings()}).items():
             if not (role.command or role.image or self.command or self.image):
                 raise ValueError(f"gives its {name} nothing to run; set image or command")
         return self

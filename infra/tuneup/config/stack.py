@@ -97,7 +97,7 @@ class Registry(_CreatedOrExisting):
         return self
 
 
-class Image(Settings):
+class ImageSettings(Settings):
     prebuilt: values.ImageName | None = None
     """An image to use instead of building one. A tag is resolved to its digest."""
     variant: Variant | None = None
@@ -138,7 +138,7 @@ class Config(Settings):
     """The buckets for data and results."""
     registry: Registry = Registry()
     """Where the trainer's image is kept."""
-    image: Image = Image()
+    image: ImageSettings = ImageSettings()
     """How the trainer's image is built."""
     workload_identity: Literal["direct", "impersonation"] = "direct"
     """Grant to each run's Kubernetes account itself, or to a Google account that it acts as."""

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from tuneup.backends.base import Line, Log
 from tuneup.clients import NoAnswer
-from tuneup.plan.stack import FINISHED, RunPlan
+from tuneup.plan.stack import RunPlan
+from tuneup.plan.work import FINISHED
 from tuneup_trainer.spec import BadInput, outputs
 from tuneup_trainer.spec.log_files import LOGS, LogEntry, LogFile
 from tuneup_trainer.spec.outputs import Document, RunFailure, RunRecord, RunResult

@@ -1,6 +1,7 @@
 """The plan of a whole stack."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
@@ -14,7 +15,6 @@ from tuneup.plan.kinds.recipe import trainers_of
 from tuneup.plan.names import Names, account_address
 from tuneup.plan.nodes import NodePool
 from tuneup.plan.uploads import LocalInput, LocalInputs, RunDocument
-from tuneup.plan.work import FINISHED as FINISHED
 from tuneup.plan.work import Work
 from tuneup.plan.workload import (
     ID_LABEL,
@@ -205,6 +205,13 @@ def plan_stack(stack: Stack, local: LocalInputs) -> Plan:
     runnables = sorted(stack.config.runnables.items())
     runs = {name: plan_run(name, settings, stack, local) for name, settings in runnables}
     return Plan(stack, Names.of(stack), runs, local)
+
+
+def earlier_forms(plan: Plan, run: RunPlan) -> Iterator[RunPlan]:
+    """What earlier releases made of a run's settings, where today's plan differs."""
+    for settings in run.kind.earlier_settings():
+        form = plan_run(run.name, settings, plan.stack, plan.local)
+        yield replace(form, settings=run.settings, revision="")
 
 
 def plan_run(name: str, settings: Runnable, stack: Stack, local: LocalInputs) -> RunPlan:

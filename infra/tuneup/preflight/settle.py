@@ -6,8 +6,7 @@ from tuneup.backends.base import Phase
 from tuneup.backends.fingerprint import fingerprint
 from tuneup.observe import Unknown
 from tuneup.observe.subject import Subject
-from tuneup.plan.earlier import earlier_forms
-from tuneup.plan.stack import RunPlan
+from tuneup.plan.stack import RunPlan, earlier_forms
 from tuneup.preflight.auto import with_gpu_chosen
 
 

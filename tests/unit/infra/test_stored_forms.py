@@ -13,7 +13,7 @@ from tuneup.backends.fingerprint import fingerprint
 from tuneup.config.sources import from_file
 from tuneup.observe.state import StackState, resources_in
 from tuneup.pipeline import plan_and_check
-from tuneup.plan.earlier import earlier_forms
+from tuneup.plan.stack import earlier_forms
 
 
 def test_run_ids_never_change(run_plan, tmp_path):

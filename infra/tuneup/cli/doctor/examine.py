@@ -8,7 +8,7 @@ from tuneup.cli.doctor.diagnosis import Diagnosis
 from tuneup.clients.google import GoogleClient
 from tuneup.config.load import load, without_secret
 from tuneup.config.sources import RawStack
-from tuneup.config.stack import Image
+from tuneup.config.stack import ImageSettings
 from tuneup.observe.local import find_local_inputs
 from tuneup.plan.stack import Plan, plan_stack
 from tuneup.preflight.stack import faults as stack_faults
@@ -20,7 +20,7 @@ def examine_machine() -> Iterator[Diagnosis]:
     optional = {
         "Google Cloud": services.credentials(GoogleClient()),
         "GKE": machine.auth_plugin(),
-        "an image built here": machine.builder(Image()),
+        "an image built here": machine.builder(ImageSettings()),
     }
     for use, found in optional.items():
         only = replace(found, verdict="warning", message=f"{found.message} It is needed for {use}.")

@@ -10,7 +10,7 @@ from typing import Any
 from tuneup.cli.doctor.diagnosis import Diagnosis
 from tuneup.clients.programs import ProgramFailed, output_of
 from tuneup.clients.pulumi_cli import ask
-from tuneup.config.stack import Image
+from tuneup.config.stack import ImageSettings
 from tuneup.image.builders import find_builder
 from tuneup.image.errors import ImageError
 
@@ -68,7 +68,7 @@ def auth_plugin() -> Diagnosis:
     return Diagnosis("auth plugin", "ok", f"{_AUTH_PLUGIN} gives a token.")
 
 
-def builder(settings: Image) -> Diagnosis:
+def builder(settings: ImageSettings) -> Diagnosis:
     if settings.prebuilt or settings.on_cloud_build:
         reason = "the image is prebuilt" if settings.prebuilt else "Cloud Build builds the image"
         return Diagnosis("builder", "ok", f"None is needed here: {reason}.")

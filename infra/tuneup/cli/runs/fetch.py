@@ -13,7 +13,7 @@ from tuneup.cli.files import explained, shell_path
 from tuneup.cli.options import AsJson, OneRun, StackFile, StackName
 from tuneup.cli.runs.finding import FoundRun, find_one_run
 from tuneup.cli.runs.local import OUTPUTS, local_folder
-from tuneup.plan.stack import FINISHED
+from tuneup.plan.work import FINISHED
 from tuneup_trainer.spec import METRICS, RESULT, BadInput, Fault, printable
 from tuneup_trainer.spec.log_files import LOGS
 from tuneup_trainer.storage import sha256_of

@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from tuneup.config.compute import NO_GPU, BackendName, Compute
-from tuneup.config.run import Command, RoleName
-from tuneup.config.run import Role as RoleSettings
+from tuneup.config.run import Command, RoleName, RoleSettings
 from tuneup.config.stack import Stack
 from tuneup.plan import grants
 from tuneup.plan.kinds.base import Kind

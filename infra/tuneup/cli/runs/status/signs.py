@@ -9,7 +9,7 @@ from tuneup.cli.runs.status.deployed import Deployed
 from tuneup.cli.runs.status.progress import TAIL_BYTES, StepProgress, progress_of
 from tuneup.clients import NoAnswer
 from tuneup.observe.output import FILES, RunOutput
-from tuneup.plan.stack import FINISHED
+from tuneup.plan.work import FINISHED
 from tuneup_trainer.spec import FAILURE, METRICS, RunFailure, RunRecord, RunResult
 from tuneup_trainer.spec.outputs import NewerFormat
 from tuneup_trainer.storage.exports import Shortfall

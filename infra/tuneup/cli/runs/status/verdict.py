@@ -9,7 +9,7 @@ from tuneup.cli.runs.status.deployed import Deployed, Submission
 from tuneup.cli.runs.status.progress import StepProgress
 from tuneup.cli.runs.status.signs import Signs
 from tuneup.formatting import length_of_time, output_is_gone
-from tuneup.plan.stack import FINISHED
+from tuneup.plan.work import FINISHED
 from tuneup_trainer.spec import RESULT
 from tuneup_trainer.storage.exports import BEYOND_REPAIR
 
