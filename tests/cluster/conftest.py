@@ -78,6 +78,7 @@ def dependencies(tmp_path_factory):
     """
 
     def build(_folder):
+        _offer_gpus("nvidia-l4")
         scene = Scene(tmp_path_factory.mktemp("first-build"), model=None)
         scene.declare({"idle": {"command": ["python", "-V"]} | scene.placed()})
         scene.up()

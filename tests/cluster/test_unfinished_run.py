@@ -39,15 +39,15 @@ def process_of(pod):
 
 @cache
 def slow_down(process):
-    """Let a trainer run a tenth of the time until it ends, or it would take a core for minutes."""
+    """Let a trainer run a fifth of the time until it ends, or it would take a core for minutes."""
 
     def pace():
         with suppress(psutil.NoSuchProcess):
             while True:
                 process.suspend()
-                time.sleep(0.18)
+                time.sleep(0.2)
                 process.resume()
-                time.sleep(0.02)
+                time.sleep(0.05)
 
     threading.Thread(target=pace, daemon=True).start()
 
