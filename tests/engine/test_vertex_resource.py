@@ -5,15 +5,17 @@ import math
 import os
 import subprocess
 import sys
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from sandbox.cache import ROOT
 from sandbox.tools import NO_CLOUD
+from tests.stand_ins.vault import SECRETS_PROVIDER
 from tests.stand_ins.vertex_ai import FakeVertex
-from tests.support.project import eventually
+from tests.support.project import eventually, kill_with_its_children, needs_sandbox
+from tests.support.quick_project import quick_start
+
+pytestmark = needs_sandbox
 
 PROGRAM = """
 import json
@@ -45,7 +47,7 @@ class Stack:
         (folder / "Pulumi.yaml").write_text(json.dumps({"name": "tiny", "runtime": runtime}))
         (folder / "__main__.py").write_text(PROGRAM)
         self.declare("first")
-        self.pulumi("stack", "init", "dev")
+        self.pulumi("stack", "init", "dev", f"--secrets-provider={SECRETS_PROVIDER}")
 
     def declare(self, fingerprint):
         pool = {
@@ -67,12 +69,12 @@ class Stack:
         settings = {
             "PULUMI_HOME": str(self._folder / "home"),
             "PULUMI_BACKEND_URL": self._folder.as_uri(),
-            "PULUMI_CONFIG_PASSPHRASE": "test",
         }
+        quick = quick_start(os.environ["PYTHONPATH"])
         return subprocess.Popen(
             ["pulumi", *arguments, "--non-interactive", "--color=never"],
             cwd=self._folder,
-            env=os.environ | NO_CLOUD | self._fake.environment | settings,
+            env=os.environ | NO_CLOUD | self._fake.environment | settings | quick,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -98,10 +100,7 @@ class Stack:
 def kill(process):
     """With its plugins, which are in process groups of their own, as when a CI runner is lost."""
     if process.poll() is None:
-        engine = psutil.Process(process.pid)
-        for each in [engine, *engine.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                each.kill()
+        kill_with_its_children(process)
         process.communicate()
 
 

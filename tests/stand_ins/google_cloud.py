@@ -2,6 +2,7 @@
 
 It keeps them in the folder $STAND_IN_CLOUD, one file each. Buckets also exist in fake-gcs-server,
 the cluster that it finds is the sandbox's, and repositories lie in the sandbox's registry.
+Pulumi's mocks get the same answers, from `look_up` and `outputs_of`.
 """
 
 import base64
@@ -22,8 +23,6 @@ from pulumi.runtime.proto import provider_pb2_grpc
 
 from tuneup.catalog import GPUS
 
-CLOUD = Path(os.environ["STAND_IN_CLOUD"])
-BUCKETS = f"{os.environ['STORAGE_EMULATOR_HOST']}/storage/v1/b"
 BUCKET = "gcp:storage/bucket:Bucket"
 REPOSITORY = "gcp:artifactregistry/repository:Repository"
 CLUSTER = "gcp:container/cluster:Cluster"
@@ -42,12 +41,20 @@ EXISTING_CLUSTERS = {"training", "old", "without-identity", "cramped"}
 REGION_WITHOUT_QUOTA = "us-west4"
 
 
+def cloud():
+    return Path(os.environ["STAND_IN_CLOUD"])
+
+
+def buckets():
+    return f"{os.environ['STORAGE_EMULATOR_HOST']}/storage/v1/b"
+
+
 def kind_of(request):
     return request.urn.split("::")[2].split("$")[-1]
 
 
 def file_of(request, id_):
-    return CLOUD / f"{kind_of(request).rpartition(':')[2]}-{quote(id_, safe='')}.json"
+    return cloud() / f"{kind_of(request).rpartition(':')[2]}-{quote(id_, safe='')}.json"
 
 
 def computed(kind):
@@ -71,7 +78,7 @@ def chosen_id(kind, inputs):
 
 
 def recorded(kind, **wanted):
-    found = (json.loads(file.read_text())["inputs"] for file in CLOUD.glob(f"{kind}-*"))
+    found = (json.loads(file.read_text())["inputs"] for file in cloud().glob(f"{kind}-*"))
     return next((inputs for inputs in found if wanted.items() <= inputs.items()), None)
 
 
@@ -187,7 +194,7 @@ class StandIn(provider_pb2_grpc.ResourceProviderServicer):
             if file_of(request, id_).exists():
                 context.abort(grpc.StatusCode.UNKNOWN, f"409: {id_} already exists")
         if kind == BUCKET:
-            requests.post(BUCKETS, json={"name": id_}, timeout=30).raise_for_status()
+            requests.post(buckets(), json={"name": id_}, timeout=30).raise_for_status()
         file_of(request, id_).write_text(json.dumps({"type": kind, "inputs": inputs}))
         return proto.CreateResponse(id=id_, properties=outputs_of(kind, inputs))
 
@@ -208,7 +215,7 @@ class StandIn(provider_pb2_grpc.ResourceProviderServicer):
 
     def Delete(self, request, context):
         if kind_of(request) == BUCKET:
-            bucket = f"{BUCKETS}/{request.id}"
+            bucket = f"{buckets()}/{request.id}"
             objects = requests.get(f"{bucket}/o", timeout=30).json().get("items", [])
             if objects and not request.properties["forceDestroy"]:
                 context.abort(grpc.StatusCode.UNKNOWN, "the bucket is not empty")

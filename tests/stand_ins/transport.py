@@ -46,7 +46,7 @@ def http_server(answer):
                     self.end_headers()
                     self.wfile.write(content)
 
-        do_GET = do_POST = do_DELETE = respond
+        do_GET = do_POST = do_PUT = do_DELETE = respond
 
         def log_message(self, *_):
             pass

@@ -88,7 +88,10 @@ class Project:
         (folder / "stacks").mkdir()
         if cloud is None:
             self.cloud.mkdir()
-            self.cli("stack", "init", self.stack)
+            self.create_stack()
+
+    def create_stack(self):
+        self.cli("stack", "init", self.stack)
 
     def clone(self, folder):
         """The same stack on another machine: other paths and file times, and no builder."""

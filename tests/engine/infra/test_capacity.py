@@ -2,6 +2,7 @@
 
 import json
 
+from tests.support.mocks import refusal_of
 from tests.support.project import needs_sandbox
 from tests.support.stacks import RUN, settings
 from tuneup.views.plan import REPORT_FILE
@@ -19,7 +20,7 @@ def test_a_run_with_no_room_no_quota_or_no_budget_is_refused(project):
     project.configure(settings(runs=runs, cluster=cluster) | {"gcp:region": "us-west4"})
     report = project.folder / "report.json"
     project.environment[REPORT_FILE] = str(report)
-    messages = project.preview(fails=True).messages
+    messages = refusal_of(project)
     for expected in [
         "wide.compute.nodes = 2: needs room for 2 such pods, and the cluster can hold 1",
         "CustomModelTrainingL4GPUsPerProjectPerRegion in us-west4, whose limit is 0",

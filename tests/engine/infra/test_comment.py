@@ -8,11 +8,11 @@ import subprocess
 from pathlib import Path
 
 from sandbox.cache import ROOT
-from sandbox.cluster import STORAGE
 from tests.stand_ins import github
 from tests.support.git import commit, start_branch
 from tests.support.images import push_stand_in_dependencies
-from tests.support.project import Project, items, needs_sandbox
+from tests.support.project import items, needs_sandbox
+from tests.support.quick_project import QuickProject
 from tests.support.stacks import settings
 from tests.support.staged_data import NO_HUB
 
@@ -29,14 +29,7 @@ TRIAGE = {
 
 
 def tuneup(project, *arguments, **variables):
-    stand_ins = {
-        "PATH": f"{ROOT}/tests/stand_ins:{os.environ['PATH']}",
-        "STORAGE_EMULATOR_HOST": STORAGE,
-        "STAND_IN_CLOUD": str(project.cloud),
-        "STAND_IN_REGISTRY": project.registry,
-        "PYTHONPATH": str(project.folder / "trainer"),
-    }
-    environment = os.environ | NO_HUB | stand_ins | variables
+    environment = project.variables() | variables
     return subprocess.run(
         ["tuneup", *arguments], cwd=project.folder, env=environment, capture_output=True, text=True
     )
@@ -44,7 +37,7 @@ def tuneup(project, *arguments, **variables):
 
 def test_a_branch_gets_its_comment_and_gives_away_no_secret(tmp_path, registry):
     push_stand_in_dependencies(registry)
-    project = Project(tmp_path / "project", registry=registry, stack="staging")
+    project = QuickProject(tmp_path / "project", registry=registry, stack="staging")
     report, folder = tmp_path / "report.json", project.folder
     shutil.copy(ROOT / "examples/tickets.jsonl", folder)
     shutil.copy(ROOT / ".gitignore", folder)
@@ -52,6 +45,7 @@ def test_a_branch_gets_its_comment_and_gives_away_no_secret(tmp_path, registry):
     project.configure(settings(runs={"triage": TRIAGE}))
     project.environment = NO_HUB | {"TUNEUP_REPORT_FILE": str(report)}
     deployed = project.up()
+    del project.environment["TUNEUP_REPORT_FILE"]
     start_branch(folder)
 
     runs = {

@@ -8,6 +8,7 @@ import pytest
 from tests.support import tofu
 from tests.support.controllers import local_queue, running
 from tests.support.images import push_stand_in
+from tests.support.mocks import preview_under_mocks, refusal_of
 from tests.support.project import conditions, eventually, items, kubectl, needs_sandbox, store, uid
 from tests.support.stacks import COMMAND, RUN, settings, shipped
 
@@ -76,9 +77,7 @@ def test_a_queued_run_is_admitted_and_a_refresh_then_changes_nothing(project):
     namespace = {"name": project.namespace, "create": False}
     project.configure(settings(runs=one_on_each(compute={"queue": "tem"}), namespace=namespace))
     queue = local_queue(project.namespace, "team", node_labels={"pool": "lent"}, held=True)
-    assert f"a LocalQueue in the namespace {project.namespace}. Use team" in (
-        project.preview(fails=True).messages
-    )
+    assert f"a LocalQueue in the namespace {project.namespace}. Use team" in refusal_of(project)
     project.configure(settings(runs=one_on_each(compute={"queue": "team"}), namespace=namespace))
     project.up()
     eventually(lambda: all("Suspended" in conditions(x) for x in workloads(project).values()))
@@ -125,7 +124,9 @@ def test_in_its_own_namespace_a_stack_joins_a_cluster_queue(project):
     kubectl(
         "patch", "clusterqueue", shared, "--type=merge", "-p", '{"spec": {"resourceGroups": null}}'
     )
-    assert "no quota for cpu or memory or ephemeral-storage" in project.preview().messages
+    assert (
+        "no quota for cpu or memory or ephemeral-storage" in preview_under_mocks(project).messages
+    )
 
 
 @pytest.mark.parametrize("backend", ["jobset", "tfjob"])
@@ -142,7 +143,7 @@ def test_kubeflow(project, tmp_path):
     digests = {tag: push_stand_in(f"{project.registry}/sentiment", tag) for tag in ["gpu", "cpu"]}
     kubectl("create", "namespace", "kubeflow")
     kubectl("label", "namespace", "kubeflow", "pod-security.kubernetes.io/enforce=restricted")
-    assert 'pull_secrets = "gcp-registry-credentials"' in project.preview(fails=True).messages
+    assert 'pull_secrets = "gcp-registry-credentials"' in refusal_of(project)
     kubectl("create", "secret", "generic", "gcp-registry-credentials", "-n=kubeflow")
     kubectl(
         "create", "secret", "generic", "gcp-credentials", "-n=kubeflow", "--from-literal=key.json="
@@ -195,7 +196,7 @@ def test_storage_bench_and_its_files_for_applying_by_hand(project, tmp_path):
     for benchmark in config["tuneup:benchmarks"].values():
         benchmark["wait"] = False  # this tier has no node
     project.configure(config)
-    assert "GcsFuseCsiDriver=ENABLED" in project.preview(fails=True).messages
+    assert "GcsFuseCsiDriver=ENABLED" in refusal_of(project)
     driver = {"apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver", "spec": {}}
     driver["metadata"] = {"name": "gcsfuse.csi.storage.gke.io"}
     kubectl("apply", "-f", "-", stdin=json.dumps(driver))
@@ -217,4 +218,4 @@ def test_storage_bench_and_its_files_for_applying_by_hand(project, tmp_path):
 
 def test_a_users_image_that_is_not_there_is_refused_at_preview(project):
     project.configure(settings(runs={"mine": COMMAND | {"image": f"{project.registry}/mine:v9"}}))
-    assert "has no image v9" in project.preview(fails=True).messages
+    assert "has no image v9" in refusal_of(project)

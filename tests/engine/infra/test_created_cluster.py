@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import tofu
 from tests.support.controllers import crd_file
+from tests.support.mocks import preview_under_mocks, refusal_of
 from tests.support.project import items, kubectl, needs_sandbox, uid
 from tests.support.stacks import RUN, settings, shipped
 
@@ -36,7 +37,7 @@ def without_dataplane_v2(project):
 def test_a_missing_controller_is_reported_with_how_to_install_it(project):
     computes = {"a": {"nodes": 2}, "b": {"backend": "tfjob"}, "c": {"queue": "team"}}
     project.configure(settings(runs={n: RUN | {"compute": each} for n, each in computes.items()}))
-    messages = project.preview(fails=True).messages
+    messages = refusal_of(project)
     for expected in ["3 faults", "install.jobset to true", "apply --server-side -k", "Kueue"]:
         assert expected in messages
 
@@ -97,7 +98,7 @@ def test_cluster(project, tmp_path, jobset_manifests):
     assert "The cluster enforces no NetworkPolicy" in again.messages
     assert "protect" in project.preview_destroy(fails=True).raw
     project.configure(config | {"tuneup:cluster": {"name": cluster["name"]}})
-    assert "cluster.create = false: would delete" in project.preview(fails=True).messages
+    assert "cluster.create = false: would delete" in refusal_of(project)
 
     cluster["deletion_protection"] = False
     project.configure(config)
@@ -144,11 +145,9 @@ def test_flex_start_and_reserved_pools_are_valid(project, tmp_path):
     cluster = {"name": "pools", "create": True, "gpu_zones": {"h100": ["us-central1-a"]}}
     cluster["authorized_networks"] = ["203.0.113.0/24"]
     project.configure(settings(runs=runs, cluster=cluster))
-    project.up()
-    assert tofu.validate(project.google_resources(), tmp_path / "tofu") == []
-    pools = {
-        each["nodeConfig"]["machineType"]: each for each in project.google_resources(":NodePool")
-    }
+    declared = preview_under_mocks(project)
+    assert tofu.validate(declared.google_resources(), tmp_path / "tofu") == []
+    pools = {each["nodeConfig"]["machineType"]: each for each in declared.inputs(":NodePool")}
     flex, reserved = pools["a3-highgpu-1g"], pools["g2-standard-8"]
     assert (flex["nodeConfig"]["flexStart"], flex["management"]["autoRepair"]) == (True, False)
     assert reserved["nodeConfig"]["reservationAffinity"]["values"] == ["ours"]
@@ -157,5 +156,7 @@ def test_flex_start_and_reserved_pools_are_valid(project, tmp_path):
         ["us-central1-c"],
     ]
 
+
+def test_a_cluster_that_exists_is_not_created(project):
     project.configure(settings(cluster={"name": "training", "create": True, "autopilot": True}))
-    assert "already exists, and this stack did not make it" in project.preview(fails=True).messages
+    assert "already exists, and this stack did not make it" in refusal_of(project)

@@ -4,8 +4,6 @@ import json
 import signal
 import subprocess
 
-import pytest
-
 from tests.support.project import (
     ended,
     eventually,
@@ -30,22 +28,21 @@ def forget_the_jobs(project):
     project.cli("stack", "import", "--file", "state.json")
 
 
-@pytest.fixture
-def shared(project):
+def shared(project, runs):
     """In a namespace that outlives the stack, and so takes no Job with it."""
+    return settings(runs=runs, namespace={"name": project.namespace, "create": False})
+
+
+def test_the_strays_of_a_killed_up_are_stopped_as_the_next_says(project):
     kubectl("create", "namespace", project.namespace)
-    return lambda runs: settings(runs=runs, namespace={"name": project.namespace, "create": False})
-
-
-def test_the_strays_of_a_killed_up_are_stopped_as_the_next_says(project, shared):
-    project.configure(shared(dict.fromkeys(NAMES, RUN)))
+    project.configure(shared(project, dict.fromkeys(NAMES, RUN)))
     project.up()
     before = project.jobs()
     forget_the_jobs(project)
 
     changes = {"paused": {"paused": True}, "edited": {"version": 2}, "kept": {}}
     changes["moved"] = {"compute": {"spot": True}}
-    project.configure(shared({name: RUN | change for name, change in changes.items()}))
+    project.configure(shared(project, {name: RUN | change for name, change in changes.items()}))
     assert project.up().messages.count("is still running, and `up`") == 4
     after = project.jobs()
     assert kubectl("get", "jobs", "-n", project.namespace, "-o=name").count("\n") == 3
@@ -56,8 +53,10 @@ def test_the_strays_of_a_killed_up_are_stopped_as_the_next_says(project, shared)
     }
 
 
-def test_no_job_outlives_destroy_after_a_real_kill(project, shared):
-    project.configure(shared({"reviews": RUN}))
+def test_no_job_outlives_destroy_after_a_real_kill(plain_project):
+    project = plain_project
+    kubectl("create", "namespace", project.namespace)
+    project.configure(shared(project, {"reviews": RUN}))
     watch = ["kubectl", "get", "jobs", "-n", project.namespace, "--watch", "-o=name"]
     with subprocess.Popen(watch, stdout=subprocess.PIPE) as jobs, project.start_up() as up:
         assert jobs.stdout.readline()
@@ -68,7 +67,8 @@ def test_no_job_outlives_destroy_after_a_real_kill(project, shared):
     eventually(lambda: not project.jobs(), seconds=30)
 
 
-def test_ctrl_c_ends_the_wait_and_not_the_run(project):
+def test_ctrl_c_ends_the_wait_and_not_the_run(plain_project):
+    project = plain_project
     project.configure(settings({"wait": True}))
     up = project.start_up()
     assert any("Ctrl-C ends the wait" in line for line in up.stdout)

@@ -6,12 +6,13 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from sandbox.cluster import REGISTRY
-from tests.support.project import Project, needs_sandbox
+from tests.support.mocks import under_mocks
+from tests.support.project import needs_sandbox
 from tests.support.stacks import settings
-from tests.support.staged_data import NO_HUB, stage_reviews
+from tests.support.staged_data import NO_HUB
 from tests.trainer_support.hub import stand_in_hub
 from tuneup.cli import app
+from tuneup.observe import deployment
 
 pytestmark = needs_sandbox
 MISTAKES = yaml.safe_load(Path(__file__).with_name("mistakes.yaml").read_text())
@@ -19,14 +20,12 @@ ON_THE_ENGINE = ["a date that Pulumi would rewrite"]
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    stage_reviews()
-    project = Project(tmp_path_factory.mktemp("mistakes"), registry=REGISTRY)
-    (project.folder / "cut-off.jsonl").write_text(
+def shared(shared_project):
+    (shared_project.folder / "cut-off.jsonl").write_text(
         '{"text": "Whole."}\n{"text": "Cut\n{"text": "."}\n'
     )
     with stand_in_hub({"acme/gated-llama": {"config.json": b"{}"}}) as hub:
-        yield project, hub
+        yield shared_project, hub
 
 
 def with_mistake(shared, name):
@@ -50,6 +49,7 @@ def assert_refused(name, messages):
 def test_a_mistake_is_refused_with_its_key_value_and_remedy(shared, name, monkeypatch):
     project = with_mistake(shared, name)
     monkeypatch.chdir(project.folder)
+    monkeypatch.setattr(deployment, "in_empty_preview", lambda look, _: under_mocks(look))
     done = CliRunner().invoke(app, ["plan", "--stack", project.stack], env=project.variables())
     assert done.exit_code == 2, done.output
     assert_refused(name, done.stderr)

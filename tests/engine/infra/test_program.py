@@ -8,11 +8,23 @@ import subprocess
 import pytest
 
 from tests.support.images import push_stand_in
-from tests.support.project import Project, image_of, items, kubectl, needs_sandbox, store, uid
+from tests.support.mocks import preview_under_mocks, refusal_of
+from tests.support.project import image_of, items, kubectl, needs_sandbox, store, uid
+from tests.support.quick_project import QuickProject
 from tests.support.stacks import RUN, settings, shipped
 from tuneup.image.registry import Repository, split_name
 
 pytestmark = needs_sandbox
+DELETABLE = {"on_destroy": "delete"}
+
+
+@pytest.fixture(scope="module")
+def deployed(shared_project):
+    """A stack whose five runs are running. Its tests try changes that are never made."""
+    runs = dict.fromkeys(["kept", "cut", "moved", "edited", "removed"], RUN)
+    shared_project.configure(settings(runs=runs, storage=DELETABLE))
+    shared_project.up()
+    return shared_project
 
 
 def test_a_bad_stack_gets_every_fault_before_anything_is_created(project):
@@ -41,35 +53,32 @@ def test_a_bad_stack_gets_every_fault_before_anything_is_created(project):
 )
 def test_an_unusable_cluster_is_refused_at_preview(project, cluster, message):
     project.configure(settings(cluster={"name": cluster}))
-    failed = project.preview(fails=True)
-    assert f'tuneup:cluster.name = "{cluster}": {message}' in failed.messages
-    assert "Traceback" not in failed.messages
+    messages = refusal_of(project)
+    assert f'tuneup:cluster.name = "{cluster}": {message}' in messages
+    assert "Traceback" not in messages
 
 
 def test_a_gpu_pool_that_would_waste_a_run_is_called_out(project):
     project.configure(settings(cluster={"name": "old"}))
-    messages = project.preview().messages
+    messages = preview_under_mocks(project).messages
     assert "Pods in the node pool gpu act as their node" in messages
     assert "The node pool gpu has the default GPU driver" in messages
 
 
-def test_changes_that_would_destroy_work_are_refused(project):
-    deletable = {"on_destroy": "delete"}
-    project.configure(settings(storage=deletable))
-    project.up()
-    results = {"name": f"acme-ml-dev-{project.namespace}-results", "create": False}
-    existing = {"name": project.namespace, "create": False}
+def test_changes_that_would_destroy_work_are_refused(deployed):
+    results = {"name": f"acme-ml-dev-{deployed.namespace}-results", "create": False}
+    existing = {"name": deployed.namespace, "create": False}
     config = settings(
-        namespace=existing, registry=existing, storage=deletable | {"results": results}
+        namespace=existing, registry=existing, storage=DELETABLE | {"results": results}
     )
-    project.configure(config | {"gcp:region": "europe-west4"})
-    messages = project.preview(fails=True).messages
+    deployed.configure(config | {"gcp:region": "europe-west4"})
+    messages = refusal_of(deployed)
     for key in ["namespace", "registry", "storage.results"]:
         assert f"tuneup:{key}.create = false: would delete what this stack made" in messages
     assert "a bucket cannot move. Set it to US-CENTRAL1" in messages
 
-    project.configure(settings(storage=deletable, runs={"renamed": RUN | {"wait": True}}))
-    assert "is removed only after the wait" in project.preview().messages
+    deployed.configure(settings(storage=DELETABLE, runs={"renamed": RUN | {"wait": True}}))
+    assert "is removed only after the wait" in preview_under_mocks(deployed).messages
 
 
 def test_the_engine_and_the_command_line_agree_on_ids(project):
@@ -85,7 +94,8 @@ def test_the_engine_and_the_command_line_agree_on_ids(project):
 
     def planned():
         command = ["tuneup", "plan", "--file", project.stack_file, "--json", "--offline"]
-        return {run["id"] for run in json.loads(subprocess.check_output(command))["runs"].values()}
+        printed = subprocess.check_output(command, env=project.variables())
+        return {run["id"] for run in json.loads(printed)["runs"].values()}
 
     def previewed():
         return {name for _, kind, name in project.preview().steps if kind == "OutputFolder"}
@@ -99,7 +109,7 @@ def test_the_engine_and_the_command_line_agree_on_ids(project):
 def test_a_prebuilt_image_is_resolved_and_pinned(project):
     name = f"{project.registry}/theirs"
     project.configure(settings(image={"prebuilt": f"{name}:v1"}))
-    assert "has no image v1" in project.preview(fails=True).messages
+    assert "has no image v1" in refusal_of(project)
 
     first = push_stand_in(name, "v1")
     assert ("create", "Image") not in project.up().changes
@@ -112,30 +122,26 @@ def test_a_prebuilt_image_is_resolved_and_pinned(project):
     assert image_of(project.jobs()["reviews"]) == f"{name}@{first}"
 
 
-def test_a_refresh_restores_a_lost_upload_and_image(project):
+def test_a_run_is_not_restarted_by_a_respelt_pod_a_lost_upload_or_a_new_deadline(project):
     (project.folder / "rows.jsonl").write_text('{"text": "Hello."}\n')
-    project.configure(settings({"data": {"train": "rows.jsonl"}}))
+    respelt = {"name": "trainer", "resources": {"requests": {"cpu": "0.5"}}, "stdin": False}
+    pod = {"spec": {"containers": [respelt], "hostNetwork": False}}
+    run = {"data": {"train": "rows.jsonl"}, "pod": pod}
+    project.configure(settings(run))
     project.up()
-    job, image = project.jobs()["reviews"], project.outputs()["image"]
+    before, image = project.jobs()["reviews"], project.outputs()["image"]
     bucket = store(f"gs://acme-ml-dev-{project.namespace}-data")
     (upload,) = [name for name in bucket.list() if name.endswith(".jsonl")]
     bucket.delete(upload)
     name, digest = split_name(image)
     Repository(name)._call("DELETE", f"manifests/{digest}")
 
+    # The refresh restores what was lost, and takes the API server's respelling for no change.
     assert project.up("--refresh").changes == {("create", "Upload"), ("create", "Image")}
     assert bucket.read(upload) == b'{"text": "Hello."}\n'
     assert Repository(name).manifest(digest)
-    assert uid(project.jobs()["reviews"]) == uid(job)
+    assert uid(project.jobs()["reviews"]) == uid(before)
 
-
-def test_neither_a_respelt_pod_nor_a_new_deadline_restarts_a_run(project):
-    respelt = {"name": "trainer", "resources": {"requests": {"cpu": "0.5"}}, "stdin": False}
-    run = {"pod": {"spec": {"containers": [respelt], "hostNetwork": False}}}
-    project.configure(settings(run))
-    project.up()
-    before = project.jobs()["reviews"]
-    assert project.up("--refresh").steps == []
     project.configure(settings(run | {"compute": {"deadline": "3d", "retries": 5}}))
     assert project.preview().changes == project.up().changes == {("update", "Job")}
     after = project.jobs()["reviews"]
@@ -143,7 +149,7 @@ def test_neither_a_respelt_pod_nor_a_new_deadline_restarts_a_run(project):
 
 
 def test_two_stacks_share_a_namespace_and_a_bucket(project, tmp_path_factory):
-    other = Project(tmp_path_factory.mktemp("other"), registry=project.registry)
+    other = QuickProject(tmp_path_factory.mktemp("other"), registry=project.registry)
     kubectl("create", "namespace", "shared")
     shared = settings(
         namespace={"name": "shared", "create": False},
@@ -164,14 +170,11 @@ def test_two_stacks_share_a_namespace_and_a_bucket(project, tmp_path_factory):
     assert project.up("--refresh").steps == []
 
 
-def test_a_bucket_that_the_stack_did_not_make_is_not_adopted(project, tmp_path_factory):
-    named = settings(runs={}, storage={"results": {"name": f"taken-{project.stack}"}})
-    project.configure(named)
-    project.up()
-    other = Project(tmp_path_factory.mktemp("other"), registry=project.registry)
-    other.cloud = project.cloud
-    other.configure(named)
-    assert "already exists" in other.up(fails=True).messages
+def test_a_bucket_that_the_stack_did_not_make_is_not_adopted(project, deployed):
+    taken = {"name": f"acme-ml-dev-{deployed.namespace}-results"}
+    project.cloud = deployed.cloud
+    project.configure(settings(runs={}, storage={"results": taken}))
+    assert "already exists" in project.up(fails=True).messages
 
 
 def test_the_local_stack_takes_any_context_and_registry(project, request):
@@ -183,15 +186,14 @@ def test_the_local_stack_takes_any_context_and_registry(project, request):
         "tuneup:runs": {"slow": RUN | {"compute": {"deadline": "5s"}, "wait": True}},
     }
     project.configure(config | {"tuneup:cluster": {"kind": "kubeconfig", "context": "kind"}})
-    assert "is not in your kubeconfig. Use kind-kind" in project.preview(fails=True).messages
+    assert "is not in your kubeconfig. Use kind-kind" in refusal_of(project)
     project.configure(config)
     failed = project.up(fails=True)  # this tier has no node
     assert "passed its deadline. Raise compute.deadline" in failed.messages
     assert "Traceback" not in failed.messages
-    assert not [r for r in project.state() if "gcp" in r["type"]]
-    assert os.environ["TUNEUP_SANDBOX"] not in json.dumps(
-        [r.get("inputs") for r in project.state()]
-    )
+    state = project.state()
+    assert not [r for r in state if "gcp" in r["type"]]
+    assert os.environ["TUNEUP_SANDBOX"] not in json.dumps([r.get("inputs") for r in state])
 
 
 def test_a_renamed_run_keeps_the_grants_of_an_account_that_existed(project):
@@ -207,20 +209,16 @@ def test_a_renamed_run_keeps_the_grants_of_an_account_that_existed(project):
     assert purposes == ["look", "read", "write"]
 
 
-def test_stopping_a_run_is_called_out_and_can_be_forbidden(project):
-    project.configure(
-        settings(runs=dict.fromkeys(["kept", "cut", "moved", "edited", "removed"], RUN))
-    )
-    project.up()
+def test_stopping_a_run_is_called_out_and_can_be_forbidden(deployed):
     runs = {
         "kept": RUN | {"compute": {"deadline": "2d"}},
         "cut": RUN | {"compute": {"deadline": "1s"}, "waive": ["stop"]},
         "moved": RUN | {"compute": {"spot": True}},
         "edited": RUN | {"version": "2", "waive": ["stop"]},
     }
-    project.configure(settings(runs=runs))
+    deployed.configure(settings(runs=runs, storage=DELETABLE))
     called_out = re.findall(
-        r"(\w+)-\w{8} is still running, and `up` (\w+)", project.preview().messages
+        r"(\w+)-\w{8} is still running, and `up` (\w+)", preview_under_mocks(deployed).messages
     )
     assert set(called_out) == {
         ("cut", "fails"),
@@ -229,15 +227,15 @@ def test_stopping_a_run_is_called_out_and_can_be_forbidden(project):
         ("removed", "stops"),
     }
 
-    project.configure(settings(runs=runs, forbid_stopping=True))
-    refused = project.up(fails=True)
+    deployed.configure(settings(runs=runs, storage=DELETABLE, forbid_stopping=True))
+    refused = deployed.up(fails=True)
     assert set(re.findall(r"is set, but (\w+)-", refused.messages)) == {"moved", "removed"}
     assert refused.steps == []
 
     # `tuneup plan` makes the same checks, and finds what a move leaves behind.
     runs = {"kept": RUN, "moved": RUN | {"paused": True}}
-    project.configure(settings(runs=runs, namespace={"name": "elsewhere"}))
-    checks = json.loads(project.tuneup("plan", "--json"))["checks"]
+    deployed.configure(settings(runs=runs, storage=DELETABLE, namespace={"name": "elsewhere"}))
+    checks = json.loads(deployed.tuneup("plan", "--json"))["checks"]
     stops = [each["message"] for each in checks if each["check"] == "stop"]
     assert dict(re.findall(r"(\w+)-\w{8} is still running, and `up` (\w+)", str(stops))) == {
         "kept": "restarts",

@@ -34,7 +34,8 @@ config:
 """
 
 
-def test_the_files_give_what_pulumi_gives(project):
+def test_the_files_give_what_pulumi_gives(plain_project):
+    project = plain_project
     file = project.folder / "Pulumi.yaml"
     file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | {"config": IN_PROJECT}))
     project.stack_file.write_text(project.stack_file.read_text() + IN_STACK)

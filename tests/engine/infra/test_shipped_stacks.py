@@ -3,6 +3,7 @@
 import json
 
 from tests.support import tofu
+from tests.support.mocks import refusal_of
 from tests.support.project import image_of, items, kubectl, needs_sandbox
 from tests.support.stacks import SHIPPED, shipped
 
@@ -24,12 +25,13 @@ def test_every_stack_is_covered():
     ]
 
 
-def test_dev_goes_through_preview_up_up_and_destroy(project, tmp_path):
+def test_dev_goes_through_preview_up_up_and_destroy(plain_project, tmp_path):
+    project = plain_project
     project.namespace = "training"
     kubectl("create", "namespace", "training")
     kubectl("label", "namespace", "training", "pod-security.kubernetes.io/enforce=restricted")
     project.configure(shipped("dev"))
-    assert "is not a Secret in the namespace training" in project.preview(fails=True).messages
+    assert "is not a Secret in the namespace training" in refusal_of(project)
     kubectl(
         "create",
         "secret",

@@ -5,7 +5,9 @@ import re
 
 import pytest
 
-from tests.support.project import Project, needs_sandbox, store
+from tests.support.mocks import refusal_of
+from tests.support.project import needs_sandbox, store
+from tests.support.quick_project import QuickProject
 from tests.support.stacks import GKE
 
 pytestmark = needs_sandbox
@@ -17,9 +19,11 @@ DELETE = KEEP | {"tuneup:storage": {"on_destroy": "delete"}}
 @pytest.fixture
 def other(project, tmp_path_factory):
     folder, state = tmp_path_factory.mktemp("other"), tmp_path_factory.mktemp("state")
-    other = Project(folder, registry=project.registry, stack=project.stack, cloud=project.cloud)
+    other = QuickProject(
+        folder, registry=project.registry, stack=project.stack, cloud=project.cloud
+    )
     other.environment |= project.environment | {"PULUMI_BACKEND_URL": state.as_uri()}
-    other.cli("stack", "init", other.stack)
+    other.create_stack()
     return other
 
 
@@ -46,7 +50,7 @@ def test_a_bucket_is_adopted_only_when_it_was_left_or_is_taken_over(project, oth
     assert len(imported(other.up())) == 2
     assert "Another stack has taken over" in project.destroy(fails=True).messages
     project.configure(DELETE | {"tuneup:take_over": token})
-    assert "tuneup:name = " in project.preview(fails=True).messages
+    assert "tuneup:name = " in refusal_of(project)
 
     other.destroy()
     project.configure(KEEP)
@@ -54,7 +58,7 @@ def test_a_bucket_is_adopted_only_when_it_was_left_or_is_taken_over(project, oth
     assert project.up().steps == []
     assert results_of(project).read("run/result.json") == b"theirs"
     other.configure(KEEP)
-    assert "tuneup:name = " in other.preview(fails=True).messages
+    assert "tuneup:name = " in refusal_of(other)
 
 
 def test_a_bucket_whose_mark_names_no_owner_is_adopted_once_its_stack_has_gone(project, other):
@@ -71,7 +75,7 @@ def test_a_bucket_whose_mark_names_no_owner_is_adopted_once_its_stack_has_gone(p
         each.configure(KEEP)
     project.up()
     as_0_1_0_made_them()
-    assert "tuneup:name = " in other.preview(fails=True).messages
+    assert "tuneup:name = " in refusal_of(other)
 
     project.destroy()
     as_0_1_0_made_them()

@@ -8,6 +8,7 @@ from transformers import AutoModelForSequenceClassification
 from sandbox.cluster import STORAGE
 from tests.stand_ins.vertex_ai import FakeVertex
 from tests.support import tofu
+from tests.support.mocks import refusal_of
 from tests.support.project import needs_sandbox, store
 from tests.support.stacks import shipped
 from tests.trainer_support.hub import TOKEN, stand_in_hub
@@ -55,7 +56,7 @@ def test_vertex(project, tmp_path):
         assert {kind for _, kind in project.up("--refresh").changes} == {"Image", "SecretVersion"}
 
         project.configure(config | {"tuneup:runs": {}, "tuneup:forbid_stopping": True})
-        assert "is still running, and `up` stops it" in project.preview(fails=True).messages
+        assert "is still running, and `up` stops it" in refusal_of(project)
 
         run = config["tuneup:runs"]["imdb"]
         project.configure(config | {"tuneup:runs": {"imdb": run | {"paused": True}}})
@@ -76,9 +77,10 @@ def test_vertex(project, tmp_path):
         project.configure(config)
         project.up()
         (retried,) = vertex.jobs
-        assert project.outputs()["image"] in json.dumps(retried)
+        outputs = project.outputs()
+        assert outputs["image"] in json.dumps(retried)
 
-        store(project.outputs()["runs"]["imdb"]["output"]).write("result.json", b"{}")
+        store(outputs["runs"]["imdb"]["output"]).write("result.json", b"{}")
         run["compute"]["spot"] = False
         project.configure(config)
         assert project.up().steps == []

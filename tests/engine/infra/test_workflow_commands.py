@@ -11,8 +11,8 @@ import pytest
 
 from sandbox.cache import ROOT
 from tests.support import tofu
+from tests.support.mocks import preview_under_mocks
 from tests.support.project import (
-    Project,
     conditions,
     eventually,
     image_of,
@@ -21,6 +21,7 @@ from tests.support.project import (
     needs_sandbox,
     store,
 )
+from tests.support.quick_project import QuickProject
 from tests.support.stacks import RUN, settings, shipped
 from tests.support.staged_data import NO_HUB
 from tuneup.image.registry import Repository
@@ -155,7 +156,7 @@ def test_prod_runs_the_digest_that_dev_shares_and_keeps(project, tmp_path_factor
     assert Repository(name).manifest(f"cuda-{digest[:16]}").digest == f"sha256:{digest}"
     assert repository["protect"] is True
 
-    prod = Project(tmp_path_factory.mktemp("prod"), registry=f"{project.registry}-prod")
+    prod = QuickProject(tmp_path_factory.mktemp("prod"), registry=f"{project.registry}-prod")
     prod.environment |= NO_HUB
     prod.edit_trainer()
     prod.configure(settings(image={"prebuilt": proved}) | {"gcp:project": "acme-ml-prod"})
@@ -171,34 +172,34 @@ def test_the_bootstrap_stack_declares_what_the_workflows_name(project, tmp_path)
         "operators": ["group:ml@acme.example"],
     }
     project.configure(config)
-    project.up()
-    assert tofu.validate(project.google_resources(), tmp_path / "tofu") == []
+    declared = preview_under_mocks(project)
+    assert tofu.validate(declared.google_resources(), tmp_path / "tofu") == []
 
-    outputs, state = project.outputs(), project.state()
+    outputs, resources = declared.outputs, declared.resources
     variables = outputs["github_variables"]
     workflows = "".join(path.read_text() for path in (ROOT / ".github/workflows").iterdir())
     assert set(re.findall(r"vars\.(\w+)", workflows)) == {*variables, "TUNEUP_NEEDS_APPROVAL"}
-    assert not [r for r in state if re.search("kubernetes|dynamic|artifactregistry", r["type"])]
-    protected = {r["type"].rpartition(":")[2] for r in state if r.get("protect")}
+    assert not [r for r in resources if re.search("kubernetes|dynamic|artifactregistry", r["type"])]
+    protected = {r["type"].rpartition(":")[2] for r in resources if r["protect"]}
     assert protected == {
         *("Bucket", "KeyRing", "CryptoKey"),
         *("WorkloadIdentityPool", "WorkloadIdentityPoolProvider"),
     }
-    (bucket,) = project.google_resources(":Bucket")
+    (bucket,) = declared.inputs(":Bucket")
     assert (f"gs://{bucket['name']}", bucket["versioning"]) == (
         variables["TUNEUP_STATE"],
         {"enabled": True},
     )
-    (key,) = project.google_resources(":CryptoKey")
+    (key,) = declared.inputs(":CryptoKey")
     assert outputs["secrets_provider"] == f"gcpkms://{key['keyRing']}/cryptoKeys/{key['name']}"
 
-    (provider,) = project.google_resources(":WorkloadIdentityPoolProvider")
+    (provider,) = declared.inputs(":WorkloadIdentityPoolProvider")
     assert "assertion.repository_id == '1023456789'" in provider["attributeCondition"]
     pool = variables["TUNEUP_IDENTITY_PROVIDER"].removesuffix("/providers/github")
     assert pool.startswith("projects/123456789012/")
     callers = {
         each["serviceAccountId"].rpartition("/")[2]: each["member"]
-        for each in project.google_resources("serviceaccount/iAMMember:IAMMember")
+        for each in declared.inputs("serviceaccount/iAMMember:IAMMember")
     }
     everyone = f"principalSet://iam.googleapis.com/{pool}"
     assert callers == {
@@ -207,11 +208,11 @@ def test_the_bootstrap_stack_declares_what_the_workflows_name(project, tmp_path)
     }
 
     previewer = f"serviceAccount:{variables['TUNEUP_PREVIEW_ACCOUNT']}"
-    held = [x["role"] for x in project.google_resources("IAMMember") if x["member"] == previewer]
+    held = [x["role"] for x in declared.inputs("IAMMember") if x["member"] == previewer]
     reading = r"([vV]iewer|reader|browser|cryptoKeyDecrypter|tuneup_preview_\w+)$"
     assert [role for role in held if not re.search(reading, role)] == []
     assert "roles/cloudkms.cryptoKeyDecrypter" in held
-    own = [x for x in project.google_resources(":IAMCustomRole") if "preview" in x["roleId"]]
+    own = [x for x in declared.inputs(":IAMCustomRole") if "preview" in x["roleId"]]
     assert {name.rpartition(".")[2] for x in own for name in x["permissions"]} == {
         "get",
         "getIamPolicy",

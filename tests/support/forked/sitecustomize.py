@@ -1,0 +1,28 @@
+"""Python runs this at start-up. It hands the processes of a Pulumi operation to the fork server."""
+
+import json
+import os
+import socket
+import sys
+
+FORKED = ("pulumi-language-python-exec", "pulumi.dynamic", "google_cloud.py", "bin/tuneup")
+
+
+def run_in_fork_server(command):
+    """Wait for the fork, which gets this process's streams and surroundings, and exit with it."""
+    request = {"command": command, "folder": os.getcwd(), "path": sys.path}  # noqa: PTH109
+    with socket.socket(socket.AF_UNIX) as server:
+        server.connect("\0" + os.environ["TUNEUP_FORK_SERVER"])
+        socket.send_fds(server, [b" "], [0, 1, 2])
+        server.sendall(json.dumps(request | {"variables": dict(os.environ)}).encode() + b"\n")
+        status = server.recv(1)
+    os._exit(status[0] if status else 1)
+
+
+command = [word for word in sys.orig_argv[1:] if word != "-u"]
+if command[:3] == ["-m", "pip", "list"]:
+    # Pulumi asks this to learn which plugins to download. The tests have them all on PATH.
+    os.write(1, b"[]")
+    os._exit(0)
+if any(word.endswith(FORKED) for word in command[:2]):
+    run_in_fork_server(command)
