@@ -28,7 +28,7 @@ REPOSITORY = "gcp:artifactregistry/repository:Repository"
 CLUSTER = "gcp:container/cluster:Cluster"
 POOL = "gcp:iam/workloadIdentityPool:WorkloadIdentityPool"
 POOL_PROVIDER = "gcp:iam/workloadIdentityPoolProvider:WorkloadIdentityPoolProvider"
-# As in the real provider, any change to other types replaces them.
+# The inputs whose change replaces a resource. Other types are replaced by any change.
 REPLACED_BY = {
     BUCKET: {"name", "location", "project"},
     REPOSITORY: {"repositoryId", "location"},
@@ -37,7 +37,7 @@ REPLACED_BY = {
     POOL_PROVIDER: {"workloadIdentityPoolId"},
 }
 EXISTING_CLUSTERS = {"training", "old", "without-identity", "cramped"}
-# Every other region has plenty.
+# Every other region has plenty of GPU quota.
 REGION_WITHOUT_QUOTA = "us-west4"
 
 
@@ -69,7 +69,7 @@ def outputs_of(kind, inputs):
 
 
 def chosen_id(kind, inputs):
-    """For the kinds whose id Google makes from their name, so that two cannot exist."""
+    """The id that Google makes from a resource's name, or None. Two with one id cannot exist."""
     pools = f"projects/{inputs.get('project')}/locations/global/workloadIdentityPools"
     pool = f"{pools}/{inputs.get('workloadIdentityPoolId')}"
     provider = f"{pool}/providers/{inputs.get('workloadIdentityPoolProviderId')}"
@@ -83,7 +83,7 @@ def recorded(kind, **wanted):
 
 
 def look_up(function, arguments):
-    """None for what does not exist."""
+    """The answer to one of the provider's `get` functions, or None if the thing does not exist."""
     match function:
         case "getProject":
             return {"number": "123456789012"}
@@ -111,7 +111,7 @@ def look_up(function, arguments):
 
 
 def quota(quota_id):
-    """As in the Cloud Quotas API, a limit of nothing has no value."""
+    """A quota as the Cloud Quotas API gives it, which leaves out the value of a limit of 0."""
     rows = [{"dimensions": {}, "details": [{"value": "64"}]}]
     if "ALL-REGIONS" not in quota_id:
         rows.insert(0, {"dimensions": {"region": REGION_WITHOUT_QUOTA}, "details": [{}]})
@@ -119,7 +119,7 @@ def quota(quota_id):
 
 
 def cluster(name):
-    """`cramped` has one L4 node at most. The others can create any node."""
+    """An existing cluster. `cramped` has one L4 node at most, and the others create any node."""
     authority = Path(os.environ["TUNEUP_SANDBOX"], "cluster.crt").read_bytes()
     pools = [] if name == "without-identity" else [{"workloadPool": "acme-ml-dev.svc.id.goog"}]
     mode, driver = ("GCE_METADATA", "DEFAULT") if name == "old" else ("GKE_METADATA", "LATEST")

@@ -45,7 +45,7 @@ def provisioning(**limits):
 
 
 def gke_with(*pools, autoscalings=(), **facts):
-    """Written as Pulumi's Google provider sends a cluster, and read through its own types."""
+    """Facts about a GKE cluster with these pools, parsed by the Google provider's own types."""
     from pulumi.runtime.rpc import translate_output_properties
     from pulumi_gcp.container import GetClusterResult
 

@@ -68,7 +68,7 @@ def restore(project, vertex, release):
 
 
 def _bucket_contents(project, release):
-    """An object that the release's folder already holds is only named."""
+    """Each bucket's objects. One that is also a file of the release is saved as its name."""
     files = {content: name for name, content in files_in(release).items()}
 
     def kept(content):
@@ -79,7 +79,7 @@ def _bucket_contents(project, release):
 
 
 def _make_again(resource, vertex):
-    """The id that it has now, by the one in the state."""
+    """Create a resource of the saved state in this sandbox. Returns {saved id: new id}."""
     kind, inputs, outputs = resource["type"], resource.get("inputs"), resource.get("outputs")
     if kind.startswith("kubernetes:"):
         apply = ["apply", "--server-side", f"--field-manager={outputs['__fieldManager']}"]

@@ -158,7 +158,7 @@ class Project:
         ]
 
     def jobs(self, kind="jobs"):
-        """By the name of the run."""
+        """The stack's workloads of one kind, by the name of their run."""
         found = items(kind, self.namespace, "-l=tuneup/run,!jobset.sigs.k8s.io/jobset-name")
         return {job["metadata"]["labels"]["tuneup/run"]: job for job in found}
 
@@ -184,7 +184,7 @@ class Project:
         )
 
     def status(self, *options):
-        """The exit code, and the runs by name."""
+        """The exit code of `tuneup status`, and the runs that it lists, by name."""
         code, printed, errors = ended(self.start("status", "--json", *options))
         assert printed, errors
         return code, json.loads(printed)["runs"]
@@ -223,7 +223,7 @@ class Project:
 
 
 def ended(process, seconds=900):
-    """The exit code, standard output and standard error."""
+    """Wait for a process. Returns its exit code, standard output and standard error."""
     try:
         printed = process.communicate(timeout=seconds)
     finally:

@@ -15,7 +15,7 @@ each_release = pytest.mark.parametrize(
 
 
 def files_in(folder):
-    """The content of each, by its name inside `folder`."""
+    """The content of each file, by its path inside `folder`."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 

@@ -14,7 +14,7 @@ _ROWS = {
     "conversations.jsonl": {"messages": _TURNS},
 }
 NO_HUB = {"HF_HUB_OFFLINE": "1"}
-"""For the program's environment: the sandbox has no route to the model hub."""
+"""Variables that keep the program offline, since the sandbox has no route to the model hub."""
 
 
 @functools.cache

@@ -74,7 +74,7 @@ def container(**state):
 
 
 def drift_options(project):
-    """The scheduled check's. The sandbox's CLI has no --exclude, so this targets all the rest."""
+    """The options of the scheduled drift check. This CLI has no --exclude, so --target is used."""
     excluded = re.findall(r"--exclude '(.+?)'", (ROOT / ".github/workflows/watch.yml").read_text())
     urns = [each["urn"] for each in project.state()]
     kept = [urn for urn in urns if not any(fnmatchcase(urn, glob) for glob in excluded)]

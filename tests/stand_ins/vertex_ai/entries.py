@@ -38,7 +38,7 @@ class Entries:
             for project, entry in self._entries.values()
             if project in request["resourceNames"] and all(term(entry) for term in terms)
         ]
-        if "pageToken" not in request:  # A search that has found nothing yet.
+        if "pageToken" not in request:  # Google may start with an empty page.
             return {"nextPageToken": "0"}
         start = int(request["pageToken"])
         end = start + _PAGE_SIZE

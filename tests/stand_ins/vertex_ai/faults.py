@@ -12,7 +12,7 @@ class Fault:
     times: float
     takes_effect: bool
     refusal: Refusal | None
-    """None drops the connection."""
+    """The status to answer with. None drops the connection instead."""
     held_until: threading.Event | None = None
 
 

@@ -102,7 +102,7 @@ class FakeVertex(Faults):
 
     @property
     def jobs(self):
-        """Those not deleted, oldest first, as the API gives them."""
+        """The jobs that were not deleted, oldest first, in the API's form."""
         with self._lock:
             return [_as_json(record.job) for record in self._live.values()]
 
@@ -111,12 +111,12 @@ class FakeVertex(Faults):
         return len(self._all)
 
     def plant(self, parent, request):
-        """As if it had been submitted earlier. Returns the job's name."""
+        """Add a job as if it had been submitted earlier, and return its name."""
         with self._lock:
             return self._create(parent, {}, json.dumps(request).encode())["name"]
 
     def forget(self, name):
-        """As if someone had cancelled and deleted it by hand."""
+        """Remove a job, as if someone had cancelled and deleted it in the console."""
         with self._lock:
             replicas = self._live.pop(name).replicas
         if replicas:
@@ -264,7 +264,7 @@ class FakeVertex(Faults):
         return MessageToDict(Operation(name=operation))
 
     def _operation(self, name, _query, _body):
-        """The job goes only now, which shows up a client that does not wait."""
+        """Finish a deletion only when asked about it, to catch a client that does not wait."""
         if name not in self._deletions:
             raise Refusal(404, "The operation does not exist.")
         self._live.pop(self._deletions[name], None)
