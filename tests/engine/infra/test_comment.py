@@ -30,6 +30,7 @@ TRIAGE = {
 
 def tuneup(project, *arguments, **variables):
     environment = project.variables() | variables
+    del environment["PULUMI_ENABLE_STREAMING_JSON_PREVIEW"]  # A user would not have set it.
     return subprocess.run(
         ["tuneup", *arguments], cwd=project.folder, env=environment, capture_output=True, text=True
     )
