@@ -1,6 +1,7 @@
 import re
 import shlex
 import textwrap
+import tomllib
 
 import pytest
 import typer
@@ -127,3 +128,17 @@ def test_the_readme_lists_every_page():
         r"^\| \[.*?\]\(docs/(.*?)\)", (ROOT / "README.md").read_text(), re.MULTILINE
     )
     assert sorted(listed) == sorted(page.name for page in (ROOT / "docs").glob("*.md"))
+
+
+def test_the_layers_are_drawn_as_the_contracts_have_them():
+    page = (ROOT / "docs/contributing.md").read_text().partition("## The layers")[2]
+    rows = re.findall(r"^\| (`[\w`, ]+`) \|", page.partition("\n## ")[0], re.MULTILINE)
+    tools = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]
+    layers = [row for each in tools["importlinter"]["contracts"] for row in each.get("layers", [])]
+    assert [row.replace("`", "").replace(",", " |") for row in rows] == layers
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_source_files_that_a_page_names_exist(page):
+    paths = re.findall(r"`((?:infra|trainer|tests|examples)/[a-z_/.]+)`", page.read_text())
+    assert [path for path in paths if not (ROOT / path).exists()] == []
