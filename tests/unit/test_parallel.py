@@ -102,11 +102,12 @@ def test_workers_share_the_files_and_run_each_whole_and_once(start, tmp_path):
     ("broken", "shown"),
     [
         ("def test_it(): assert 'this' == 'that'", " s; FAILED test_it"),
+        ("import logging\ndef test_it(): logging.error(chr(0xDCFF)); 1 / 0", " \\udcff\n"),
         ("def test_it(absent): pass", "fixture 'absent' not found"),
         ("import absent", "No module named 'absent'"),
         ("import os\ndef test_it(): os.kill(os.getpid(), 9)", "crashed while running"),
     ],
-    ids=["assertion", "set-up", "collection", "killed"],
+    ids=["assertion", "no UTF-8", "set-up", "collection", "killed"],
 )
 def test_a_fault_in_one_worker_fails_the_run(start, broken, shown):
     files = {f"test_{name}.py": "def test_it(note): note('ran')" for name in "abc"}
