@@ -5,7 +5,7 @@ import logging
 from tuneup_trainer.data.sources import Inputs, fetch_files
 from tuneup_trainer.spec import BadInput, Recipe
 from tuneup_trainer.spec.outputs import DataRecord
-from tuneup_trainer.storage import StorageError
+from tuneup_trainer.storage import ABSENT, StorageError
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def refuse_changed_data(recipe: Recipe, data: DataRecord, inputs: Inputs) -> Non
             continue
         # An object's generation settles that it is the same, whether it was read packed or not.
         known = {(x.location, x.generation): x.sha256 for x in then.files if x.generation}
-        now = {known.get((file.location, file.generation), file.sha256) for file in files}
+        now = {known.get((x.location, x.generation or ABSENT), x.sha256) for x in files}
         if now != then.checksums:
             problem = "has changed since the run finished, so its result is stale"
             remedy = "to train on it as it is now, choose another output"
