@@ -23,6 +23,6 @@ class Controllers(pulumi.ComponentResource):
 
 
 def _kept(resource: pulumi.ResourceTransformArgs) -> pulumi.ResourceTransformResult:
-    """Keep each CRD on destroy, since deleting it would delete other teams' workloads too."""
+    """Keep the controller on destroy, since its CRDs would take other teams' workloads along."""
     kept = resource.opts.merge(ResourceOptions(retain_on_delete=resource.custom))
     return pulumi.ResourceTransformResult(resource.props, kept)

@@ -32,7 +32,8 @@ def with_earlier_endings(subject: Subject) -> Subject:
     # Once more, since a run may have ended between the look at its output and at its workload.
     for name, found in observe_runs(replace(subject.plan, runs=missing)).items():
         if isinstance(found, Unknown):
-            found = Progress(finished=True, record=None, is_marked=False)
+            gpu = earlier.gpu if isinstance(earlier := progress[name], Progress) else None
+            found = Progress(finished=True, record=None, gpu=gpu, is_marked=False)
         elif not (found.finished or found.finishing):
             found = Progress(finished=True, record=None, gpu=found.gpu, is_gone=True)
         elif found.finishing:

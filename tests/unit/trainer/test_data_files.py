@@ -17,6 +17,7 @@ from tuneup_trainer.data import local_files, names_one_file
 from tuneup_trainer.data.locations import matches
 from tuneup_trainer.data.readers import read_rows
 from tuneup_trainer.data.rows import MAX_ROW_CHARS, Notes
+from tuneup_trainer.data.textfile import open_text
 from tuneup_trainer.spec import BadInput
 
 ROWS = [
@@ -72,6 +73,7 @@ SAVED_AS = {
     "excel.txt": table("\t").encode("utf-16"),
     "packed.csv.gz": gzip.compress(table().encode()),
     "plain.parquet": parquet(ROWS),
+    "columns.parquet.gz": parquet(ROWS),
     "packed.parquet.gz": gzip.compress(parquet(ROWS)),
 }
 
@@ -228,3 +230,10 @@ def test_remote_patterns():
     names = ["a.csv", "x/a.csv", "x/y/a.csv"]
     assert [name for name in names if matches(name, "x/*.csv")] == ["x/a.csv"]
     assert [name for name in names if matches(name, "x/**/*.csv")] == names[1:]
+
+
+@pytest.mark.parametrize(("saved", "named"), [("utf-16-le", "utf-16-le"), ("utf-16", "cp1252")])
+def test_only_a_byte_order_mark_overrides_a_named_encoding(tmp_path, saved, named):
+    (path := tmp_path / "a.txt").write_bytes("一二三".encode(saved))
+    with open_text(path, path.name, named) as text:
+        assert text.read() == "一二三"

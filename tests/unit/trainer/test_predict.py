@@ -131,6 +131,13 @@ def test_standard_input_is_read_as_windows_saves_it(plain, predict, monkeypatch)
     assert predict(plain, "-")["prompt"] == "<s>Say\nred"
 
 
+def test_standard_input_that_is_cut_off_is_bad_input(plain, monkeypatch, capsys):
+    cut = "Say\n".encode("utf-16")[:-1]
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(cut)))
+    assert main(["predict", str(plain.folder), "-"]) == 2
+    assert "standard input: is damaged or cut off" in capsys.readouterr().err
+
+
 def test_a_text_cannot_drive_the_terminal(plain, capsys):
     assert main(["predict", "--max-new-tokens=2", str(plain.folder), "[red]\x1b[2J :cat:"]) == 0
     assert capsys.readouterr().out.startswith("[red]\\x1b[2J :cat:\n")

@@ -12,6 +12,7 @@ from tuneup_trainer.data.rows import MAX_ROW_CHARS
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.storage.ranged import RangedFile
 
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
 # How files begin that people mistake for text.
 _NOT_TEXT = {
     b"\x1f\x8b": ("is packed with gzip", "add .gz to its name, or unpack it"),
@@ -29,6 +30,9 @@ class Openable(Protocol):
 
 
 def is_gzipped(path: Openable, name: str) -> bool:
+    if name.lower().endswith(".parquet.gz"):  # People also name it so if only columns are packed.
+        with path.open("rb") as file:
+            return file.read(4) != b"PAR1"
     return name.lower().endswith(".gz") or (isinstance(path, RangedFile) and path.entry.is_gzipped)
 
 
@@ -40,7 +44,7 @@ def open_bytes(path: Openable, name: str) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_text(path: Openable, name: str, encoding: str | None) -> Iterator[TextIO]:
-    """`encoding` is for a file that is not UTF-16 or UTF-32, and has no byte-order mark.
+    """`encoding` holds for a file that has no byte-order mark.
 
     Bytes that do not decode become surrogates, so that only their own row is bad.
     """
@@ -51,7 +55,8 @@ def open_text(path: Openable, name: str, encoding: str | None) -> Iterator[TextI
             for magic, (problem, remedy) in _NOT_TEXT.items():
                 if head.startswith(magic):
                     raise BadInput.of(name, None, problem, remedy)
-            if (detected := json.detect_encoding(head)) != "utf-8":
+            detected = json.detect_encoding(head)
+            if detected in _MARKED or (detected != "utf-8" and not encoding):
                 encoding = detected
             if not encoding and head.count(0) > len(head) // 8:  # Text has only a stray one.
                 remedy = "save it as UTF-8, or set data.encoding, such as utf-16-le"

@@ -13,7 +13,7 @@ import google.auth
 import requests
 import urllib3
 from google.api_core import exceptions as api
-from google.api_core.retry import Retry
+from google.api_core.retry import Retry, if_exception_type
 from google.auth import exceptions as auth
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _LONGEST_REQUEST = 60.0
+_LOG_IN = " On a workstation, run `gcloud auth application-default login`."
 # 401 and 403 are here because a new grant takes minutes to spread.
 _PASSING_STATUSES = {401, 403, 408, 410, 429, 500, 502, 503, 504}
 _FAILURES = (
@@ -37,6 +38,10 @@ _FAILURES = (
 )
 
 
+class _NotYet(Exception):
+    """Stands in for a failure, because Retry keeps each one, and a real one holds its upload."""
+
+
 def patiently(
     attempt: Callable[[float], T], patience: float, what: str, remedy: str, *, retry: bool = True
 ) -> T:
@@ -45,29 +50,25 @@ def patiently(
     timeout, longest_pause = min(patience / 2, _LONGEST_REQUEST), min(patience / 8, 10)
 
     # Retry's own timeout would count the time that a long transfer spent making progress.
-    def is_worth_waiting(failure: Exception) -> bool:
-        nonlocal deadline
-        if not (retry and isinstance(failure, _FAILURES)):
-            return False
-        error, now = _unwrapped(failure), time.monotonic()
-        if deadline == math.inf:
-            deadline = max(started, now - timeout) + patience
-            log.info("Cannot %s yet: %s", what, _reason(error))
-        status = _status(error)
-        return (not status or status in _PASSING_STATUSES) and now + longest_pause < deadline
-
-    @Retry(is_worth_waiting, initial=0.2, maximum=longest_pause, timeout=None)
+    @Retry(if_exception_type(_NotYet), initial=0.2, maximum=longest_pause, timeout=None)
     def attempts() -> T:
-        return attempt(min(timeout, max(deadline - time.monotonic(), 0.1)))
+        nonlocal deadline
+        try:
+            return attempt(min(timeout, max(deadline - time.monotonic(), 0.1)))
+        except _FAILURES as failure:
+            error, now = _unwrapped(failure), time.monotonic()
+            if retry and deadline == math.inf:
+                deadline = max(started, now - timeout) + patience
+                log.info("Cannot %s yet: %s", what, _reason(error))
+            may_pass = retry and _status(error) in {None, *_PASSING_STATUSES}
+            if not may_pass or now + longest_pause >= deadline:
+                problem = f"Cannot {what} after {now - started:.0f} s: {_reason(error)}"
+                login = _LOG_IN if isinstance(error, auth.GoogleAuthError) else ""
+                raise StorageError(f"{problem}. {remedy}.{login}") from failure
+            del error
+        raise _NotYet
 
-    try:
-        return attempts()
-    except _FAILURES as failure:
-        error = _unwrapped(failure)
-        if isinstance(error, auth.GoogleAuthError):
-            remedy += ". On a workstation, run `gcloud auth application-default login`"
-        problem = f"Cannot {what} after {time.monotonic() - started:.0f} s: {_reason(error)}"
-        raise StorageError(f"{problem}. {remedy}.") from failure
+    return attempts()
 
 
 def find_credentials(scopes: Sequence[str], timeout: float) -> Any:

@@ -51,6 +51,8 @@ class PullRequest:
             remedy = "set it to OWNER/NAME"
             raise BadInput.of("GITHUB_REPOSITORY", repository, "names no repository", remedy)
         api = os.environ.get("GITHUB_API_URL") or "https://api.github.com"
+        if not re.match(r"https?://[^/:]", api):
+            raise BadInput.of("GITHUB_API_URL", api, "is not an address", "begin it with https://")
         return cls(api.rstrip("/"), repository, number or _number_of_event(), token.strip(), bot)
 
     def post(self, body: str) -> "IssueComment":
@@ -87,6 +89,9 @@ class PullRequest:
             except OSError as error:
                 problem = f"{self.api} gave no answer ({type(error).__name__})."
                 problem += " Check GITHUB_API_URL, and try again."
+            except ValueError:
+                problem = f"{self.api} did not answer in JSON. Check GITHUB_API_URL."
+                break
             except (AssertionError, RuntimeError):  # PyGithub sends the token nowhere else.
                 problem = f"The next page is not under {self.api}. Check GITHUB_API_URL."
                 break
@@ -115,7 +120,10 @@ class PullRequest:
                     if comment.body.strip() != body.strip():
                         comment.edit(body)
                     return comment
-        return issue.create_comment(body)
+        created = issue.create_comment(body)
+        if not created.html_url:  # PyGithub takes a redirect for success.
+            raise NotPosted("GitHub made no comment. Check that GITHUB_REPOSITORY is its name now.")
+        return created
 
 
 def _said(error: "GithubException") -> str:

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -117,3 +118,21 @@ def test_the_number_comes_from_the_event(github, monkeypatch, tmp_path):
     event.write_text(json.dumps({"ref": "refs/heads/main"}))
     with pytest.raises(BadInput, match=r"names no pull request.*--pr NUMBER"):
         PullRequest.from_environment(None, ACTIONS)
+
+
+def test_an_api_address_with_no_scheme_is_refused(github, monkeypatch):
+    monkeypatch.setenv("GITHUB_API_URL", "github.acme.example/api/v3")
+    with pytest.raises(BadInput, match=r"GITHUB_API_URL.*Begin it with https://"):
+        PullRequest.from_environment(7, ACTIONS)
+
+
+def test_a_reply_that_does_not_parse_is_reported(pull_request, monkeypatch):
+    monkeypatch.setattr("github.Github.get_user", lambda _: json.loads("{"))
+    with pytest.raises(NotPosted, match="did not answer in JSON"):
+        pull_request.post(FIRST)
+
+
+def test_a_write_that_made_no_comment_is_reported(pull_request, monkeypatch):
+    monkeypatch.setattr("github.Issue.Issue.create_comment", lambda *_: Mock(html_url=None))
+    with pytest.raises(NotPosted, match="made no comment"):
+        pull_request.post(FIRST)

@@ -83,5 +83,9 @@ def _answer(
 def _standard_input() -> str:
     """Without the last line's ending, which `echo` and editors add."""
     given = sys.stdin.buffer.read()
-    text = given.decode(json.detect_encoding(given), errors="surrogateescape")
+    try:
+        text = given.decode(json.detect_encoding(given), errors="surrogateescape")
+    except UnicodeDecodeError as error:
+        problem = f"is damaged or cut off ({error})"
+        raise BadInput.of("standard input", None, problem, "give it as UTF-8") from None
     return text.replace("\r\n", "\n").removesuffix("\n")

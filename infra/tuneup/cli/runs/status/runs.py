@@ -110,7 +110,7 @@ def summarise(
 def watch(
     deployment: Deployment, reread: Callable[[], Deployment], stuck_after: timedelta = STUCK_AFTER
 ) -> Iterator[list[RunStatus]]:
-    """Look until every run has ended, reading the state each time, as an `up` may change it."""
+    """Look until no run can change by itself. The state is reread, as an `up` may change it."""
     settled: dict[str, RunStatus] = {}
     found: list[RunStatus] = []
     while True:
