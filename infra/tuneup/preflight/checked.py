@@ -31,6 +31,6 @@ class Checked:
 class Refused(BadInput):
     """The stack could be planned, but a check failed."""
 
-    def __init__(self, faults: list[Fault], checked: Checked) -> None:
-        super().__init__(faults)
-        self.checked = checked
+    def __init__(self, from_checks: list[Fault], others: list[Fault], checked: Checked) -> None:
+        super().__init__([*from_checks, *others])
+        self.from_checks, self.checked = from_checks, checked

@@ -46,9 +46,10 @@ def check(subject: Subject, origins: Origins, earlier_warnings: list[str]) -> Ch
     found = list(with_waivers(plan, (finding for each in CHECKS for finding in each(subject))))
     warnings = dict.fromkeys(map(origins.text, [*earlier_warnings, *_warnings(subject)]))
     checked = Checked(subject, [finding.as_written(origins) for finding in found], list(warnings))
-    faults = [finding.fault for finding in found if finding.fault]
-    if faults := origins.faults([*faults, *(surroundings.faults(plan, facts) if facts else [])]):
-        raise Refused(faults, checked)
+    from_checks = origins.faults(finding.fault for finding in found if finding.fault)
+    others = origins.faults(surroundings.faults(plan, facts) if facts else [])
+    if from_checks or others:
+        raise Refused(from_checks, others, checked)
     return checked
 
 

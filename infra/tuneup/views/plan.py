@@ -73,7 +73,9 @@ def _finding_as_json(finding: Finding) -> dict[str, Any]:
 
 def refusal_as_json(error: BadInput) -> dict[str, Any]:
     planned = plan_as_json(error.checked) if isinstance(error, Refused) else {}
-    return planned | {"faults": [vars(fault) for fault in error.faults]}
+    from_checks = error.from_checks if isinstance(error, Refused) else []
+    faults = [vars(fault) | {"from_check": fault in from_checks} for fault in error.faults]
+    return planned | {"faults": faults}
 
 
 def settings_as_json(plan: Plan) -> dict[str, Any]:

@@ -181,9 +181,8 @@ class Sections:
     @property
     def _faults(self) -> list[str]:
         """The faults that no check found. The others are listed under their check's name."""
-        named = tuple(each["message"] for each in self._findings)
-        faults = (str(Fault(**each)) for each in self.outcome.report.get("faults", []))
-        return [fault for fault in faults if not fault.startswith(named)]
+        faults = (x for x in self.outcome.report.get("faults", []) if not x.get("from_check"))
+        return [str(Fault(x["key"], x["value"], x["problem"], x["remedy"])) for x in faults]
 
     def _list(self, title: str, lines: Sequence[str]) -> str:
         return self._titled(title, "\n".join(f"- {x}" for x in lines[: self.detail.rows]), lines)

@@ -266,6 +266,13 @@ def test_offline_refuses_a_faulty_stack_with_key_value_and_remedy(repository):
     assert "`tuneup:runs.reviews.lora.rnak` = 8: is not a known key. Did you mean rank?" in text
 
 
+def test_a_fault_that_a_check_found_is_told_only_under_that_check(repository):
+    repository.stack("dev", settings(LOCAL | {"max_cost": 0.01}))
+    text = comment("--offline", status=1).stdout
+    assert "- **Failed**: cost of `reviews`. `tuneup:runs.reviews.max_cost` = 0.01" in text
+    assert "**Faults**" not in text
+
+
 def test_a_key_in_a_commands_settings_is_not_repeated(repository):
     def with_key(key):
         run = COMMAND | {"env": {"WANDB_API_KEY": key}, "args": ["--hub-token", f"flag-{key}"[:12]]}
