@@ -99,6 +99,16 @@ def test_check_and_predict_fail_too(run, hub, tmp_path, capsys):
         )
 
 
+def test_predict_asks_for_a_token_only_where_one_may_help(run, hub, capsys):
+    run.finish()
+    hub.repos |= {"acme/gated": hub.repos[MODEL], "acme/empty": {}, "acme/shut": {}}
+    fail(hub, "acme/shut/resolve/main/config.json", 403)
+    for base in ("acme/gated", "acme/private", "acme/shut", "acme/empty"):
+        assert main(["predict", str(run.folder), "Say red", f"--base={base}"]) == 2
+        said, is_refused = capsys.readouterr().err, base != "acme/empty"
+        assert ("HF_TOKEN" in said, "with --base" in said) == (is_refused, not is_refused)
+
+
 @pytest.mark.parametrize("name", ["chat_template.jinja", "adapter_model.safetensors"])
 def test_a_hub_adapters_files_are_needed_too(run, hub, tmp_path, name):
     hub.repos["acme/adapter"] = files_in(run.finish().folder / "adapter")

@@ -21,6 +21,10 @@ _TOKEN_SECRET = "TUNEUP_HF_TOKEN_SECRET"
 _GIVE_A_TOKEN = "set HF_TOKEN (in a stack, tuneup:hf_token)"
 
 
+class MayNeedToken(BadInput):
+    """The hub refused a request that it may grant with another token."""
+
+
 def provide_token(patience: float) -> None:
     """Set HF_TOKEN from Secret Manager, since Vertex AI cannot put a secret in a variable."""
     version = os.environ.get(_TOKEN_SECRET, "").strip()
@@ -42,7 +46,7 @@ def ask_hub(request: Callable[[], T], key: str, name: str, what: str, patience: 
 
     def is_worth_waiting(error: Exception) -> bool:
         nonlocal deadline
-        if _refusal(error, what) or not _may_pass(error):
+        if _refusal(error, key, name, what) or not _may_pass(error):
             return False
         now = time.monotonic()
         if deadline is None:
@@ -61,30 +65,30 @@ def ask_hub(request: Callable[[], T], key: str, name: str, what: str, patience: 
     try:
         return retry(request)()
     except Exception as error:
-        if refusal := _refusal(error, what):
-            raise BadInput.of(key, name, *refusal) from None
+        if refusal := _refusal(error, key, name, what):
+            raise refusal from None
         problem = f"Cannot fetch {what} of {name} from the hub: {_reason(error)}."
         raise StorageError(problem) from error
 
 
-def _refusal(error: Exception, what: str) -> tuple[str, str] | None:
-    """The problem and the remedy, if the user has to change something."""
+def _refusal(error: Exception, key: str, name: str, what: str) -> BadInput | None:
+    """The error to raise, if the user has to change something."""
     from huggingface_hub import errors, get_token
 
     if isinstance(error, errors.GatedRepoError):
         why = "the token has no access" if get_token() else "no token is set"
         remedy = f"accept its terms on the hub, and {_GIVE_A_TOKEN} to that account's token"
-        return f"is gated, and {why}", remedy
+        return MayNeedToken.of(key, name, f"is gated, and {why}", remedy)
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
         remedy = f"check the name; for a private one, {_GIVE_A_TOKEN}"
-        return "was not found, here or on the hub", remedy
+        return MayNeedToken.of(key, name, "was not found, here or on the hub", remedy)
     if isinstance(error, errors.RevisionNotFoundError):
-        return "has no such revision", "check the revision"
+        return BadInput.of(key, name, "has no such revision", "check the revision")
     if isinstance(error, errors.RemoteEntryNotFoundError):
-        return f"has no {what}", "check the name"
+        return BadInput.of(key, name, f"has no {what}", "check the name")
     if (status := _status(error)) in (401, 403):
         remedy = f"check the name, and {_GIVE_A_TOKEN} to a token that may read it"
-        return f"was refused by the hub ({status})", remedy
+        return MayNeedToken.of(key, name, f"was refused by the hub ({status})", remedy)
     return None
 
 

@@ -17,6 +17,7 @@ from tuneup_trainer.model.stopping import Stopping, find_stopping
 from tuneup_trainer.spec import RESULT, BadInput, Fault, Recipe, RunResult
 from tuneup_trainer.spec.outputs import EffectiveSettings
 from tuneup_trainer.storage import open_store
+from tuneup_trainer.storage.hub import MayNeedToken
 from tuneup_trainer.tasks import task_of
 
 _NAME_THE_BASE = "name the run's base model with --base"
@@ -96,7 +97,7 @@ class FinishedRun:
             (fault, *_) = error.faults
             if fault.key != "model":
                 fault = replace(fault, key="the adapter", remedy="fetch the run's output again")
-            elif "HF_TOKEN" not in fault.remedy:
+            elif not isinstance(error, MayNeedToken):
                 fault = replace(fault, remedy=_NAME_THE_BASE)
             raise BadInput([fault]) from None
 
