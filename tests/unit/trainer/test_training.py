@@ -235,7 +235,8 @@ def test_a_token_without_an_embedding_matters_only_if_the_data_has_it(tmp_path):
     make_run(tmp_path, model=model, data={"chat_template": False}).finish()
 
 
-def test_a_models_own_code_runs_only_when_asked_for(tmp_path, monkeypatch):
+@pytest.mark.parametrize("generates", [True, False])
+def test_a_models_own_code_runs_only_when_asked_for(tmp_path, monkeypatch, generates):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "hf"))
     monkeypatch.syspath_prepend(tmp_path / "hf")
     model, ran = save_tiny_model(tmp_path / "model"), tmp_path / "ran"
@@ -244,6 +245,7 @@ def test_a_models_own_code_runs_only_when_asked_for(tmp_path, monkeypatch):
         f"open({str(ran)!r}, 'w').close()\n"
         "class OwnConfig(LlamaConfig):\n    model_type = 'own'\n"
         "class OwnModel(LlamaForCausalLM):\n    config_class = OwnConfig\n"
+        f"    can_generate = classmethod(lambda _: {generates})\n"
     )
     classes = {"AutoConfig": "own.OwnConfig", "AutoModelForCausalLM": "own.OwnModel"}
     config = json.loads((model / "config.json").read_text())
@@ -255,3 +257,5 @@ def test_a_models_own_code_runs_only_when_asked_for(tmp_path, monkeypatch):
     assert not ran.exists()
     run.change(trust_remote_code=True).finish()
     assert ran.exists()
+    assert run.store.exists("adapter/generation_config.json") == generates
+    assert run.store.exists("adapter/config.json") != generates

@@ -1,5 +1,6 @@
 """Save what was trained, in forms that plain transformers and peft load."""
 
+import copy
 import gc
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,6 @@ _SHARD_SIZE = "2GB"  # Saving copies one shard at a time.
 
 
 def save_tuned(
-    head: Head,
     tunable: Tunable,
     trained: dict[str, torch.Tensor],
     description: Description,
@@ -34,12 +34,26 @@ def save_tuned(
         _sort_names(tunable.peft.peft_config["default"])
         tunable.peft.save_pretrained(str(folder), state_dict=weights, save_embedding_layers=False)
         save_base_record(description.source, folder)
+        if not model.can_generate():  # peft saves neither label names nor the padding token.
+            config = copy.deepcopy(model.config)
+            vars(config).pop("quantization_config", None)
+            config.save_pretrained(folder)
     else:
         buffers = {name for name, _ in model.named_buffers()} & model.state_dict().keys()
         weights = trained | {name: model.get_buffer(name).cpu() for name in buffers}
         model.save_pretrained(folder, state_dict=weights, max_shard_size=_SHARD_SIZE)
+    _save_text_settings(model, description, stopping, folder)
+
+
+def _save_text_settings(
+    model: Any, description: Description, stopping: Stopping, folder: Path
+) -> None:
     description.tokenizer.save_pretrained(folder)
-    head.save_settings(model, stopping, folder, is_adapter=bool(tunable.peft))
+    if model.can_generate():
+        settings = copy.deepcopy(model.generation_config)
+        settings.eos_token_id = stopping.ids
+        settings._from_model_config = False
+        settings.to_json_file(folder / "generation_config.json")
 
 
 def _sort_names(config: Any) -> None:
@@ -73,8 +87,7 @@ def save_merged(
     merged: Any = PeftModel.from_pretrained(model, adapter)
     model = merged.merge_and_unload(safe_merge=True)
     model.save_pretrained(folder, max_shard_size=_SHARD_SIZE)
-    description.tokenizer.save_pretrained(folder)
-    head.save_settings(model, stopping, folder, is_adapter=False)
+    _save_text_settings(model, description, stopping, folder)
 
 
 def _untie_if_adapted(model: Any, adapter: Path) -> None:

@@ -3,7 +3,6 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,7 +23,7 @@ def gpu_has_bf16() -> bool:
 
 
 class Head(ABC):
-    """The output end of a task's model, which decides how the model is loaded and saved."""
+    """The output end of a task's model, which decides how the model is loaded."""
 
     auto_model: Any
     """The transformers class that loads a model with this head."""
@@ -41,10 +40,6 @@ class Head(ABC):
     @abstractmethod
     def padding(self, tokenizer: Any, stopping: Stopping) -> int:
         """The token that fills short rows."""
-
-    @abstractmethod
-    def save_settings(self, model: Any, stopping: Stopping, folder: Path, is_adapter: bool) -> None:
-        """Save whatever users need beside the weights and the tokenizer."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,10 @@
 """Text classification: a new head on an encoder or a decoder learns to choose each row's label."""
 
-import copy
 import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -54,12 +52,6 @@ model = PeftModel.from_pretrained(base, FOLDER)"""
     def padding(self, tokenizer: Any, stopping: Stopping) -> int:
         pad: int = tokenizer.pad_token_id
         return pad
-
-    def save_settings(self, model: Any, stopping: Stopping, folder: Path, is_adapter: bool) -> None:
-        if is_adapter:  # peft saves neither the label names nor the padding token.
-            config = copy.deepcopy(model.config)
-            vars(config).pop("quantization_config", None)
-            config.save_pretrained(folder)
 
 
 class ClassLoss(Objective):

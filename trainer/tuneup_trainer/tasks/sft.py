@@ -1,10 +1,8 @@
 """Supervised fine-tuning: a causal language model learns to write each row's answers."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -40,13 +38,6 @@ model.generation_config = GenerationConfig.from_pretrained(FOLDER)  # Where answ
 
     def padding(self, tokenizer: Any, stopping: Stopping) -> int:
         return stopping.ids[0]
-
-    def save_settings(self, model: Any, stopping: Stopping, folder: Path, is_adapter: bool) -> None:
-        if model.can_generate():  # A model with code of its own may have no `generate`.
-            settings = copy.deepcopy(model.generation_config)
-            settings.eos_token_id = stopping.ids
-            settings._from_model_config = False
-            settings.to_json_file(folder / "generation_config.json")
 
 
 class TokenLoss(Objective):

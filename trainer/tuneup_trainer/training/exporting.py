@@ -112,7 +112,7 @@ def _save_again(
             if saved
             else {name: each.detach().cpu() for name, each in parameters.items()}
         )
-        save_tuned(head, tunable, weights, description, stopping, folder)
+        save_tuned(tunable, weights, description, stopping, folder)
     return stopping
 
 

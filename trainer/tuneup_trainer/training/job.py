@@ -89,8 +89,8 @@ def _train_and_save(start: Start, ranks: Ranks, folder: Path) -> _Trained:
     )
     result = _result(start, ready, evaluation)
     if ranks.leads:
-        head, saved = task_of(start.run).head, folder / result.artifacts[0]
-        save_tuned(head, ready.tunable, weights, ready.description, ready.stopping, saved)
+        saved = folder / result.artifacts[0]
+        save_tuned(ready.tunable, weights, ready.description, ready.stopping, saved)
     return _Trained(result, ready.record, ready.description, ready.stopping, chores)
 
 
