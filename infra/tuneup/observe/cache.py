@@ -1,4 +1,4 @@
-"""What one preview keeps for the next. A key holds all that decides its content, so none is stale.
+"""A cache between previews. A key hashes all that decides its content, so no entry is stale.
 
 Nothing here may fail a preview: a cache that cannot be read or written only costs time.
 """
@@ -28,7 +28,7 @@ def recall(key: str) -> bytes | None:
 
 
 def keep(key: str, content: bytes) -> None:
-    with suppress(OSError, RuntimeError):  # the second is for an account with no home
+    with suppress(OSError, RuntimeError):  # RuntimeError: the account has no home folder
         folder = _folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:

@@ -1,8 +1,9 @@
 """What the stack expects to find in its cluster. None stands for something that is not there."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 from tuneup.backends.volumes import FUSE_DRIVER
 from tuneup.clients.kubernetes import KUEUE, ClusterAccess, ClusterError
@@ -11,7 +12,9 @@ from tuneup.observe.fields import readable
 from tuneup.observe.nodes import NodeGroup, nodes_of
 from tuneup.plan.stack import Plan
 
+T = TypeVar("T")
 Labels = dict[str, str] | Unknown | None
+Queues = dict[str, list[str] | None] | Unknown | None
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class ClusterContents:
     """The service accounts that are said to exist."""
     secrets: dict[str, list[str] | Unknown | None]
     """The keys of each Secret that the stack names."""
-    queues: dict[str, list[str] | None] | Unknown | None
+    queues: Queues
     """The queues that `compute.queue` can name, with the resources that each covers, if known.
     None without Kueue."""
     fuse_driver: Labels
@@ -31,17 +34,13 @@ class ClusterContents:
 
 def observe_contents(plan: Plan, access: ClusterAccess | None) -> ClusterContents:
     """`access` is None for a cluster that has yet to be created."""
-    config, namespace = plan.stack.config, plan.names.namespace
-
-    inside = f"/api/v1/namespaces/{namespace}"
+    config, inside = plan.stack.config, f"/api/v1/namespaces/{plan.names.namespace}"
 
     def labels(path: str) -> Labels:
-        found = _ask(access, path)
-        return found.metadata.labels or {} if _is_there(found) else found
+        return _ask(access, path, lambda found: found.metadata.labels or {})
 
-    def keys(secret: str) -> Any:
-        found = _ask(access, f"{inside}/secrets/{secret}")
-        return sorted(found.data or {}) if _is_there(found) else found
+    def keys(secret: str) -> list[str] | Unknown | None:
+        return _ask(access, f"{inside}/secrets/{secret}", lambda found: sorted(found.data or {}))
 
     existing = [run.workload.account for run in plan.in_cluster if not run.settings.accounts.create]
     mounts = any(run.workload.mounts for run in plan.in_cluster)
@@ -56,39 +55,30 @@ def observe_contents(plan: Plan, access: ClusterAccess | None) -> ClusterContent
 
 
 def _nodes(access: ClusterAccess | None) -> list[NodeGroup] | Unknown:
-    found = _ask(access, "/api/v1/nodes")
-    return nodes_of(readable(found["items"])) if _is_there(found) else found or []
+    return _ask(access, "/api/v1/nodes", lambda found: nodes_of(readable(found["items"]))) or []
 
 
-def _queues(plan: Plan, access: ClusterAccess | None) -> Any:
-    api = f"/apis/{KUEUE}"
-    shared = _ask(access, f"{api}/clusterqueues")
-    covered = {
-        queue["metadata"]["name"]: [
-            resource
-            for group in queue["spec"].get("resourceGroups", [])
-            for resource in group["coveredResources"]
-        ]
-        for queue in (shared["items"] if _is_there(shared) else [])
-    }
+def _queues(plan: Plan, access: ClusterAccess | None) -> Queues:
+    shared = _ask(access, f"/apis/{KUEUE}/clusterqueues", lambda found: _by_name(found, _covered))
     if plan.stack.config.namespace.create:
-        return covered if _is_there(shared) else shared
-    found = _ask(access, f"{api}/namespaces/{plan.names.namespace}/localqueues")
-    if not _is_there(found):
-        return found
-    return {
-        x["metadata"]["name"]: covered.get(x["spec"].get("clusterQueue")) for x in found["items"]
-    }
+        return shared
+    covered = shared if isinstance(shared, dict) else {}
+    path = f"/apis/{KUEUE}/namespaces/{plan.names.namespace}/localqueues"
+    return _ask(access, path, lambda found: _by_name(found, lambda x: covered.get(x.cluster_queue)))
 
 
-def _is_there(found: object) -> bool:
-    return found is not None and not isinstance(found, Unknown)
+def _by_name(listing: Any, read: Callable[[Any], list[str] | None]) -> dict[str, list[str] | None]:
+    return {queue.metadata.name: read(queue.spec) for queue in readable(listing["items"])}
 
 
-def _ask(access: ClusterAccess | None, path: str) -> Any:
-    if access is None:
-        return None
+def _covered(spec: Any) -> list[str]:
+    return [name for group in spec.resource_groups or [] for name in group.covered_resources]
+
+
+def _ask(access: ClusterAccess | None, path: str, read: Callable[[Any], T]) -> T | Unknown | None:
+    """What `read` makes of the object at a path of the API, if it is there."""
     try:
-        return readable(access.read(path, HTTPStatus.NOT_FOUND))
+        found = access.read(path, HTTPStatus.NOT_FOUND) if access else None
     except ClusterError as error:
         return Unknown(str(error))
+    return None if found is None else read(readable(found))

@@ -9,7 +9,6 @@ from tuneup.observe.data_files import Listed, Listing, list_data
 from tuneup.observe.model import ModelFacts
 from tuneup.observe.model_files import ModelFiles
 from tuneup.observe.parallel import for_each, once_each
-from tuneup.observe.storage import Progress
 from tuneup.observe.tokenizing import Tokenizing, tokenize
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup_trainer.data.measures import Answer, Measured
@@ -35,7 +34,7 @@ class DataSize:
 
 @dataclass(frozen=True)
 class Part:
-    """`data.train` or `data.eval`."""
+    """What was read of `data.train`, or of `data.eval`."""
 
     sample: DataSample | None = None
     faults: Sequence[Fault] = ()
@@ -58,31 +57,23 @@ def observe_data(
     plan: Plan,
     runs: Sequence[RunPlan],
     models: Mapping[str, ModelFacts],
-    progress: Mapping[str, Progress | Unknown],
+    records: Mapping[str, RunRecord],
     *,
     offline: bool,
     token: str | None,
 ) -> dict[str, DataFacts]:
-    recipes = {run.name: run.recipe for run in runs if run.recipe}
+    """`records` are those of the runs that have begun."""
     listed = list_data(plan, runs, offline=offline, token=token)
-    records = {
-        name: found.record
-        for name in recipes
-        if isinstance(found := progress[name], Progress) and found.record
-    }
 
     def begun(name: str) -> DataFacts:
         record = records[name]
         return DataFacts(_recorded_size(record), changes=changes(plan, record.data, listed[name]))
 
-    def read(name: str) -> dict[str, Part]:
-        return _parts(recipes[name], listed[name])
-
-    new = {name: recipe for name, recipe in recipes.items() if name not in records}
+    new = {run.name: run.recipe for run in runs if run.recipe and run.name not in records}
     alike = _first_alike(
         {n: (tuple(listed[n]), r.task, r.data.model_dump_json()) for n, r in new.items()}
     )
-    parts = once_each(alike, read)
+    parts = once_each(alike, lambda name: _parts(new[name], listed[name]))
     answers = _tokenized(new, models, parts)
     return for_each(records, begun) | {
         name: DataFacts(_size(new[name], parts[name], answers[name]), parts[name], answers[name])
@@ -114,14 +105,11 @@ def _first_alike(traits: Mapping[str, object]) -> dict[str, str]:
 
 
 def _parts(recipe: Recipe, listed: Listed) -> dict[str, Part]:
-    keys = dict.fromkeys(place.key for place in listed)
-    return {
-        key: _part(key, recipe, [found for place, found in listed.items() if place.key == key])
-        for key in keys
-    }
+    return {key: _part(key, recipe, listed) for key in dict.fromkeys(x.key for x in listed)}
 
 
-def _part(key: str, recipe: Recipe, found: list[Listing | Fault | Unknown]) -> Part:
+def _part(key: str, recipe: Recipe, listed: Listed) -> Part:
+    found = [each for place, each in listed.items() if place.key == key]
     listings = [each for each in found if isinstance(each, Listing)]
     faults = [each for each in found if isinstance(each, Fault)]
     unknown = [each for each in found if isinstance(each, Unknown)]

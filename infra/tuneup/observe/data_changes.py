@@ -14,6 +14,7 @@ from tuneup_trainer.data.sources import hub_address
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.outputs import DataFile, DataRecord
 from tuneup_trainer.storage import StorageError
+from tuneup_trainer.storage.ranged import RangedFile
 
 _LARGEST_COMPARED = 1 << 20
 _MOST_SHOWN = 3
@@ -41,7 +42,7 @@ def in_short(differences: list[str]) -> str:
 def stale_runs(plan: Plan, finished: Mapping[str, DataRecord], token: str | None) -> dict[str, str]:
     """What to say of each finished run whose data has changed since.
 
-    Data that has been removed, or is out of reach, leaves a result as true as it was.
+    Data that has been removed, or cannot be reached, does not make a result stale.
     """
     listed = list_data(plan, [plan.runs[name] for name in finished], offline=False, token=token)
     checksum = functools.cache(_sha256)
@@ -95,7 +96,8 @@ def _differences(
             yield f"{name} is gone"
             continue
         file, listing = now[name]
-        version = listing.versions[name]
+        assert isinstance(file.content, RangedFile)
+        version = file.content.entry.version
         if listing.commit == commit if commit else version == str(was.generation):
             continue
         if file.size <= _LARGEST_COMPARED:

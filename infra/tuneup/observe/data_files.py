@@ -19,7 +19,7 @@ from tuneup_trainer.storage.glance import Glance
 from tuneup_trainer.storage.ranged import RangedFile
 from tuneup_trainer.storage.store import Entry
 
-# The reader of JSON arrays looks two million characters ahead, and Parquet's a page a column.
+# Enough for readers that look ahead: two million characters of JSON, or a page of each column.
 _MOST_BYTES_OF_A_FILE = 12 << 20
 
 
@@ -33,8 +33,6 @@ class Location:
 @dataclass(frozen=True)
 class Listing:
     files: list[Found]
-    versions: dict[str, str]
-    """The version of each remote file, by its name."""
     commit: str | None = None
     untried: str | None = None
     """Why it is not known that the run's own token opens it."""
@@ -57,19 +55,17 @@ def list_data(
         if run.recipe
     }
     everywhere = [place for own in places.values() for place in own]
-    listed = for_each(everywhere, lambda place: list_files(place, plan.stack.folder, plan.emulator))
+    listed = for_each(everywhere, lambda place: _list_files(place, plan))
     return {name: {place: listed[place] for place in own} for name, own in places.items()}
 
 
-def list_files(location: Location, base: Path, emulator: str | None) -> Listing | Fault | Unknown:
+def _list_files(location: Location, plan: Plan) -> Listing | Fault | Unknown:
     try:
         if location.text.startswith("hf://"):
             return _on_hub(location)
         if location.text.startswith("gs://"):
-            return (
-                Unknown("Offline.") if location.access.offline else _in_bucket(location, emulator)
-            )
-        return _on_disk(location.text, base)
+            return _in_bucket(location, plan.emulator)
+        return _on_disk(location.text, plan.stack.folder)
     except BadInput as error:
         return Fault(location.key, location.text, error.faults[0].problem, error.faults[0].remedy)
     except StorageError as error:
@@ -85,10 +81,12 @@ def _on_disk(location: str, base: Path) -> Listing:
         name = path.relative_to(base) if path.is_relative_to(base) else path
         return Found(str(name), path.stat().st_size, path, remote=False)
 
-    return Listing([found(path) for path in local_files(location, base)], {})
+    return Listing([found(path) for path in local_files(location, base)])
 
 
 def _in_bucket(location: Location, emulator: str | None) -> Listing:
+    if location.access.offline:
+        raise StorageError("Offline.")
     from tuneup_trainer.storage.bucket import BucketStore
 
     name, _, pattern = location.text.removeprefix("gs://").partition("/")
@@ -102,7 +100,7 @@ def _in_bucket(location: Location, emulator: str | None) -> Listing:
         entries = {name: listed[name] for name in select_files(list(listed), pattern)}
     if not entries:
         raise no_data_files(location.text)
-    return Listing(*_remote(bucket, f"{bucket.address}/", entries))
+    return Listing(_remote(bucket, f"{bucket.address}/", entries))
 
 
 def _on_hub(location: Location) -> Listing:
@@ -110,17 +108,14 @@ def _on_hub(location: Location) -> Listing:
     repo = HubRepo("dataset", name, revision, location.access)
     listed = repo.entries()
     chosen = select_hub_files(location.key, location.text, list(listed), pattern)
-    files, versions = _remote(repo, hub_prefix(name), {name: listed[name] for name in chosen})
+    files = _remote(repo, hub_prefix(name), {name: listed[name] for name in chosen})
     if repo.restricted and listed[chosen[0]].size:
         repo.part(chosen[0], 0, 1)  # A gated repository lists its files to anyone.
-    return Listing(files, versions, repo.commit, repo.untried)
+    return Listing(files, repo.commit, repo.untried)
 
 
-def _remote(
-    place: Glance, prefix: str, entries: dict[str, Entry]
-) -> tuple[list[Found], dict[str, str]]:
-    files = [
+def _remote(place: Glance, prefix: str, entries: dict[str, Entry]) -> list[Found]:
+    return [
         Found(prefix + n, e.size, RangedFile(place, n, e, _MOST_BYTES_OF_A_FILE), remote=True)
         for n, e in entries.items()
     ]
-    return files, {prefix + name: entry.version for name, entry in entries.items()}

@@ -4,18 +4,19 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from tuneup.backends.base import Phase
 from tuneup.observe import Unknown
 from tuneup.observe.data import observe_data
 from tuneup.observe.data_changes import stale_runs
 from tuneup.observe.deployment import Surroundings
-from tuneup.observe.endings import with_earlier_endings
 from tuneup.observe.model import observe_models
-from tuneup.observe.storage import Progress, observe_runs
+from tuneup.observe.state import StackState
+from tuneup.observe.storage import Progress, Unfinished, observe_runs
 from tuneup.observe.subject import Subject
 from tuneup.plan.stack import Plan
 
-Look = Callable[[Plan, set[str]], Surroundings]
-"""Looks at the cloud and the cluster, given the names of the runs that have finished."""
+Look = Callable[[Plan, Unfinished], Surroundings]
+"""Looks at the cloud and the cluster."""
 
 
 def observe(plan: Plan, look: Look | None, *, offline: bool, token: str | None) -> Subject:
@@ -24,7 +25,8 @@ def observe(plan: Plan, look: Look | None, *, offline: bool, token: str | None) 
     subject = Subject(plan, progress, offline=offline)
     with ThreadPoolExecutor() as pool:
         with_inputs = pool.submit(_with_models_and_data, subject, token)
-        surroundings = look(plan, subject.finished) if look else None
+        unfinished = {run.name: subject.known(run).gpu for run in subject.unfinished}
+        surroundings = look(plan, unfinished) if look else None
     return with_earlier_endings(replace(with_inputs.result(), surroundings=surroundings))
 
 
@@ -32,10 +34,37 @@ def _with_models_and_data(subject: Subject, token: str | None) -> Subject:
     plan, offline = subject.plan, subject.offline
     recipes = [run for run in subject.unfinished if run.recipe]
     models = observe_models(plan, recipes, offline=offline, token=token)
-    samples = observe_data(plan, recipes, models, subject.progress, offline=offline, token=token)
-    trained = {
-        name: found.trained_on
-        for name, found in subject.progress.items()
-        if isinstance(found, Progress) and found.trained_on
-    }
+    records = {run.name: record for run in recipes if (record := subject.known(run).record)}
+    samples = observe_data(plan, recipes, models, records, offline=offline, token=token)
+    trained = {n: data for n, run in plan.runs.items() if (data := subject.known(run).trained_on)}
     return replace(subject, models=models, data=samples, stale=stale_runs(plan, trained, token))
+
+
+def with_earlier_endings(subject: Subject) -> Subject:
+    """Count as finished the runs whose workload or state says so, though their output does not."""
+    if (facts := subject.surroundings) is None:
+        return subject
+    state = StackState() if isinstance(facts.state, Unknown) else facts.state
+    succeeded = [each for each in facts.workloads.seen if each.phase is Phase.SUCCEEDED]
+    outputs, ids = {x.owned.output for x in succeeded if x.owned}, {x.id for x in succeeded}
+    progress, missing = dict(subject.progress), {}
+    for run in subject.unfinished:
+        is_finishing = subject.known(run).finishing
+        proof = run.kind.resumes and run.output in outputs
+        attempt = state.finished_at(run.output, run.workload.attempt, succeeded=proof)
+        if attempt is None and not run.kind.resumes and run.id in ids:
+            # A command that has succeeded has finished, though only this `up` will mark it.
+            progress[run.name] = Progress(finished=True, record=None, is_marked=False)
+        elif attempt is not None and run.workload.attempt <= attempt and not is_finishing:
+            missing[run.name] = run
+    # Read these outputs again, since a run may have ended after the first look.
+    for name, found in observe_runs(replace(subject.plan, runs=missing)).items():
+        if isinstance(found, Unknown):
+            gpu = subject.known(missing[name]).gpu
+            found = Progress(finished=True, record=None, gpu=gpu, is_marked=False)
+        elif not (found.finished or found.finishing):
+            found = Progress(finished=True, record=None, gpu=found.gpu, is_gone=True)
+        elif found.finishing:
+            continue  # The next preview plans its finishing start.
+        progress[name] = found
+    return replace(subject, progress=progress)

@@ -1,18 +1,14 @@
 """Look up a GKE cluster through Pulumi's Google provider."""
 
-import importlib.metadata
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import pulumi
-
 from tuneup.clients.kubernetes import ClusterAccess
 from tuneup.config.cluster import Cluster
 from tuneup.config.stack import Stack
-from tuneup.observe.fields import readable
-from tuneup.observe.google import look_up
+from tuneup.observe.google import ask, required
 from tuneup.observe.nodes import NodeGroup, Provisioner, pools_of, provisioner_of
 from tuneup.plan.names import workload_pool
 from tuneup.plan.workload import GOOGLE_STACK_LABEL
@@ -54,13 +50,9 @@ class GkeCluster:
 def find_cluster(stack: Stack, settings: Cluster) -> GkeCluster | None:
     """The stack's cluster, or None if the stack has yet to create it."""
     project, location, name = str(stack.google.project), stack.cluster_location, str(settings.name)
-    cluster = look_up(
-        lambda: _get_cluster(project=project, location=location, name=name),
-        "tuneup:cluster.name",
-        name,
-        f"check it, and set tuneup:cluster.location if it is not in {location}",
-        may_be_absent=settings.create,
-    )
+    answer = ask("container/getCluster", project=project, location=location, name=name)
+    remedy = f"check it, and set tuneup:cluster.location if it is not in {location}"
+    cluster = required(answer, "tuneup:cluster.name", name, remedy, may_be_absent=settings.create)
     if cluster is None:
         return None
     pools = [config.workload_pool for config in cluster.workload_identity_configs or []]
@@ -93,13 +85,6 @@ def without_workload_identity(stack: Stack, name: str) -> BadInput:
         "pools with --workload-metadata=GKE_METADATA"
     )
     return BadInput.of("tuneup:cluster.name", name, "has no Workload Identity", remedy)
-
-
-def _get_cluster(**arguments: str) -> Any:
-    # With the version that the SDK would name, or a second copy of the plugin would start.
-    options = pulumi.InvokeOptions(version=importlib.metadata.version("pulumi-gcp"))
-    found = pulumi.runtime.invoke("gcp:container/getCluster:getCluster", arguments, options)
-    return readable(found.value)
 
 
 def _cautions(cluster: Any, settings: Cluster) -> Iterator[str]:

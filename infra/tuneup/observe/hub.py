@@ -55,7 +55,8 @@ class HubAccess:
             return cls("elsewhere", token, local, offline)
         if config.hf_token:
             return cls("stack", token, local, offline)
-        return cls("none", None, False, offline)  # A login here would hide that the run has none.
+        # The run has no token, which trying this machine's login would hide.
+        return cls("none", None, False, offline)
 
     @property
     def name(self) -> str:

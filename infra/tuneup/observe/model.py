@@ -1,25 +1,33 @@
 """What can be learnt about a recipe's model without its weights."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from tuneup.observe import Unknown
-from tuneup.observe.earlier_base import EarlierBase, Verdict
-from tuneup.observe.hub import HubAccess
+from tuneup.observe.hub import HubAccess, HubRepo
 from tuneup.observe.model_files import (
     Address,
     Fetched,
     ModelFiles,
+    as_fact,
+    contents_of,
     fetch,
     is_hub_name,
     stored_layers,
 )
 from tuneup.observe.parallel import once_each
 from tuneup.plan.stack import Plan, RunPlan
-from tuneup_trainer.spec import Fault, Recipe
-from tuneup_trainer.spec.model_files import ADAPTER_CONFIG, CONFIG
+from tuneup_trainer.spec import BadInput, Fault, Recipe
+from tuneup_trainer.spec.adapter_base import AdapterBase, Match
+from tuneup_trainer.spec.model_files import ADAPTER_CONFIG, CONFIG, Contents
+from tuneup_trainer.storage.glance import FolderGlance
 
+T = TypeVar("T")
+
+BaseMatch = Match | Fault | Unknown
+"""Whether a model is an adapter's base. Any match but `Match.SAME` is given as a fault."""
 _UNREAD = Unknown("The model was not read.")
 
 
@@ -31,8 +39,51 @@ class ModelFacts:
     """The files of the adapter in `lora.start_from`."""
     layers: list[str] | Unknown = _UNREAD
     """Looked up only for a recipe that names its LoRA targets."""
-    base: Verdict | None = None
+    base: BaseMatch | None = None
     """Whether the model is the adapter's base. None if unread, or if the recipe says so."""
+
+
+class _EarlierBase:
+    """Compares models with an adapter's base as the trainer does, but reads no weights."""
+
+    def __init__(self, adapter: ModelFiles, access: HubAccess) -> None:
+        self._adapter, self._access = adapter, access
+        self._look_up = functools.cache(self._on_hub)
+        self._answers: dict[tuple[str | None, ...], Any] = {}
+
+    def commit_in(self, model: str) -> str | Fault | Unknown | None:
+        """The commit that the trainer takes for a hub model, if the recipe names none."""
+        return self._once((model,), lambda: self._base.commit_in(model, self._look_up))
+
+    def verdict(self, plan: Plan, run: RunPlan, files: ModelFiles) -> BaseMatch:
+        assert run.recipe
+        location = files.location
+        if isinstance(files.place, FolderGlance):  # The trainer sees only its copy in the bucket.
+            config = (CONFIG, files.place.root / CONFIG)
+            upload = next(each for each in run.uploads if config in each.files)
+            location = upload.folder(plan.names.uploads)
+        model = contents_of(location, files.place, files.entries)
+        match = self._once((location, model.commit), lambda: self._base.match(model, self._look_up))
+        if isinstance(match, Match) and match is not Match.SAME:
+            return self._base.fault(run.recipe, model, match)
+        return match
+
+    @functools.cached_property
+    def _base(self) -> AdapterBase:
+        adapter = self._adapter
+        return AdapterBase.of(contents_of(adapter.location, adapter.place, adapter.entries))
+
+    def _once(self, key: tuple[str | None, ...], ask: Callable[[], T]) -> T | Fault | Unknown:
+        if key not in self._answers:
+            self._answers[key] = as_fact(ask)
+        return cast("T | Fault | Unknown", self._answers[key])
+
+    def _on_hub(self, name: str, revision: str | None) -> Contents | None:
+        try:
+            repo = HubRepo("model", name, revision, self._access)
+        except BadInput:
+            return None
+        return contents_of(name, repo, repo.entries())
 
 
 def observe_models(
@@ -46,18 +97,18 @@ def observe_models(
         if recipe.lora and recipe.lora.start_from
     }
 
-    def look_at_adapter(address: Address) -> tuple[Fetched, EarlierBase | None]:
+    def look_at_adapter(address: Address) -> tuple[Fetched, _EarlierBase | None]:
         files = fetch(address, plan.stack.folder, plan.emulator)
-        return files, EarlierBase(files, address.access) if isinstance(files, ModelFiles) else None
+        return files, _EarlierBase(files, address.access) if isinstance(files, ModelFiles) else None
 
     adapters = once_each(earlier, look_at_adapter)
     bases = {name: base for name, (_, base) in adapters.items() if base}
-    addresses, verdicts = {}, dict[str, Verdict]()
+    addresses, verdicts = {}, dict[str, BaseMatch]()
     for name, recipe in recipes.items():
         revision: str | Fault | Unknown | None = recipe.model_revision
         if name in bases and not revision and is_hub_name(recipe.model, plan.stack.folder):
             revision = bases[name].commit_in(recipe.model)
-        if isinstance(revision, Fault | Unknown):  # The newest commit would be no answer.
+        if isinstance(revision, Fault | Unknown):  # The base's commit could not be found.
             verdicts[name], revision = revision, None
         addresses[name] = Address(recipe.model, revision, CONFIG, access[name])
     with_targets = {addresses[name] for name, recipe in recipes.items() if named_targets(recipe)}

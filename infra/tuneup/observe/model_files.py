@@ -48,11 +48,6 @@ class ModelFiles:
     """The config and the tokenizer."""
     place: Glance
     entries: Mapping[str, Entry]
-    commit: str | None
-    restricted: bool
-    """Whether reading it takes a token."""
-    untried: str | None
-    """Why it is not known that the run's own token opens it."""
 
 
 Fetched = ModelFiles | Fault | Unknown
@@ -107,7 +102,7 @@ def _read(address: Address, place: Glance) -> ModelFiles:
             cache.keep(key, content := whole(name))
         return content
 
-    # First, and alone: a gated repository lists its files to anyone, and refuses here.
+    # The config is read first: a gated repository lists its files to anyone, but refuses this.
     contents = {name: whole(name)}
     if not isinstance(config := _parsed(contents[name]), dict):
         raise BadInput.of("", None, f"has a {name} that is not a JSON object", "save it again")
@@ -116,10 +111,7 @@ def _read(address: Address, place: Glance) -> ModelFiles:
         raise BadInput.of("", None, "has no weights", remedy)
     others = [name for name in small_files(entries) if _describes(name) and name not in contents]
     contents |= for_each(others, remembered if hub else whole)
-    found = (address.location, config, contents, place, entries)
-    if hub:
-        return ModelFiles(*found, hub.commit, hub.restricted, hub.untried)
-    return ModelFiles(*found, None, restricted=False, untried=None)
+    return ModelFiles(address.location, config, contents, place, entries)
 
 
 def _describes(name: str) -> bool:

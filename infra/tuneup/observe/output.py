@@ -1,7 +1,6 @@
 """The one reader of a run's output, for the preview and for every command. Nothing here writes."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from tuneup.backends.base import Line, Log
 from tuneup.clients import NoAnswer
+from tuneup.observe.parallel import for_each
 from tuneup.plan.stack import RunPlan
 from tuneup.plan.work import FINISHED
 from tuneup_trainer.spec import BadInput, outputs
@@ -62,7 +62,7 @@ class RunOutput:
         return self.store.exists(FILES[kind])
 
     def read(self, kind: type[D]) -> D | None:
-        """None if it is absent or unreadable. A user's command may write anything by its name."""
+        """None if it is absent or unreadable: a user's command may write any file of that name."""
         if (content := self.store.read(FILES[kind])) is None:
             return None
         try:
@@ -129,12 +129,11 @@ class StoredLog(Log):
         try:
             files = self._output.log_files()
             grown = [file for file in files if files[file].size > self._bytes_read.get(file, 0)]
-            with ThreadPoolExecutor(max_workers=8) as pool:
-                contents = list(pool.map(lambda x: self._output.store.read(x.name) or b"", grown))
+            contents = for_each(grown, lambda x: self._output.store.read(x.name) or b"", workers=8)
         except StorageError as error:
             raise NoAnswer(str(error)) from None
         lines: list[Line] = []
-        for file, content in zip(grown, contents, strict=True):
+        for file, content in contents.items():
             lines += _lines(content[self._bytes_read.get(file, 0) :], f"node{file.node}")
             self._bytes_read[file] = len(content)
         return sorted(lines, key=lambda line: line.time)

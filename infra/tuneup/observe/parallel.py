@@ -9,10 +9,10 @@ Q = TypeVar("Q", bound=Hashable)
 A = TypeVar("A")
 
 
-def for_each(questions: Iterable[Q], look: Callable[[Q], A]) -> dict[Q, A]:
+def for_each(questions: Iterable[Q], look: Callable[[Q], A], workers: int = 16) -> dict[Q, A]:
     """The answer to each distinct question."""
     distinct = list(dict.fromkeys(questions))
-    with ThreadPoolExecutor(max_workers=16) as pool:
+    with ThreadPoolExecutor(workers) as pool:
         return dict(zip(distinct, pool.map(look, distinct), strict=True))
 
 

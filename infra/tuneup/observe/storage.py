@@ -3,7 +3,6 @@
 import functools
 import time
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -14,6 +13,7 @@ from tuneup.catalog import GPUS
 from tuneup.config.compute import AUTO
 from tuneup.observe import Unknown
 from tuneup.observe.output import RunOutput
+from tuneup.observe.parallel import for_each
 from tuneup.plan.grants import split_address
 from tuneup.plan.names import short_hash
 from tuneup.plan.stack import Plan
@@ -24,13 +24,15 @@ from tuneup_trainer.storage.exports import Shortfall
 from tuneup_trainer.storage.output import Ledger
 
 T = TypeVar("T")
+Unfinished = Mapping[str, str | None]
+"""The name of each unfinished run, with the GPU that `gpu: auto` chose for it before, if any."""
 
 OWNER_MARK = "created-by-this-stack.json"
 """An object under the stack's prefix, in each bucket that the stack created."""
 GPU_CHOICE = "gpu.json"
 """The file in a run's output that records which GPU `gpu: auto` chose."""
 _PAUSES = (0.3, 1)
-"""Seconds before each further try."""
+"""The seconds to wait before the second and the third try of a request."""
 
 
 class OwnerMark(Document):
@@ -69,7 +71,7 @@ class Progress:
     shortfall: Shortfall = field(default_factory=Shortfall)
     """What the output of a run with a result lacks."""
     finishing: str | None = None
-    """Set if a start that only exports can supply that. It stays the same until one has."""
+    """Identifies the finishing start that can export what is lacking. None if none is needed."""
     is_marked: bool = True
     """False for a finished run whose last file has not been seen."""
     is_gone: bool = False
@@ -94,7 +96,7 @@ def _opener(emulator: str | None) -> Callable[[str], Store]:
 
 
 def _retried(attempt: Callable[..., T], *arguments: object) -> T:
-    """Three tries, where Google's `Retry` would go on for a time. A refused login gets only one."""
+    """Try three times, or once if the login is refused. Google's `Retry` cannot count tries."""
     from google.api_core.exceptions import Forbidden, Unauthorized
     from google.auth.exceptions import DefaultCredentialsError
 
@@ -123,7 +125,7 @@ def observe_runs(plan: Plan) -> dict[str, Progress | Unknown]:
         if choice is not None and gpu is None:
             return _damaged(f"{run.output}/{GPU_CHOICE}")
         record = _retried(lambda: output.read(RunRecord)) if run.recipe else None
-        if RunRecord in output.unreadable:
+        if RunRecord in output.unreadable:  # The trainer would refuse it too, even an empty one.
             return _damaged(f"{run.output}/{RECORD}")
         ledger = _retried(lambda: output.read(Ledger)) if record else None
         steps = [saved.step for saved in ledger.checkpoints] if ledger else []
@@ -177,12 +179,11 @@ def _each(names: Iterable[str], look: Callable[[str], T]) -> dict[str, T | Unkno
     """Look in parallel. Once storage has failed, the rest do not wait for it again."""
     failures: list[Unknown] = []
 
-    def attempt(name: str) -> tuple[str, T | Unknown]:
+    def attempt(name: str) -> T | Unknown:
         try:
-            return name, failures[0] if failures else look(name)
+            return failures[0] if failures else look(name)
         except StorageError as error:
             failures.append(Unknown(str(error)))
-            return name, failures[0]
+            return failures[0]
 
-    with ThreadPoolExecutor(max_workers=8) as pool:
-        return dict(pool.map(attempt, names))
+    return for_each(names, attempt, workers=8)

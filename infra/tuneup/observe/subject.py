@@ -11,6 +11,7 @@ from tuneup.observe.deployment import Surroundings
 from tuneup.observe.model import ModelFacts
 from tuneup.observe.storage import Progress
 from tuneup.plan.stack import Plan, RunPlan
+from tuneup_trainer.sizing.architecture import Architecture
 
 
 @dataclass(frozen=True)
@@ -28,19 +29,17 @@ class Subject:
 
     @property
     def finished(self) -> set[str]:
-        return {n for n, p in self.progress.items() if isinstance(p, Progress) and p.finished}
+        return {name for name, run in self.plan.runs.items() if self.known(run).finished}
 
     @property
     def unfinished(self) -> list[RunPlan]:
-        """A finished run is not checked again."""
-        finished = self.finished
-        return [run for name, run in self.plan.runs.items() if name not in finished]
+        """The runs to check, since a finished run is not checked again."""
+        return [run for run in self.plan.runs.values() if not self.known(run).finished]
 
-    @property
-    def finishing(self) -> dict[str, str]:
-        """The runs that need a finishing start, each with the mark that identifies that start."""
-        known = ((name, each) for name, each in self.progress.items() if isinstance(each, Progress))
-        return {name: each.finishing for name, each in known if each.finishing}
+    def known(self, run: RunPlan) -> Progress:
+        """A run's progress. If its output could not be read, that of a run that has not begun."""
+        found = self.progress[run.name]
+        return found if isinstance(found, Progress) else Progress(finished=False, record=None)
 
     def config_of(self, run: RunPlan) -> Mapping[str, Any] | Unknown:
         """The `config.json` of a recipe's model, or else the dimensions that tuneup bundles."""
@@ -48,3 +47,8 @@ class Subject:
         if isinstance(config, Unknown) and run.recipe:
             return bundled_config(run.recipe.model) or config
         return config
+
+    def architecture_of(self, run: RunPlan) -> Architecture | None:
+        """None if the config is unknown, or is of a kind of model that tuneup cannot size."""
+        config = self.config_of(run)
+        return None if isinstance(config, Unknown) else Architecture.from_config(config)

@@ -41,7 +41,8 @@ def tokenize(jobs: Sequence[Tokenizing]) -> list[Answer | Unknown]:
         keys = list(map(_key, jobs))
     except RecursionError:
         return [_TOO_DEEP] * len(jobs)
-    answers = {key: found for key in keys if (found := _recalled(key))}
+    stored = {key: content for key in keys if (content := cache.recall(key))}
+    answers = {key: TypeAdapter(Answer).validate_json(each) for key, each in stored.items()}
     asked = {key: job for key, job in zip(keys, jobs, strict=True) if key not in answers}
     fresh = dict(zip(asked, _tokenize(list(asked.values())), strict=True))
     for key, answer in fresh.items():
@@ -66,11 +67,6 @@ def _tools() -> list[str]:
     """The versions of the code that tokenizes, which a cached answer depends on."""
     libraries = map(importlib.metadata.version, ["transformers", "tokenizers", "jinja2"])
     return [source.code_layer().diff_id, *libraries]
-
-
-def _recalled(key: str) -> Answer | None:
-    content = cache.recall(key)
-    return TypeAdapter(Answer).validate_json(content) if content else None
 
 
 def _is_sound(answer: Answer) -> bool:
@@ -106,16 +102,11 @@ def _question(job: Tokenizing, folder: Path) -> MeasureRequest:
             (folder / name / file).write_bytes(content)
         return str(folder / name)
 
-    recipe = _settings(job.recipe) | {
-        "model": saved(job.model, "model"),
-        "lora": {"start_from": saved(job.adapter, "adapter"), "same_base": True}
-        if job.adapter
-        else {},
-    }
+    lora = {"start_from": saved(job.adapter, "adapter"), "same_base": True} if job.adapter else {}
+    recipe = _settings(job.recipe) | {"model": saved(job.model, "model"), "lora": lora}
     drawn = {key: sample.drawn for key, sample in job.samples.items()}
-    return MeasureRequest(
-        recipe, drawn, {key: sample.longest for key, sample in job.samples.items()}
-    )
+    longest = {key: sample.longest for key, sample in job.samples.items()}
+    return MeasureRequest(recipe, drawn, longest)
 
 
 def _ask(questions: list[MeasureRequest]) -> list[Answer | str] | Unknown:

@@ -17,13 +17,13 @@ from tuneup.observe.storage import may_have_begun
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.plan.workload import in_cluster
 
-Listing = list[Live] | Unknown | None
-"""None for a backend whose controller is missing."""
+LiveWorkloads = list[Live] | Unknown | None
+"""What one backend lists. None if its controller is missing."""
 
 
 @dataclass(frozen=True)
 class Seen:
-    """A workload that `up` answers for."""
+    """A workload of this stack, found in a listing or in the state."""
 
     run: str
     id: str
@@ -41,7 +41,7 @@ class Seen:
 
 @dataclass(frozen=True)
 class Workloads:
-    listed: Mapping[BackendName, Listing]
+    listed: Mapping[BackendName, LiveWorkloads]
     """Each backend's workloads in the cluster, namespace and region that the stack names now."""
     seen: list[Seen] = field(default_factory=list)
     unread_state: Unknown | None = None
@@ -61,7 +61,7 @@ def observe_workloads(
 ) -> Workloads:
     """`access` is None with no cluster, or before it is created."""
     sites: dict[BackendName, Site] = {}
-    listed: dict[BackendName, Listing] = {}
+    listed: dict[BackendName, LiveWorkloads] = {}
     for name, backend in BACKENDS.items():
         if not in_cluster(name):
             if plan.on_vertex or (plan.stack.on_google and isinstance(state, Unknown)):
@@ -78,7 +78,7 @@ def observe_workloads(
     for name, found in listed.items():
         for live in found if isinstance(found, list) else []:
             own = by_uid.pop(live.uid, None)
-            if live.fingerprint:  # or it was applied by hand, and Pulumi leaves it alone
+            if live.fingerprint:  # One without was applied by hand, and Pulumi leaves it alone.
                 stays = own is None or is_same_place(own.submitted.site, sites[name])
                 in_reach = own or isinstance(state, Unknown) or (live.id, name) in state.guarded
                 by_hand = None if in_reach else BACKENDS[name].stop_command(sites[name], live.name)
@@ -89,7 +89,7 @@ def observe_workloads(
     )
 
 
-def _list(plan: Plan, backend: BackendName, site: Site) -> Listing:
+def _list(plan: Plan, backend: BackendName, site: Site) -> LiveWorkloads:
     try:
         return BACKENDS[backend].live(site, plan.names.stack)
     except NoAnswer as error:
@@ -100,7 +100,7 @@ def _unlisted(
     plan: Plan,
     owned: list[Owned],
     sites: Mapping[BackendName, Site],
-    listed: Mapping[BackendName, Listing],
+    listed: Mapping[BackendName, LiveWorkloads],
 ) -> list[Seen]:
     """Workloads that only the state has: elsewhere, under an earlier stack name, or gone."""
     # A site that does not answer is waited for once, and not for each of its workloads.
@@ -120,7 +120,7 @@ def _unlisted(
             phase = silent[key] = Unknown(str(error))
         here = own.backend in sites and is_same_place(own.submitted.site, sites[own.backend])
         unseen = isinstance(listed.get(own.backend), Unknown)
-        # One that a good listing lacks is in another cluster, though its namespace may be alike.
+        # If the listing worked and lacks one that exists, that one is in another cluster.
         stays = (here or own.backend not in sites) if unseen else here and phase is Phase.GONE
         return Seen(own.run, own.id, phase, None, stays, own)
 

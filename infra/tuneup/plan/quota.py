@@ -46,11 +46,12 @@ def quota_need(stack: Stack, workload: Workload) -> QuotaNeed | None:
     )
 
 
-def possible_quotas(stack: Stack, run: RunPlan) -> set[Quota]:
-    """The quotas that a run may draw on. With `gpu: auto`, those of every GPU."""
+def possible_quotas(stack: Stack, run: RunPlan, chosen_gpu: str | None) -> set[Quota]:
+    """The quotas that a run may draw on. Until `gpu: auto` has chosen, those of every GPU."""
     placed = [run]
     if (recipe := run.recipe) and recipe.compute.gpu == AUTO:
-        computes = (recipe.compute.model_copy(update={"gpu": gpu}) for gpu in GPUS)
+        gpus = [chosen_gpu] if chosen_gpu else list(GPUS)
+        computes = (recipe.compute.model_copy(update={"gpu": gpu}) for gpu in gpus)
         placed = [run.placed_as(recipe.model_copy(update={"compute": x}), stack) for x in computes]
     needs = (quota_need(stack, each.workload) for each in placed)
     return {quota for need in needs if need for quota in need.quotas}

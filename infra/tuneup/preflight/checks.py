@@ -16,7 +16,6 @@ from tuneup.preflight import (
     nodes,
     overlay,
     placement,
-    promotion,
     quota,
     stack,
     stop,
@@ -62,4 +61,3 @@ def _warnings(subject: Subject) -> Iterator[str]:
     yield from finished.warnings(subject)
     if facts := subject.surroundings:
         yield from surroundings.warnings(subject.plan, facts, subject.finished)
-        yield from promotion.warnings(subject.plan, facts)

@@ -153,7 +153,7 @@ def _queue(plan: Plan, run: RunPlan, contents: ClusterContents) -> Iterator[Faul
 def _uncovered(run: RunPlan, contents: ClusterContents) -> list[str]:
     queues = contents.queues if isinstance(contents.queues, dict) else {}
     covered = queues.get(run.workload.queue or "")
-    gpus = [GPU] * any(role.placement.gpus for role in run.workload.roles)
+    gpus = [GPU] if any(role.placement.gpus for role in run.workload.roles) else []
     requested = ["cpu", "memory", "ephemeral-storage", *gpus]
     return [] if covered is None else [name for name in requested if name not in covered]
 

@@ -17,7 +17,6 @@ from tuneup.plan.duration import Range
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight.dearest import dearest_price, depends_on_pools
 from tuneup.preflight.findings import Finding, Reporter
-from tuneup_trainer.sizing.architecture import Architecture
 from tuneup_trainer.spec import Fault
 
 _POOLS_NOT_SEEN = (
@@ -36,6 +35,8 @@ class _Time:
 
 @dataclass(frozen=True)
 class _Bill:
+    """What one run may cost."""
+
     run: RunPlan
     price: Price
     time: _Time | Unknown
@@ -134,11 +135,9 @@ def _time(subject: Subject, run: RunPlan) -> _Time | Unknown:
         return Unknown("A finishing start takes no training step.")
     if run.recipe is None or role.placement.gpu is None or role.image == "cpu":
         return Unknown("Only a recipe on a GPU is estimated.")
-    size, config = subject.data[run.name].size, subject.config_of(run)
-    if isinstance(size, Unknown):
+    if isinstance(size := subject.data[run.name].size, Unknown):
         return Unknown("The size of its data is not known.")
-    model = None if isinstance(config, Unknown) else Architecture.from_config(config)
-    if model is None:
+    if (model := subject.architecture_of(run)) is None:
         return Unknown("The size of its model is not known.")
     left = _share_left(subject.progress[run.name])
     hours = duration.hours(
@@ -211,7 +210,7 @@ def _most_finding(report: Reporter, bill: _Bill) -> Finding:
 
 
 def _limit(report: Reporter, key: str, limit: float, bills: Sequence[_Bill]) -> Iterator[Finding]:
-    # A limit that let an unknown price through would protect nobody.
+    # An unknown price fails the check, or the limit would guarantee nothing.
     gaps = dict.fromkeys(gap for bill in bills for gap in bill.price.gaps)
     for gap in gaps:
         problem = f"cannot be checked without {gap.what}"

@@ -5,7 +5,6 @@ Kubernetes may put a pod on any node that takes it, and the whole of that node t
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from tuneup.catalog import GPUS, machine_named
 from tuneup.catalog.labels import (
@@ -16,14 +15,12 @@ from tuneup.catalog.labels import (
     SPOT_LABEL,
 )
 from tuneup.config.stack import Stack
+from tuneup.observe.gke import GkeCluster
 from tuneup.observe.nodes import NodeGroup
 from tuneup.plan.cost import Gap, Price, replica_price, total
 from tuneup.plan.placement import machines_for
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight.scheduling import Demand, misfit
-
-if TYPE_CHECKING:
-    from tuneup.observe.gke import GkeCluster
 
 _GPU_BY_LABEL = {gpu.accelerator: name for name, gpu in GPUS.items()}
 
@@ -37,7 +34,7 @@ def depends_on_pools(stack: Stack, run: RunPlan) -> bool:
     return not (cluster.create or cluster.autopilot or is_pinned)
 
 
-def dearest_price(stack: Stack, run: RunPlan, gke: "GkeCluster | None") -> Price | None:
+def dearest_price(stack: Stack, run: RunPlan, gke: GkeCluster | None) -> Price | None:
     """The price on the dearest nodes, or None if the run gets the machines that were planned."""
     if not (stack.config.cluster and stack.on_gke and run.workload.in_cluster):
         return None
@@ -48,7 +45,7 @@ def dearest_price(stack: Stack, run: RunPlan, gke: "GkeCluster | None") -> Price
     return total([price for demand in demands for price in _nodes(stack, demand, existing)])
 
 
-def _nodes(stack: Stack, demand: Demand, gke: "GkeCluster | None") -> list[Price]:
+def _nodes(stack: Stack, demand: Demand, gke: GkeCluster | None) -> list[Price]:
     """The dearest node for each replica, since each may get a node to itself."""
     pods = demand.role.replicas
     offered = [
@@ -76,7 +73,7 @@ def _pool_price(stack: Stack, demand: Demand, pool: NodeGroup) -> Price:
         flex_start=FLEX_START_LABEL in pool.labels,
     )
     price = replica_price(stack, placement, demand.run.workload.backend)
-    # An N1 can hold more GPUs than it is priced with. So many whole machines cost more than it.
+    # An N1 can hold more GPUs than it is priced with, so count it as several, which errs high.
     listed = [m.gpus for m in machines_for(gpu, 1) if m.name == placement.machine_type and m.gpus]
     times = max(pool.allocatable[GPU] / listed[0], 1) if listed else 1
     return price if price.hourly is None else replace(price, hourly=price.hourly * times)
@@ -98,7 +95,7 @@ def _new_node_price(stack: Stack, demand: Demand) -> Price:
     return replica_price(stack, placement, demand.run.workload.backend)
 
 
-def _class_gaps(demand: Demand, gke: "GkeCluster | None") -> Iterator[Gap]:
+def _class_gaps(demand: Demand, gke: GkeCluster | None) -> Iterator[Gap]:
     has_class = demand.names_a_class or (gke and gke.has_default_class)
     if has_class and MACHINE_LABEL not in demand.selector:
         yield Gap("the dearer machines that a compute class may choose", "compute.machine")

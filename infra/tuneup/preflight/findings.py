@@ -91,7 +91,7 @@ def with_waivers(plan: Plan, findings: Iterable[Finding]) -> Iterator[Finding]:
         if finding.verdict is not Verdict.PASSED and is_waived(plan, finding.check, finding.run):
             yield replace(finding, verdict=Verdict.WAIVED, fault=None)
         elif finding.fault and finding.check != "stop" and _is_paused(plan, finding.run):
-            # It starts nothing, and an expired token must not keep its GPUs billing.
+            # A fault such as an expired token must not block the pause, and keep GPUs billing.
             yield replace(finding, verdict=Verdict.WARNING, fault=None)
         else:
             yield finding

@@ -7,7 +7,6 @@ from tuneup.backends.fingerprint import fingerprint
 from tuneup.formatting import output_is_gone
 from tuneup.observe import Unknown
 from tuneup.observe.deployment import Surroundings
-from tuneup.observe.storage import Progress
 from tuneup.observe.subject import Subject
 from tuneup.plan.stack import RunPlan
 from tuneup_trainer.storage.exports import BEYOND_REPAIR
@@ -26,8 +25,7 @@ def attempt_to_record(subject: Subject, facts: Surroundings, run: RunPlan) -> in
 
 def warnings(subject: Subject) -> Iterator[str]:
     for name, run in subject.plan.runs.items():
-        if not isinstance(progress := subject.progress[name], Progress):
-            continue
+        progress = subject.known(run)
         if name in subject.stale:
             yield f"{run.id} has finished. {subject.stale[name]}"
         lacks = f"{run.id} has finished, but {progress.shortfall}"

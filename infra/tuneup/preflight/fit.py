@@ -10,7 +10,7 @@ from tuneup.observe.storage import Progress
 from tuneup.observe.subject import Subject
 from tuneup.plan.placement import STAND_IN
 from tuneup.plan.stack import RunPlan
-from tuneup.preflight import auto, placement, remedies
+from tuneup.preflight import placement, remedies
 from tuneup.preflight.findings import Finding, Reporter, is_waived
 from tuneup.preflight.sizing import Sizing
 from tuneup_trainer.sizing.memory import ASSUMED_LENGTH, GIB
@@ -33,10 +33,8 @@ def check(subject: Subject) -> Iterator[Finding]:
         elif faults := list(_faults(sizing)):
             yield from map(report.failed, faults)
         elif run.recipe.lora and run.recipe.lora.start_from:
-            assumed = (
-                "The size of the adapter in lora.start_from is not known. If it is the default"
-            )
-            yield report.not_checked(f"{assumed}: {_figures(sizing)}")
+            doubt = "The size of the adapter in lora.start_from is not known."
+            yield report.not_checked(f"{doubt} If it is the default: {_figures(sizing)}")
         else:
             yield report.passed(_figures(sizing))
         if isinstance(run.recipe.compute, ChosenCompute):
@@ -79,7 +77,7 @@ def _figures(sizing: Sizing) -> str:
         "disk": (sizing.job.disk, sizing.disk_offers),
     }
     if sizing.job.device == "cuda":
-        gpu = f"{sizing.placement.gpu}{' (sharded)' * sizing.layout.sharded}"
+        gpu = f"{sizing.placement.gpu}{' (sharded)' if sizing.layout.sharded else ''}"
         shares = {gpu: (sizing.peak.total, sizing.gpu_offers), **shares}
     parts = [f"{name} {need / GIB:.1f} of {_gib(has)}" for name, (need, has) in shares.items()]
     figures = f"Estimated at {sizing.job.longest:,} tokens: {', '.join(parts)}."
@@ -109,7 +107,7 @@ def _not_chosen(run: RunPlan, sizing: Sizing | Unknown, progress: Progress | Unk
             standing_in = f"gpu: auto is not chosen, so the {STAND_IN} only stands in for it."
             return replace(report, about_auto=True).not_checked(f"{standing_in} {sizing.reason}")
         return report.failed(Fault(key, AUTO, f"cannot be chosen. {sizing.reason}", "name a GPU"))
-    if not (allowed := auto.candidates(sizing)):
+    if not (allowed := sizing.on_each_gpu()):
         problem = "finds no GPU that has a price and suits the other settings"
         remedy = "name a GPU to see what it lacks, or outside GKE, set tuneup:prices.gpus"
         return report.failed(Fault(key, AUTO, problem, remedy))

@@ -11,7 +11,7 @@ from tuneup.observe.storage import Progress
 from tuneup.observe.subject import Subject
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight.findings import Finding, Reporter
-from tuneup_trainer.spec import Fault
+from tuneup_trainer.spec import Fault, RunRecord
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -20,7 +20,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         progress, report = subject.progress[run.name], Reporter("move", run)
         if isinstance(progress, Progress):
             if progress.record and not run.finishing:  # Weights can be exported anywhere.
-                faults = moves(run, subject.plan.stack, progress)
+                faults = moves(run, subject.plan.stack, progress.record)
                 yield from report.judged(faults, "It can continue here.")
         elif (found := _workloads_at_stake(run, facts)) == [] or isinstance(found, Unknown):
             yield _might_run_twice(run, "its output cannot be read", progress)
@@ -45,11 +45,11 @@ def _might_run_twice(run: RunPlan, why: str, fact: Unknown) -> Finding:
     return Reporter("move", run).failed(fault)
 
 
-def moves(run: RunPlan, stack: Stack, progress: Progress | Unknown) -> Iterator[Fault]:
+def moves(run: RunPlan, stack: Stack, record: RunRecord | None) -> Iterator[Fault]:
     """A run continues only with the image and precision that its checkpoints were made with."""
-    if isinstance(progress, Unknown) or progress.record is None:
+    if record is None:
         return
-    began, (role,) = progress.record.settings, run.workload.roles
+    began, (role,) = record.settings, run.workload.roles
     gpu = GPUS.get(role.placement.gpu or "")
     was: str = began.device
     now = "cuda" if gpu and role.image != "cpu" else "cpu"

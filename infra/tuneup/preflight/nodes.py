@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from tuneup.catalog.labels import ACCELERATOR_LABEL, GPU, MACHINE_LABEL, SPOT_LABEL
 from tuneup.observe import Unknown
+from tuneup.observe.gke import GkeCluster
 from tuneup.observe.nodes import DISK, NodeGroup, Provisioner
 from tuneup.observe.subject import Subject
 from tuneup.plan.quota import starts_together
@@ -14,9 +14,6 @@ from tuneup.preflight.findings import Finding, Reporter, reason_of
 from tuneup.preflight.placement import v100_on_autopilot
 from tuneup.preflight.scheduling import Demand, misfit, written
 from tuneup_trainer.spec import Fault
-
-if TYPE_CHECKING:
-    from tuneup.observe.gke import GkeCluster
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -57,7 +54,7 @@ def _on_autopilot(demand: Demand) -> Finding:
     return report.passed("Autopilot creates its nodes.")
 
 
-def _on_standard(demand: Demand, pods: int, gke: "GkeCluster") -> Iterator[Finding]:
+def _on_standard(demand: Demand, pods: int, gke: GkeCluster) -> Iterator[Finding]:
     report = Reporter("nodes", demand.run)
     pools, fault = _search(demand, pods, gke.pools, "pool")
     if fault is None:
@@ -97,10 +94,8 @@ def _search(
     """The groups that take the pod, and why they are not enough."""
     misfits = [misfit(demand, group, what) for group in groups]
     fitting = [group for group, found in zip(groups, misfits, strict=True) if found is None]
-    if not fitting and (
-        closest := max(filter(None, misfits), key=lambda x: x.closeness, default=None)
-    ):
-        return [], closest.fault
+    if groups and not fitting:  # Tell of the group that met the most conditions.
+        return [], max(filter(None, misfits), key=lambda each: each.closeness).fault
     room = sum(map(demand.pods_on, fitting))
     if room >= pods:
         return [group for group in fitting if demand.pods_on(group)], None
@@ -109,12 +104,8 @@ def _search(
     if what == "pool":
         names = " or ".join(group.name for group in fitting)
         remedy = f"raise the most nodes of the pool {names}" if names else "add a pool"
-    return fitting, Fault(*_count_setting(demand), problem, remedy)
-
-
-def _count_setting(demand: Demand) -> tuple[str, int]:
-    run, role = demand.run, demand.role
-    return f"{run.key}.{run.kind.count_key(role)}", role.replicas
+    key = f"{demand.run.key}.{demand.run.kind.count_key(demand.role)}"
+    return fitting, Fault(key, demand.role.replicas, problem, remedy)
 
 
 def _limit_reached(demand: Demand, pods: int, provisioner: Provisioner) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tuneup.catalog.quotas import Quota
 from tuneup.observe import Unknown
-from tuneup.observe.deployment import Limits
+from tuneup.observe.quota import Limits
 from tuneup.observe.subject import Subject
 from tuneup.plan.quota import QuotaNeed, quota_need
 from tuneup.plan.stack import RunPlan

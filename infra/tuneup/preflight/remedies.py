@@ -77,7 +77,7 @@ def _on_other_machines(sizing: Sizing) -> Iterator[str]:
         cheapest += sorted(filter(None, fitting), key=lambda each: each.rank)[:1]
     for each in sorted(cheapest, key=lambda each: each.rank):
         price = [] if each.hourly is None else [f"about {dollars(each.hourly)} an hour"]
-        notes = ", ".join(["sharded"] * each.layout.sharded + price)
+        notes = ", ".join(["sharded", *price] if each.layout.sharded else price)
         yield _differences(sizing, each) + (f" ({notes})" if notes else "")
 
 

@@ -22,7 +22,7 @@ from tuneup.plan.stack import RunPlan
 from tuneup.plan.workload import Role
 from tuneup_trainer.spec import Fault
 
-# In the order in which a mismatch is worth telling.
+# The key under `compute` that sets each label. Only the first label that differs is reported.
 _LABEL_KEYS = {
     ACCELERATOR_LABEL: "gpu",
     SPOT_LABEL: "spot",
@@ -66,7 +66,7 @@ class Demand:
             {label: value for label, value in selector.items() if label not in unread},
             spec.get("tolerations", []),
             _requests(spec["containers"]),
-            unread + ["nodeAffinity"] * has_affinity,
+            [*unread, "nodeAffinity"] if has_affinity else unread,
         )
 
     @property

@@ -4,23 +4,43 @@ from dataclasses import replace
 
 from tuneup.backends.base import Phase
 from tuneup.backends.fingerprint import fingerprint
+from tuneup.config.compute import AUTO, ChosenCompute
 from tuneup.observe import Unknown
 from tuneup.observe.subject import Subject
-from tuneup.plan.stack import RunPlan, earlier_forms
-from tuneup.preflight.auto import with_gpu_chosen
+from tuneup.plan.stack import RunPlan, earlier_forms, plan_run
+from tuneup.preflight.sizing import Sizing
 
 
 def settle(subject: Subject) -> Subject:
-    plan, marks, finished, runs = subject.plan, subject.finishing, subject.finished, {}
+    plan, runs = subject.plan, {}
     for name, run in plan.runs.items():
-        run = with_gpu_chosen(subject, run)
-        if name in marks:
-            run = run.as_finishing_start(marks[name])
+        run, progress = with_gpu_chosen(subject, run), subject.known(run)
+        if progress.finishing:
+            run = run.as_finishing_start(progress.finishing)
         # A finished run's workload is left alone in any form, and needs none of its earlier access.
-        if run.settings.starts and name not in finished:
+        if run.settings.starts and not progress.finished:
             run = _as_submitted(subject, run)
         runs[name] = run
     return replace(subject, plan=replace(plan, runs=runs))
+
+
+def with_gpu_chosen(subject: Subject, run: RunPlan) -> RunPlan:
+    """Settle `gpu: auto`: the GPU that was chosen before, or else the cheapest that fits."""
+    if not (run.recipe and run.recipe.compute.gpu == AUTO):
+        return run
+    gpu = subject.known(run).gpu
+    # The model of a run that has a result is not looked at, so such a run cannot be sized.
+    if not gpu and run.name in subject.models:
+        sizing = Sizing.of(subject, run, run.recipe)
+        options = [] if isinstance(sizing, Unknown) else sizing.on_each_gpu()
+        # Too little host memory is no reason for a dearer GPU: the fit check says what to ask for.
+        gpu = next((each.placement.gpu for each in options if each.fits_gpu), None)
+    if not gpu:
+        return run
+    given = run.recipe.compute.model_dump(exclude_unset=True)
+    compute = ChosenCompute.model_validate(given | {"gpu": gpu})
+    chosen = run.recipe.model_copy(update={"compute": compute})
+    return plan_run(run.name, chosen, subject.plan.stack, subject.plan.local)
 
 
 def _as_submitted(subject: Subject, run: RunPlan) -> RunPlan:
@@ -33,7 +53,7 @@ def _as_submitted(subject: Subject, run: RunPlan) -> RunPlan:
         for seen in here:
             submitted = {seen.live.fingerprint} if seen.live else recorded
             if fingerprint(subject.plan, form) in submitted:
-                # These need no access, and a refresh submits a lost one again in today's form.
+                # An ended workload needs no access. A refresh submits a lost one in today's form.
                 has_ended = seen.owned and seen.phase in (Phase.FAILED, Phase.GONE)
                 return replace(run, is_left_alone=True) if has_ended else form
     return run

@@ -11,7 +11,6 @@ from tuneup.catalog import GPUS
 from tuneup.config.run import Run
 from tuneup.observe import Unknown
 from tuneup.observe.data import DataSize
-from tuneup.observe.storage import Progress
 from tuneup.observe.subject import Subject
 from tuneup.plan.cost import hourly
 from tuneup.plan.placement import Placement
@@ -27,8 +26,7 @@ from tuneup_trainer.sizing.memory import (
     SizedRun,
     longest_example,
 )
-from tuneup_trainer.spec import Device, Precision, auto_precision
-from tuneup_trainer.spec.outputs import EffectiveSettings
+from tuneup_trainer.spec import Device, Precision, RunRecord, auto_precision
 
 _MIB = 2**20
 
@@ -39,7 +37,8 @@ class Sizing:
     run: RunPlan
     recipe: Run
     model: Architecture
-    progress: Progress | Unknown
+    record: RunRecord | None
+    """What the run settled when it began. None if it has not, or that is not known."""
     is_fast: bool
     """Whether the model has the fast path."""
 
@@ -50,7 +49,7 @@ class Sizing:
             return Unknown(f"The model's config is not known. {config.reason}")
         if model := Architecture.from_config(config):
             is_fast = has_fast_path(config, recipe.trust_remote_code)
-            return cls(subject, run, recipe, model, subject.progress[run.name], is_fast)
+            return cls(subject, run, recipe, model, subject.known(run).record, is_fast)
         stored = "quantized " if config.get("quantization_config") else ""
         kind = f"{stored}{config.get('model_type') or 'untyped'}"[:60]
         return Unknown(f"tuneup cannot estimate the memory of this {kind} model.")
@@ -63,11 +62,17 @@ class Sizing:
 
     def with_recipe(self, **changes: Any) -> "Sizing":
         """A changed recipe is a new run, so what this run settled when it began does not apply."""
-        return replace(self.with_options(**changes), progress=Progress(finished=False, record=None))
+        return replace(self.with_options(**changes), record=None)
 
     def with_options(self, **changes: Any) -> "Sizing":
         recipe = self.recipe.model_copy(update=changes)
         return replace(self, run=self.run.placed_as(recipe, self.subject.plan.stack), recipe=recipe)
+
+    def on_each_gpu(self) -> list["Sizing"]:
+        """The run on each GPU that it may use and that has a price, cheapest first."""
+        moved = (self.with_compute(gpu=gpu) for gpu in GPUS)
+        allowed = (each for each in moved if each.is_allowed and each.hourly is not None)
+        return sorted(allowed, key=lambda each: each.rank)
 
     @property
     def placement(self) -> Placement:
@@ -78,7 +83,7 @@ class Sizing:
         stack = self.subject.plan.stack
         return not [
             *placement.faults(self.run, stack),
-            *move.moves(self.run, stack, self.progress),
+            *move.moves(self.run, stack, self.record),
             *BACKENDS[self.run.workload.backend].faults(self.run),
         ]
 
@@ -95,23 +100,23 @@ class Sizing:
 
     @cached_property
     def job(self) -> SizedRun:
-        role, record = self.run.workload.roles[0], self._record
+        role, began = self.run.workload.roles[0], self.record.settings if self.record else None
         gpu = GPUS[role.placement.gpu] if role.placement.gpu and role.image != "cpu" else None
         device: Device = "cuda" if gpu else "cpu"
         has_bf16 = bool(gpu and gpu.has_bf16)  # Which CPU a pod gets is not known.
-        asked = record.precision if record else self.recipe.train.precision
+        asked = began.precision if began else self.recipe.train.precision
         usual = auto_precision(device, has_bf16, self.model.model_type)
         precision: Precision = usual if asked == "auto" else asked
         processes = self._processes_on_node * role.replicas
-        kernels = self.recipe.kernels or (
-            record.kernels if record and record.device == device else None
-        )
+        earlier_kernels = began.kernels if began and began.device == device else None
+        kernels = self.recipe.kernels or earlier_kernels
         recipe = self.recipe.model_copy(update={"kernels": kernels if self.is_fast else "plain"})
         return SizedRun(self.model, recipe, device, precision, self._longest, processes, has_bf16)
 
     @cached_property
     def layout(self) -> Layout:
-        return choose_layout(self.job, self.gpu_offers, self._record)
+        began = self.record.settings if self.record else None
+        return choose_layout(self.job, self.gpu_offers, began)
 
     @cached_property
     def peak(self) -> Peak:
@@ -158,17 +163,12 @@ class Sizing:
         return None
 
     @property
-    def _record(self) -> EffectiveSettings | None:
-        record = self.progress.record if isinstance(self.progress, Progress) else None
-        return record.settings if record else None
-
-    @property
     def _processes_on_node(self) -> int:
         return max(self.placement.gpus, 1)
 
     @property
     def has_seen_every_row(self) -> bool:
-        return bool(self._record or (self._size and self._size.whole))
+        return bool(self.record or (self._size and self._size.whole))
 
     @property
     def _size(self) -> DataSize | None:
@@ -179,7 +179,7 @@ class Sizing:
     def _longest(self) -> int:
         asked = self.recipe.train.max_length
         limit = min(asked or self.model.positions, self.model.positions)
-        if isinstance(self.progress, Progress) and (record := self.progress.record):
+        if record := self.record:
             return longest_example(record.data, record.settings.max_length or limit)
         seen = self._size.longest_tokens if self._size else 0
         # A sample can miss the one long row that would end the run.

@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from tuneup.config.bootstrap import Bootstrap
 from tuneup.config.cluster import Cluster
 from tuneup.config.run import Command
+from tuneup.config.stack import Config
+from tuneup.plan.bootstrap import BootstrapPlan
 from tuneup.plan.grants import CONDITIONS_FOR_A_MEMBER
 from tuneup.plan.names import federated_subject
 from tuneup.plan.nodes import is_zone, region_of
 from tuneup.plan.stack import MANAGED_TOKEN, TOKEN_VARIABLE, Plan, RunPlan
-from tuneup.preflight import bootstrap
 from tuneup_trainer.spec import Fault
 
+_BOOTSTRAP_KEYS = {"bootstrap", "name", "enable_apis"}
 _LONGEST_SUBJECT = 127
 _ACCOUNTS_IN_A_PROJECT = 100
 
@@ -20,7 +23,7 @@ def faults(plan: Plan) -> Iterator[Fault]:
     config = plan.stack.config
     yield from _on_google(plan) if plan.stack.on_google else _on_an_emulator(plan)
     if config.bootstrap:
-        yield from bootstrap.faults(plan, config.bootstrap)
+        yield from _bootstrap(plan, config.bootstrap)
         return
     if config.cluster:
         yield from _zones(plan, config.cluster)
@@ -47,6 +50,19 @@ def faults(plan: Plan) -> Iterator[Fault]:
     for run in plan.runs.values():
         yield from _accounts(run)
     yield from _shared_accounts(plan)
+
+
+def _bootstrap(plan: Plan, settings: Bootstrap) -> Iterator[Fault]:
+    """A bootstrap stack holds nothing else, and keeps its state away from what it lets deploy."""
+    config, defaults = plan.stack.config, Config()
+    for key in Config.model_fields:
+        if key not in _BOOTSTRAP_KEYS and getattr(config, key) != getattr(defaults, key):
+            problem = "does not go with tuneup:bootstrap, whose stack the workflows never deploy"
+            yield Fault(f"tuneup:{key}", None, problem, "move it to another stack")
+    state = BootstrapPlan(plan.stack, settings, plan.names).state_bucket
+    if state in settings.data_buckets:
+        problem = "is the state bucket, in which the deployer must not control this stack's state"
+        yield Fault("tuneup:bootstrap.data_buckets", state, problem, "remove it")
 
 
 def _on_google(plan: Plan) -> Iterator[Fault]:
@@ -112,10 +128,7 @@ def _accounts(run: RunPlan) -> Iterator[Fault]:
         yield Fault(f"{key}.google", given.google, "would not be used outside GKE", "remove it")
     if run.workload.account == "default":
         yield Fault(f"{key}.kubernetes", "default", "is shared by other pods", "use another name")
-    for kind, needed in {
-        "kubernetes": run.workload.in_cluster,
-        "google": run.google_account,
-    }.items():
+    for kind, needed in [("kubernetes", run.workload.in_cluster), ("google", run.google_account)]:
         if needed and not given.create and not getattr(given, kind):
             remedy = "name the account that exists, or remove create: false"
             yield Fault(f"{key}.{kind}", None, "is missing", remedy)
@@ -132,8 +145,12 @@ def _shared_accounts(plan: Plan) -> Iterator[Fault]:
 
 def warnings(plan: Plan) -> Iterator[str]:
     config, cluster = plan.stack.config, plan.stack.config.cluster
-    if config.bootstrap:
-        yield from bootstrap.warnings(plan.stack, config.bootstrap)
+    if config.bootstrap and plan.stack.google.project in config.bootstrap.projects:
+        yield (
+            f"The workflows deploy to {plan.stack.google.project}, which also holds their accounts "
+            "and state, so the deployer can change who may act as it. To prevent that, give this "
+            "stack a project of its own in gcp:project."
+        )
     for run in plan.runs.values() if config.hf_token or config.hf_secret else []:
         has_token = run.workload.environment.keys() & {TOKEN_VARIABLE, MANAGED_TOKEN}
         if has_token and isinstance(run.settings, Command) and not run.settings.hf_token:
@@ -141,12 +158,10 @@ def warnings(plan: Plan) -> Iterator[str]:
                 f"{run.id} keeps the hub token that an earlier release gave it, until it is next "
                 f"submitted. If it needs the token, set {run.key}.hf_token to true."
             )
-    accounts = sum(
-        bool(x.google_account and x.settings.accounts.create) for x in plan.runs.values()
-    )
-    if accounts > _ACCOUNTS_IN_A_PROJECT:
+    accounts = [x for x in plan.runs.values() if x.google_account and x.settings.accounts.create]
+    if len(accounts) > _ACCOUNTS_IN_A_PROJECT:
         yield (
-            f"The runs need {accounts} service accounts, and a project may have "
+            f"The runs need {len(accounts)} service accounts, and a project may have "
             f"{_ACCOUNTS_IN_A_PROJECT} by default. Raise that quota, or `up` fails halfway."
         )
     if not (cluster and plan.stack.on_google) or plan.stack.on_gke:

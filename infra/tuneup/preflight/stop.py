@@ -22,7 +22,7 @@ def check(subject: Subject) -> list[Finding]:
     if facts is None:
         return [report.not_checked("What is running. Offline.")]
     forbidden = plan.stack.config.forbid_stopping
-    # `tuneup plan` stops nothing, so there a doubt refuses nothing.
+    # `tuneup plan` stops nothing, so it need not refuse when it cannot see what is running.
     doubt_refuses = forbidden and facts.deploying
     findings = [
         report.failed(_forbidden(f"what is running is not known. {doubt}", "try again"))

@@ -16,11 +16,13 @@ from tuneup.observe.data import DataFacts, DataSize
 from tuneup.observe.model import ModelFacts
 from tuneup.observe.subject import Subject
 from tuneup.pipeline import plan_and_check
-from tuneup.preflight import auto, fit
+from tuneup.preflight import fit
+from tuneup.preflight.settle import with_gpu_chosen
 from tuneup.providers import gpu as provider
 from tuneup.providers.base import Failed
-from tuneup_trainer.spec import BadInput
+from tuneup_trainer.spec import RECORD, BadInput, RunRecord
 from tuneup_trainer.storage import open_store
+from tuneup_trainer.storage.output import Output
 
 LLAMA, SMALL = "meta-llama/Llama-3.1-8B", "HuggingFaceTB/SmolLM2-135M-Instruct"
 LONG, AUTO = {"train": {"max_length": 4096}}, {"compute": {"gpu": "auto"}}
@@ -204,7 +206,7 @@ def test_a_recorded_choice_outlives_a_destroy_and_a_cheaper_gpu(checked, output,
     if finished:
         output.write("result.json", b"{}")
     plan = checked(settings(AUTO | {"model": "acme/private"})).plan
-    chosen = auto.with_gpu_chosen(Subject(plan, storage.observe_runs(plan)), plan.runs["reviews"])
+    chosen = with_gpu_chosen(Subject(plan, storage.observe_runs(plan)), plan.runs["reviews"])
     assert chosen.settings.compute.gpu == "a100-80"
 
 
@@ -222,6 +224,14 @@ def test_a_damaged_choice_is_reported(checked, output, content):
     output.write(storage.GPU_CHOICE, content)
     plan = checked(settings(AUTO | {"model": "acme/private"})).plan
     assert "gpu.json is damaged" in storage.observe_runs(plan)["reviews"].reason
+
+
+def test_an_empty_record_is_damaged_at_preview_as_it_is_to_the_trainer(checked, output):
+    output.write(RECORD, b"")
+    progress = storage.observe_runs(checked(settings()).plan)["reviews"]
+    assert "record.json is damaged" in progress.reason
+    with pytest.raises(BadInput, match=r"record\.json: is damaged"):
+        Output(output).read(RECORD, RunRecord)
 
 
 def test_memory_that_an_overlay_sets_is_what_counts(fault):

@@ -74,7 +74,7 @@ def told(monkeypatch):
         subject = subject_of(config)
         stack, usual = subject.plan.stack, {"workloadIdentityConfigs": [{"workloadPool": "pool"}]}
         found = readable(usual | {"masterAuths": [{}]} | fields)
-        monkeypatch.setattr(gke, "_get_cluster", lambda **_: found)
+        monkeypatch.setattr(gke, "ask", lambda *_, **__: found)
         known = gke.find_cluster(stack, stack.config.cluster) if fields else None
         contents = ClusterContents({}, {}, {"key": ["key.json"]}, {}, {}, [])
         workloads = Workloads({name: [] for name in BACKENDS})

@@ -6,7 +6,6 @@ import pytest
 from tests.support import iam
 from tests.support.stacks import RUN, SMALL_MODEL, settings
 from tuneup.catalog import MACHINES
-from tuneup.observe.storage import Progress
 from tuneup.plan import grants
 from tuneup.preflight.move import moves
 from tuneup_trainer.spec import RunFile, RunRecord
@@ -154,8 +153,7 @@ def test_a_started_run_moves_only_with_its_precision_and_image(
 ):
     began = {"device": image.removesuffix("12"), "precision": precision, "image_variant": image}
     planned = plan(settings(SMALL_MODEL | {"compute": {"gpu": gpu, "memory": "8Gi"}}))
-    progress = Progress(False, RunRecord(settings=began))
-    faults = list(moves(planned.runs["reviews"], planned.stack, progress))
+    faults = list(moves(planned.runs["reviews"], planned.stack, RunRecord(settings=began)))
     assert len(faults) == (refusal is not None)
     assert all(refusal in fault.problem and "version" in fault.remedy for fault in faults)
 

@@ -3,13 +3,12 @@
 import json
 from types import SimpleNamespace
 
-import pulumi_gcp as gcp
 import pytest
 
 from tests.support.stacks import RUN, settings
 from tuneup.observe.gke import GkeCluster
-from tuneup.observe.pullers import RepositoryPlace, observe_pullers
-from tuneup.preflight import promotion
+from tuneup.observe.google import RepositoryPlace, observe_pullers
+from tuneup.preflight import surroundings
 from tuneup_trainer.spec import BadInput
 
 IMAGE = f"us-central1-docker.pkg.dev/acme-ml-dev/tuneup-dev/trainer@sha256:{'0' * 64}"
@@ -22,19 +21,20 @@ FACTS = {"project": SimpleNamespace(number="42"), "gke": GKE}
 @pytest.fixture
 def warnings(plan, monkeypatch):
     def found(bindings, project="acme-ml-prod"):
-        def policy(**place):
+        def policy(token, place, options):
+            assert token == "gcp:artifactregistry/getRepositoryIamPolicy:getRepositoryIamPolicy"
             assert list(place.values()) == ["acme-ml-dev", "us-central1", "tuneup-dev"]
             if bindings is None:
                 raise Exception("403: denied")
             listed = [{"role": role, "members": [f"serviceAccount:{x}"]} for x, role in bindings]
-            return SimpleNamespace(policy_data=json.dumps({"bindings": listed}))
+            return SimpleNamespace(value={"policyData": json.dumps({"bindings": listed})})
 
-        monkeypatch.setattr(gcp.artifactregistry, "get_repository_iam_policy", policy)
+        monkeypatch.setattr("pulumi.runtime.invoke", policy)
         runs = {"a": RUN, "b": RUN | {"compute": {"backend": "vertex"}}}
         config = settings(runs=runs, image={"prebuilt": IMAGE}) | {"gcp:project": project}
         planned = plan(config)
         facts = SimpleNamespace(**FACTS, pullers=observe_pullers(planned.stack))
-        return list(promotion.warnings(planned, facts))
+        return list(surroundings.pull_warnings(planned, facts))
 
     return found
 

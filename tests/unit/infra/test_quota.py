@@ -5,8 +5,12 @@ import pytest
 
 from tests.support.capacity import OUTSIDE_GKE, said, subject_of
 from tests.support.stacks import RUN, settings
-from tuneup.observe import quota as observing
+from tuneup.observe import gather
+from tuneup.observe.deployment import Surroundings
+from tuneup.observe.quota import observe_quotas
+from tuneup.observe.storage import Progress
 from tuneup.preflight import quota
+from tuneup.preflight.settle import settle
 
 L4 = "NVIDIA-L4-GPUS-per-project-region"
 SPOT_L4 = f"PREEMPTIBLE-{L4}"
@@ -15,8 +19,8 @@ OVERALL = "GPUS-ALL-REGIONS-per-project"
 
 
 def row(value, locations=None, **dimensions):
-    details = [SimpleNamespace(value=value)]
-    return SimpleNamespace(dimensions=dimensions, applicable_locations=locations, details=details)
+    details = [{"value": value}]
+    return {"dimensions": dimensions, "applicableLocations": locations, "details": details}
 
 
 @pytest.fixture
@@ -28,20 +32,27 @@ def asked():
 def checked(monkeypatch, asked):
     """With a stand-in for the provider's look-up, in which a quota that is not given is 64."""
 
-    def check(config, quotas=None):
-        def look_up(parent, service, quota_id):
-            asked.append(quota_id)
+    def check(config, quotas=None, recorded_gpu=None):
+        def look_up(token, arguments, options):
+            asked.append(quota_id := arguments["quotaId"])
             found = (quotas or {}).get(quota_id, "64")
             if isinstance(found, Exception):
                 raise found
-            return SimpleNamespace(
-                dimensions_infos=[row(found)] if isinstance(found, str) else found
-            )
+            rows = [row(found)] if isinstance(found, str) else found
+            return SimpleNamespace(value={"dimensionsInfos": rows})
 
-        provider = SimpleNamespace(cloudquota=SimpleNamespace(get_s_quota_info=look_up))
-        monkeypatch.setattr(observing, "gcp", provider)
+        def look(plan, unfinished):
+            return Surroundings(False, quotas=observe_quotas(plan, unfinished))
+
+        monkeypatch.setattr("pulumi.runtime.invoke", look_up)
         subject = subject_of(config)
-        facts = SimpleNamespace(quotas=observing.observe_quotas(subject.plan, []))
+        if recorded_gpu:
+            chosen = Progress(False, None, recorded_gpu)
+            monkeypatch.setattr(gather, "observe_runs", lambda x: dict.fromkeys(x.runs, chosen))
+            monkeypatch.setattr(gather, "_with_models_and_data", lambda subject, _: subject)
+            subject = settle(gather.observe(subject.plan, look, offline=False, token=None))
+            return said(quota.check(subject))
+        facts = look(subject.plan, dict.fromkeys(subject.plan.runs))
         return said(quota.check(replace(subject, surroundings=facts)))
 
     return check
@@ -117,6 +128,18 @@ def test_runs_that_fit_only_in_turn_warn_and_share_one_look_up(checked, asked):
     assert f"warning: The runs need 2 GPUs at once, and {L4} in us-central1 is 1" in found
     assert "failed" not in found
     assert sorted(asked) == [OVERALL, L4]
+
+
+def test_auto_looks_up_only_the_gpu_that_it_chose_before(checked, asked):
+    a100 = "NVIDIA-A100-80GB-GPUS-per-project-region"
+    found = checked(computing(gpu="auto"), recorded_gpu="a100-80")
+    assert found == f"passed: {a100} in us-central1 allows 64, less what is in use."
+    assert sorted(asked) == [OVERALL, a100]
+
+
+def test_auto_looks_up_every_gpu_until_it_has_chosen(checked, asked):
+    checked(computing(gpu="auto"))
+    assert {L4, "NVIDIA-T4-GPUS-per-project-region", FAMILIES} <= set(asked)
 
 
 @pytest.mark.parametrize("answer", [Exception("googleapi: Error 403: denied"), []])

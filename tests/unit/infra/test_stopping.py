@@ -21,7 +21,7 @@ from tuneup.clients.kubernetes import ClusterAccess
 from tuneup.config.sources import from_file
 from tuneup.observe import Unknown, workloads
 from tuneup.observe.deployment import Surroundings
-from tuneup.observe.endings import with_earlier_endings
+from tuneup.observe.gather import with_earlier_endings
 from tuneup.observe.state import Owned, StackState, observe_state
 from tuneup.observe.storage import Progress
 from tuneup.pipeline import plan_and_check
