@@ -5,18 +5,12 @@ import pulumi_gcp as gcp
 from pulumi import ResourceOptions
 
 from tuneup.components import google
-from tuneup.plan.bootstrap import (
-    IDENTITIES,
-    ISSUER,
-    KEY,
-    OWN_PERMISSIONS,
-    PROVIDER,
-    Binding,
-    BootstrapPlan,
-    Identity,
-)
+from tuneup.components.base import Component
+from tuneup.config.bootstrap import Bootstrap
+from tuneup.plan.bootstrap import IDENTITIES, KEY, OWN_PERMISSIONS, Binding, BootstrapPlan, Identity
 from tuneup.plan.grants import WRITE, Grant
-from tuneup.plan.workload import GOOGLE_STACK_LABEL
+from tuneup.plan.names import pool_path
+from tuneup.plan.stack import Plan
 
 # Some APIs must also be enabled in the project of the account that calls them.
 _APIS = [
@@ -31,18 +25,18 @@ _APIS = [
     "sts",
 ]
 _KEPT_STATE_DAYS = 90
+_ISSUER = "https://token.actions.githubusercontent.com"
+_PROVIDER = "github"
 
 
-class BootstrapComponent(pulumi.ComponentResource):
-    def __init__(self, name: str, plan: BootstrapPlan, project_number: str) -> None:
-        super().__init__("tuneup:index:Bootstrap", name)
-        self._plan = plan
-        pools = f"projects/{project_number}/locations/global/workloadIdentityPools"
-        self._pool_path = f"{pools}/{plan.pool}"
+class BootstrapComponent(Component):
+    def __init__(self, whole: Plan, settings: Bootstrap, project_number: str) -> None:
+        super().__init__("tuneup:index:Bootstrap", "bootstrap")
+        self._whole = whole
+        self._plan = plan = BootstrapPlan(whole.stack, settings, whole.names)
+        self._pool_path = pool_path(project_number, plan.pool)
         wanted = _APIS if plan.stack.config.enable_apis else []
-        self._apis = [
-            google.enable(api, plan.project, ResourceOptions(parent=self)) for api in wanted
-        ]
+        self._apis = [google.enable(api, whole, self.child()) for api in wanted]
         self._state, self._key, self._login = self._bucket(), self._crypto_key(), self._federation()
         for identity in IDENTITIES:
             self._identity(identity)
@@ -52,33 +46,21 @@ class BootstrapComponent(pulumi.ComponentResource):
         self.secrets_provider = f"gcpkms://{plan.key}"
         self.variables = {
             "TUNEUP_STATE": f"gs://{plan.state_bucket}",
-            "TUNEUP_IDENTITY_PROVIDER": f"{self._pool_path}/providers/{PROVIDER}",
+            "TUNEUP_IDENTITY_PROVIDER": f"{self._pool_path}/providers/{_PROVIDER}",
             "TUNEUP_PREVIEW_ACCOUNT": plan.account("preview"),
             "TUNEUP_DEPLOY_ACCOUNT": plan.account("deploy"),
         }
         self.register_outputs({})
 
     def _after(self, *resources: pulumi.Resource, protect: bool = False) -> ResourceOptions:
-        return ResourceOptions(parent=self, depends_on=[*self._apis, *resources], protect=protect)
+        return self.child(*self._apis, *resources, protect=protect)
 
     def _bucket(self) -> pulumi.Resource:
-        plan = self._plan
-        replaced: gcp.storage.BucketLifecycleRuleConditionArgsDict = {
-            "with_state": "ARCHIVED",
-            "days_since_noncurrent_time": _KEPT_STATE_DAYS,
-        }
-        return gcp.storage.Bucket(
-            "state",
-            name=plan.state_bucket,
-            project=plan.project,
-            location=str(plan.stack.google.region).upper(),
-            versioning={"enabled": True},
-            lifecycle_rules=[{"action": {"type": "Delete"}, "condition": replaced}],
-            uniform_bucket_level_access=True,
-            public_access_prevention="enforced",
-            labels={GOOGLE_STACK_LABEL: plan.names.stack},
-            opts=self._after(protect=True),
-        )
+        replaced = {"with_state": "ARCHIVED", "days_since_noncurrent_time": _KEPT_STATE_DAYS}
+        rules = [{"action": {"type": "Delete"}, "condition": replaced}]
+        settings = {"versioning": {"enabled": True}, "lifecycle_rules": rules}
+        options = self._after(protect=True)
+        return google.bucket("state", self._plan.state_bucket, self._whole, options, **settings)
 
     def _crypto_key(self) -> pulumi.Resource:
         """The key for secrets. It is protected, as every stack's secrets would go with it."""
@@ -97,43 +79,34 @@ class BootstrapComponent(pulumi.ComponentResource):
         """The pool that admits GitHub. It is protected: deleting blocks its id for 30 days."""
         plan = self._plan
         pool = gcp.iam.WorkloadIdentityPool(
-            PROVIDER,
+            _PROVIDER,
             project=plan.project,
             workload_identity_pool_id=plan.pool,
             description=f"The GitHub workflows of the tuneup stack {plan.names.stack}",
             opts=self._after(protect=True),
         )
         return gcp.iam.WorkloadIdentityPoolProvider(
-            PROVIDER,
+            _PROVIDER,
             project=plan.project,
             workload_identity_pool_id=plan.pool,
-            workload_identity_pool_provider_id=PROVIDER,
+            workload_identity_pool_provider_id=_PROVIDER,
             attribute_condition=plan.admission,
             attribute_mapping=plan.attributes,
-            oidc={"issuer_uri": ISSUER},
+            oidc={"issuer_uri": _ISSUER},
             opts=self._after(pool, protect=True),
         )
 
     def _identity(self, identity: Identity) -> None:
         """A workflow's service account. A federated token alone would expire in a long `up`."""
         plan, address = self._plan, self._plan.account(identity)
-        title, member = plan.names.account_title(identity), f"serviceAccount:{address}"
-        account = google.account(
-            identity, plan.project, plan.account_id(identity), title, self._after()
-        )
-        gcp.serviceaccount.IAMMember(
-            identity,
-            service_account_id=f"projects/{plan.project}/serviceAccounts/{address}",
-            role="roles/iam.workloadIdentityUser",
-            member=f"principalSet://iam.googleapis.com/{self._pool_path}/{plan.callers(identity)}",
-            opts=self._after(account, self._login),
-        )
+        member, whole, first = f"serviceAccount:{address}", self._whole, self._after()
+        account = google.account(identity, whole, plan.account_id(identity), identity, first)
+        callers = f"principalSet://iam.googleapis.com/{self._pool_path}/{plan.callers(identity)}"
+        google.let_act_as(identity, whole, callers, address, self._after(account, self._login))
         # A stack's own key is encrypted once, when a person creates the stack.
         self._on_state_and_key(identity, member, plan.on_state(identity), "Decrypter", account)
-        role = plan.on_data_buckets(identity)
-        grants = [
-            Grant("data", name, role, None) for name in sorted(set(plan.settings.data_buckets))
-        ]
+        role, buckets = plan.on_data_buckets(identity), sorted(set(plan.settings.data_buckets))
+        grants = [Grant("data", name, role, None) for name in buckets]
         google.grant_access(identity, member, grants, self._after(account))
         for project in sorted(set(plan.settings.projects)):
             self._on_project(identity, member, project, account)
@@ -165,13 +138,12 @@ class BootstrapComponent(pulumi.ComponentResource):
         )
         own = Binding(f"projects/{project}/roles/{role_id}")
         for binding in [own, *self._plan.on_project(identity, project)]:
+            condition = {"title": f"tuneup {identity}", "expression": binding.condition}
             gcp.projects.IAMMember(
                 f"{identity}/{project}/{binding.role.rpartition('/')[2]}",
                 project=project,
                 role=binding.role,
                 member=member,
-                condition={"title": f"tuneup {identity}", "expression": binding.condition}
-                if binding.condition
-                else None,
+                condition=condition if binding.condition else None,
                 opts=self._after(account, role),
             )

@@ -1,17 +1,15 @@
 """The stack's buckets, and the local files that go into them."""
 
-from collections.abc import Sequence
-
 import pulumi
 from pulumi import ResourceOptions
 
+from tuneup.components.base import Component, Resources
 from tuneup.observe import Unknown
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.state import StackState
 from tuneup.observe.storage import OwnerMark
 from tuneup.plan.grants import to_read_models
 from tuneup.plan.stack import Plan
-from tuneup.plan.workload import GOOGLE_STACK_LABEL
 from tuneup.preflight.ownership import Tenure, tenures
 from tuneup.providers.storage import BucketMark, EmulatedBucket, Upload
 
@@ -30,17 +28,9 @@ _SETTLED_AFTER_AN_IMPORT = [
 ]
 
 
-class Buckets(pulumi.ComponentResource):
-    def __init__(
-        self,
-        name: str,
-        plan: Plan,
-        *,
-        facts: Surroundings,
-        after: Sequence[pulumi.Resource],
-        opts: ResourceOptions | None = None,
-    ) -> None:
-        super().__init__("tuneup:index:Buckets", name, None, opts)
+class Buckets(Component):
+    def __init__(self, plan: Plan, facts: Surroundings, after: Resources) -> None:
+        super().__init__("tuneup:index:Buckets", "buckets")
         storage, purposes = plan.stack.config.storage, plan.created_buckets
         state = StackState() if isinstance(facts.state, Unknown) else facts.state
         self.ready = list(after)
@@ -50,10 +40,8 @@ class Buckets(pulumi.ComponentResource):
             if not is_created and (bucket not in state.marks or tenure is Tenure.ANOTHERS):
                 continue
             kept = storage.on_destroy != "delete" or not is_created
-            options = ResourceOptions(
-                parent=self, depends_on=after, protect=storage.on_destroy == "refuse"
-            )
-            created: list[pulumi.Resource] = []
+            options = self.child(*after, protect=storage.on_destroy == "refuse")
+            created: Resources = []
             if is_created and plan.emulator:
                 created = [EmulatedBucket(bucket, plan.emulator, delete=not kept, opts=options)]
             elif is_created:
@@ -66,15 +54,11 @@ class Buckets(pulumi.ComponentResource):
                 created = [_google_bucket(bucket, plan, options, days)]
             earlier = mark.owner if isinstance(mark, OwnerMark) else ""
             replaces = earlier if tenure in (Tenure.FREE, Tenure.UNMARKED) else None
-            on_bucket = ResourceOptions(parent=self, depends_on=created)
-            held = BucketMark(bucket, plan, kept=kept, replaces=replaces, opts=on_bucket)
+            held = BucketMark(bucket, plan, kept=kept, replaces=replaces, opts=self.child(*created))
             self.ready += [*created, held]
-        when_ready = ResourceOptions(parent=self, depends_on=self.ready)
+        when_ready = self.child(*self.ready)
         local = {each.digest: each for run in plan.runs.values() for each in run.to_upload}
-        self.uploads = {
-            digest: Upload(each, plan.names.uploads, plan.emulator, when_ready)
-            for digest, each in local.items()
-        }
+        self.uploads = {digest: Upload(each, plan, when_ready) for digest, each in local.items()}
         for reader in sorted(set(plan.stack.config.readers)):
             from tuneup.components.google import grant_access
 
@@ -84,36 +68,25 @@ class Buckets(pulumi.ComponentResource):
 
 def _google_bucket(name: str, plan: Plan, opts: ResourceOptions, days: int) -> pulumi.Resource:
     """Deleted and replaced objects stay for `days`, as versions that are no longer current."""
-    import pulumi_gcp as gcp
+    from tuneup.components import google
 
-    storage, google = plan.stack.config.storage, plan.stack.google
-    # No rule matches a live object, so none can delete a result.
-    rules: list[gcp.storage.BucketLifecycleRuleArgsDict] = [
+    def deleting(**condition: object) -> dict[str, object]:
+        """No rule matches a live object, so none can delete a result."""
+        return {"action": {"type": "Delete"}, "condition": {"with_state": "ARCHIVED", **condition}}
+
+    on_destroy = plan.stack.config.storage.on_destroy
+    rules = [
         {"action": {"type": "AbortIncompleteMultipartUpload"}, "condition": {"age": 1}},
-        {
-            "action": {"type": "Delete"},
-            "condition": {"with_state": "ARCHIVED", "days_since_noncurrent_time": days},
-        },
+        deleting(days_since_noncurrent_time=days),
     ]
     if name == plan.names.results_bucket:
-        pruned: gcp.storage.BucketLifecycleRuleConditionArgsDict = {
-            "with_state": "ARCHIVED",
-            "matches_suffixes": _CHECKPOINT_ENDINGS,
-        }
-        rules.append({"action": {"type": "Delete"}, "condition": pruned})
+        rules.append(deleting(matches_suffixes=_CHECKPOINT_ENDINGS))
     # Soft delete would bill every pruned checkpoint for a week, so only protected stacks have it.
-    soft_delete = _WEEK_SECONDS if storage.on_destroy == "refuse" else 0
-    return gcp.storage.Bucket(
-        name,
-        name=name,
-        project=google.project,
-        location=plan.bucket_location,
-        uniform_bucket_level_access=True,
-        public_access_prevention="enforced",
-        versioning={"enabled": True},
-        soft_delete_policy={"retention_duration_seconds": soft_delete},
-        lifecycle_rules=rules,
-        force_destroy=storage.on_destroy == "delete",
-        labels={GOOGLE_STACK_LABEL: plan.names.stack},
-        opts=opts,
-    )
+    soft_delete = _WEEK_SECONDS if on_destroy == "refuse" else 0
+    settings = {
+        "versioning": {"enabled": True},
+        "soft_delete_policy": {"retention_duration_seconds": soft_delete},
+        "lifecycle_rules": rules,
+        "force_destroy": on_destroy == "delete",
+    }
+    return google.bucket(name, name, plan, opts, **settings)

@@ -1,6 +1,5 @@
 """The stack's cluster, made ready for runs: reached or created, with what the runs need in it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,45 +7,45 @@ import pulumi
 import pulumi_kubernetes as kubernetes
 from pulumi import ResourceOptions
 
-from tuneup.components.controllers import Controllers
+from tuneup.components.base import Resources
 from tuneup.components.identity import Trust
-from tuneup.components.namespace import NamespaceComponent
+from tuneup.components.namespace import declare_namespace, install_controllers
 from tuneup.config.cluster import Cluster
-from tuneup.observe.cluster_files import controller_sources, federation_keys
+from tuneup.observe.cluster_files import controller_sources
 from tuneup.observe.deployment import Surroundings
 from tuneup.plan.names import workload_pool
 from tuneup.plan.stack import Plan
 
 
 @dataclass
-class ReadyCluster:
+class Place:
+    """Where runs go, which is the cluster or Vertex AI, and what they wait for there."""
+
     site: dict[str, Any]
     providers: list[pulumi.ProviderResource] = field(default_factory=list)
     trust: Trust | None = None
     node_accounts: list[str] = field(default_factory=list)
     """The service accounts of the nodes, which pull the images."""
-    before_pulls: list[pulumi.Resource] = field(default_factory=list)
-    before_identities: list[pulumi.Resource] = field(default_factory=list)
-    before_workloads: list[pulumi.Resource] = field(default_factory=list)
+    before_pulls: Resources = field(default_factory=list)
+    before_identities: Resources = field(default_factory=list)
+    before_workloads: Resources = field(default_factory=list)
 
 
 def declare_cluster(
-    plan: Plan,
-    settings: Cluster,
-    facts: Surroundings,
-    token: pulumi.Output[str] | None,
-    after: Sequence[pulumi.Resource],
-) -> ReadyCluster:
+    plan: Plan, facts: Surroundings, token: pulumi.Output[str] | None, after: Resources
+) -> Place:
+    if not (settings := plan.stack.config.cluster):
+        return Place({})
     stack, number = plan.stack, facts.project.number if facts.project else ""
-    cluster = ReadyCluster({"context": settings.context, "namespace": plan.names.namespace})
+    cluster = Place({"context": settings.context, "namespace": plan.names.namespace})
     if settings.create:
         from tuneup.components.gke import CreatedCluster
 
-        created = CreatedCluster("cluster", plan, settings, exists=bool(facts.gke), after=after)
+        created = CreatedCluster(plan, settings, after, exists=bool(facts.gke))
         # The look-up stays known in a preview that changes the cluster.
         found = facts.gke and facts.gke.access.kubeconfig
         cluster.site["kubeconfig"] = found or created.kubeconfig
-        cluster.trust = Trust(number, workload_pool(str(stack.google.project)), is_gke=True)
+        cluster.trust = Trust(number, workload_pool(plan.project), is_gke=True)
         cluster.node_accounts = [created.node_account]
         cluster.before_pulls = created.node_identity
         # The project's workload pool appears with its first cluster. A grant before that fails.
@@ -58,32 +57,25 @@ def declare_cluster(
         cluster.node_accounts = facts.gke.node_addresses(number)
 
     cluster.providers = [_provider("cluster", plan, settings, cluster.site)]
-    when_there = ResourceOptions(depends_on=list(cluster.before_identities))
-    inside = when_there.merge(ResourceOptions(providers=cluster.providers))
-    cluster.before_identities += NamespaceComponent("namespace", plan, token, inside).ready
+    there = list(cluster.before_identities)
+    inside = ResourceOptions(depends_on=there, providers=cluster.providers)
+    cluster.before_identities += declare_namespace(plan, token, there, inside)
     if sources := controller_sources(stack):
         # Controllers outlive the stack, so a later `up` must be able to take them over again.
         adopting = _provider("controllers", plan, settings, cluster.site, upsert=True)
-        options = when_there.merge(ResourceOptions(providers=[adopting]))
+        options = ResourceOptions(depends_on=there, providers=[adopting])
         if settings.create and not facts.gke and pulumi.runtime.is_dry_run():
             # Pulumi cannot list a file's objects for a cluster whose address is unknown.
             pulumi.info(f"Once the cluster exists, `up` installs {' and '.join(sources.values())}.")
             sources = {}
-        cluster.before_workloads += Controllers("controllers", sources, options).installed
+        cluster.before_workloads += install_controllers(sources, there, options)
     if settings.federation and facts.project:
-        from tuneup.components.federation import FederationComponent
+        from tuneup.components.federation import declare_federation
 
         cluster.trust = Trust(number, plan.names.identity_pool, is_gke=False)
-        federation = FederationComponent(
-            "federation",
-            plan,
-            cluster.trust,
-            issuer=settings.federation.issuer,
-            keys=federation_keys(stack),
-            adopt=facts.project.federation,
-            after=[*after, *cluster.before_identities],
-            opts=inside,
-        )
+        issuer, adopt = settings.federation.issuer, facts.project.federation
+        before = [*after, *cluster.before_identities]
+        federation = declare_federation(plan, cluster.trust, issuer, adopt, before, inside)
         cluster.before_identities.append(federation)
     return cluster
 
@@ -91,7 +83,7 @@ def declare_cluster(
 def _provider(
     name: str, plan: Plan, settings: Cluster, site: dict[str, Any], *, upsert: bool | None = None
 ) -> kubernetes.Provider:
-    place = f"projects/{plan.stack.google.project}/locations/{plan.stack.cluster_location}"
+    place = f"projects/{plan.project}/locations/{plan.stack.cluster_location}"
     return kubernetes.Provider(
         name,
         # A plain None would make the SDK store this machine's $KUBECONFIG path in state.

@@ -1,20 +1,19 @@
 """A GKE cluster that the stack creates, Standard or Autopilot."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import pulumi
 import pulumi_gcp as gcp
-from pulumi import ResourceOptions
 
 from tuneup.catalog import GPUS
 from tuneup.components import google
+from tuneup.components.base import Component, Resources
 from tuneup.components.network import POD_RANGE, Network
 from tuneup.config.cluster import Cluster
 from tuneup.observe.gke import ENFORCING_DATAPATH, kubeconfig
 from tuneup.plan.grants import NODE_ROLES
 from tuneup.plan.names import account_address, workload_pool
-from tuneup.plan.nodes import POOL_TAINT, NodePool, region_of
+from tuneup.plan.nodes import POOL_TAINT, NodePool
 from tuneup.plan.stack import Plan
 from tuneup.plan.workload import GOOGLE_STACK_LABEL
 
@@ -22,64 +21,44 @@ from tuneup.plan.workload import GOOGLE_STACK_LABEL
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 
 
-class CreatedCluster(pulumi.ComponentResource):
-    def __init__(
-        self,
-        name: str,
-        plan: Plan,
-        settings: Cluster,
-        *,
-        exists: bool,
-        after: Sequence[pulumi.Resource],
-    ) -> None:
-        super().__init__("tuneup:index:Cluster", name)
-        self._plan, self._project = plan, str(plan.stack.google.project)
-        self.node_account = account_address(plan.names.node_account, self._project)
+class CreatedCluster(Component):
+    def __init__(self, plan: Plan, settings: Cluster, after: Resources, *, exists: bool) -> None:
+        super().__init__("tuneup:index:Cluster", "cluster")
+        self._plan = plan
+        self.node_account = account_address(plan.names.node_account, plan.project)
         self._as_nodes = {"service_account": self.node_account, "oauth_scopes": _SCOPES}
-        network = Network(
-            plan.names.stack,
-            project=self._project,
-            region=region_of(plan.stack.cluster_location),
-            after=after,
-            opts=ResourceOptions(parent=self),
-        )
+        network = Network(plan, after, self.child())
         self.node_identity = self._node_identity(after)
-        self._cluster = self._control_plane(settings, network, self.node_identity, exists=exists)
+        self._cluster = self._control_plane(settings, network, exists=exists)
         # Only the client key beside it is a secret.
         authority = pulumi.Output.unsecret(self._cluster.master_auth.cluster_ca_certificate)
         self.kubeconfig = pulumi.Output.all(self._cluster.endpoint, authority).apply(
             lambda found: kubeconfig(str(settings.name), *found)
         )
-        self.ready: list[pulumi.Resource] = [self._cluster]
-        self.pools: list[pulumi.Resource] = []
+        self.ready: Resources = [self._cluster]
+        self.pools: Resources = []
         if settings.has_own_pools:
             # GKE taints GPU nodes only if another pool is there first.
             self.ready.append(self._system_pool())
             self.pools = [self._run_pool(pool, most) for pool, most in plan.node_pools.items()]
         self.register_outputs({})
 
-    def _node_identity(self, after: Sequence[pulumi.Resource]) -> list[pulumi.Resource]:
-        names = self._plan.names
-        account = google.account(
-            "nodes",
-            self._project,
-            names.node_account,
-            names.account_title("its nodes"),
-            ResourceOptions(parent=self, depends_on=after),
-        )
+    def _node_identity(self, after: Resources) -> Resources:
+        plan, first = self._plan, self.child(*after)
+        account = google.account("nodes", plan, plan.names.node_account, "its nodes", first)
         return [
             gcp.projects.IAMMember(
-                role,
-                project=self._project,
-                role=f"roles/{role}",
+                role.removeprefix("roles/"),
+                project=plan.project,
+                role=role,
                 member=f"serviceAccount:{self.node_account}",
-                opts=ResourceOptions(parent=self, depends_on=[account]),
+                opts=self.child(account),
             )
-            for role in (each.removeprefix("roles/") for each in NODE_ROLES)
+            for role in NODE_ROLES
         ]
 
     def _control_plane(
-        self, settings: Cluster, network: Network, after: list[pulumi.Resource], *, exists: bool
+        self, settings: Cluster, network: Network, *, exists: bool
     ) -> gcp.container.Cluster:
         # Autopilot has all of the rest built in, and refuses to be told so.
         mode: dict[str, Any] = {
@@ -92,7 +71,7 @@ class CreatedCluster(pulumi.ComponentResource):
                 "initial_node_count": 1,
                 "node_config": self._as_nodes,
                 "datapath_provider": ENFORCING_DATAPATH,
-                "workload_identity_config": {"workload_pool": workload_pool(self._project)},
+                "workload_identity_config": {"workload_pool": workload_pool(self._plan.project)},
                 "addons_config": {"gcs_fuse_csi_driver_config": {"enabled": True}},
                 "node_pool_defaults": {"node_config_defaults": {"gcfs_config": {"enabled": True}}},
                 # It gives idle nodes back sooner.
@@ -105,10 +84,12 @@ class CreatedCluster(pulumi.ComponentResource):
         ignored = ["nodeConfig"]
         if exists:  # Changing the first would replace it. Its owner may turn the second on instead.
             ignored += ["datapathProvider", "networkPolicy"]
+        # Or a destroy would take the pools and the NAT before Google refused it.
+        protect = settings.deletion_protection
         return gcp.container.Cluster(
             "cluster",
             name=settings.name,
-            project=self._project,
+            project=self._plan.project,
             location=self._plan.stack.cluster_location,
             network=network.network.id,
             subnetwork=network.subnetwork.id,
@@ -118,13 +99,7 @@ class CreatedCluster(pulumi.ComponentResource):
             deletion_protection=settings.deletion_protection,
             resource_labels={GOOGLE_STACK_LABEL: self._plan.names.stack},
             **mode,
-            opts=ResourceOptions(
-                parent=self,
-                depends_on=[network, *after],
-                # Or a destroy would take the pools and the NAT before Google refused it.
-                protect=settings.deletion_protection,
-                ignore_changes=ignored,
-            ),
+            opts=self.child(network, *self.node_identity, protect=protect, ignore_changes=ignored),
         )
 
     def _system_pool(self) -> pulumi.Resource:
@@ -149,7 +124,7 @@ class CreatedCluster(pulumi.ComponentResource):
             nodes["flex_start"] = True
             nodes["reservation_affinity"] = {"consume_reservation_type": "NO_RESERVATION"}
         if reservation := pool.reservation:
-            shared = reservation.project != self._project
+            shared = reservation.project != self._plan.project
             path = f"projects/{reservation.project}/reservations/{reservation.name}"
             name = path if shared else reservation.name
             nodes["reservation_affinity"] = {
@@ -175,18 +150,15 @@ class CreatedCluster(pulumi.ComponentResource):
             "workload_metadata_config": {"mode": "GKE_METADATA"},
             "gcfs_config": {"enabled": True},
         }
+        # GKE changes both, and either would replace the pool under its runs.
+        ignored = ["initialNodeCount", "nodeConfig.ephemeralStorageLocalSsdConfig"]
         return gcp.container.NodePool(
             name,
             name=name,
-            project=self._project,
+            project=self._plan.project,
             location=self._plan.stack.cluster_location,
             cluster=self._cluster.name,
             node_config=every_node | nodes,
             **pool,
-            opts=ResourceOptions(
-                parent=self,
-                depends_on=list(self.ready),
-                # GKE changes both, and either would replace the pool under its runs.
-                ignore_changes=["initialNodeCount", "nodeConfig.ephemeralStorageLocalSsdConfig"],
-            ),
+            opts=self.child(*self.ready, ignore_changes=ignored),
         )

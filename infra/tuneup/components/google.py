@@ -1,108 +1,135 @@
-"""The project's APIs, service accounts, IAM, and the token in Secret Manager."""
+"""The project's APIs, service accounts, buckets, IAM, and the token in Secret Manager."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import pulumi
 import pulumi_gcp as gcp
 from pulumi import ResourceOptions
 
+from tuneup.components.base import Component, Resources
 from tuneup.plan.grants import Grant
 from tuneup.plan.names import short_hash
-from tuneup.plan.stack import Plan, RunPlan
+from tuneup.plan.stack import MANAGED_TOKEN, Plan, RunPlan, managed_token_secret
 from tuneup.plan.workload import GOOGLE_STACK_LABEL
 
 _ALWAYS = ["artifactregistry", "cloudresourcemanager", "iam", "iamcredentials", "storage"]
 
 
-class Apis(pulumi.ComponentResource):
-    def __init__(self, name: str, plan: Plan, opts: ResourceOptions | None = None) -> None:
-        super().__init__("tuneup:index:Apis", name, None, opts)
-        config, cluster = plan.stack.config, plan.stack.config.cluster
-        needed = {
-            "cloudbuild": config.image.on_cloud_build,
-            "cloudquotas": plan.stack.on_gke or plan.on_vertex,
-            "container": plan.stack.on_gke,
-            "compute": cluster and cluster.create,
-            "containerfilesystem": cluster and cluster.create,  # image streaming
-            "sts": cluster and cluster.federation,
-            "aiplatform": plan.on_vertex,
-            "secretmanager": plan.on_vertex and (config.hf_token or config.hf_secret),
-        }
+def declare_apis(plan: Plan) -> pulumi.Resource:
+    config, cluster = plan.stack.config, plan.stack.config.cluster
+    needed = {
+        "cloudbuild": config.image.on_cloud_build,
+        "cloudquotas": plan.stack.on_gke or plan.on_vertex,
+        "container": plan.stack.on_gke,
+        "compute": cluster and cluster.create,
+        "containerfilesystem": cluster and cluster.create,  # image streaming
+        "sts": cluster and cluster.federation,
+        "aiplatform": plan.on_vertex,
+        "secretmanager": plan.on_vertex and (config.hf_token or config.hf_secret),
+    }
+    with Component("tuneup:index:Apis", "apis") as group:
         for api in [*_ALWAYS, *(api for api in needed if needed[api])]:
-            enable(api, str(plan.stack.google.project), ResourceOptions(parent=self))
-        self.register_outputs({})
+            enable(api, plan, group.child())
+    return group
 
 
-class ManagedToken(pulumi.ComponentResource):
+def declare_shared_access(
+    plan: Plan, token: pulumi.Output[str] | None, after: Resources
+) -> Resources:
+    """What several runs use to reach Google Cloud or the model hub."""
+    resources = [_managed_token(plan, token, after)] if token is not None and plan.on_vertex else []
+    cluster, options = plan.stack.config.cluster, ResourceOptions(depends_on=after)
+    if address := cluster and cluster.key_secret and cluster.key_secret.account:
+        # The runs share this account, so a grant that two of them need must be declared once.
+        for grant in dict.fromkeys(grant for run in plan.in_cluster for grant in run.grants):
+            name, member = f"key-{short_hash(grant.condition or '')}", f"serviceAccount:{address}"
+            resources += grant_access(name, member, [grant], options, shared=True)
+    return resources
+
+
+def _managed_token(plan: Plan, token: pulumi.Output[str], after: Resources) -> pulumi.Resource:
     """The hub's token in Secret Manager. Jobs name its latest version, so it can be changed."""
-
-    def __init__(
-        self, name: str, plan: Plan, token: pulumi.Output[str], opts: ResourceOptions
-    ) -> None:
-        super().__init__("tuneup:index:ManagedToken", name)
-        child = opts.merge(ResourceOptions(parent=self))
+    with Component("tuneup:index:ManagedToken", "hf-token") as group:
         secret = gcp.secretmanager.Secret(
-            name,
-            project=plan.stack.google.project,
+            "hf-token",
+            project=plan.project,
             secret_id=plan.names.managed_token_secret,
             replication={"auto": {}},
             labels={GOOGLE_STACK_LABEL: plan.names.stack},
-            opts=child,
+            opts=group.child(*after),
         )
         gcp.secretmanager.SecretVersion(
-            name, secret=secret.id, secret_data=token.apply(str.strip), opts=child
+            "hf-token", group.child(*after), secret=secret.id, secret_data=token.apply(str.strip)
         )
-        self.register_outputs({})
+    return group
 
 
-def enable(api: str, project: str, opts: ResourceOptions) -> pulumi.Resource:
+def enable(api: str, plan: Plan, opts: ResourceOptions) -> pulumi.Resource:
+    """It stays enabled on destroy, because the rest of the project may use it too."""
     return gcp.projects.Service(
-        api,
-        project=project,
-        service=f"{api}.googleapis.com",
-        disable_on_destroy=False,  # the rest of the project uses them too
+        api, opts, project=plan.project, service=f"{api}.googleapis.com", disable_on_destroy=False
+    )
+
+
+def bucket(
+    name: str, bucket_name: str, plan: Plan, opts: ResourceOptions, **settings: Any
+) -> pulumi.Resource:
+    """A bucket that can never be public."""
+    return gcp.storage.Bucket(
+        name,
+        name=bucket_name,
+        project=plan.project,
+        location=plan.bucket_location,
+        uniform_bucket_level_access=True,
+        public_access_prevention="enforced",
+        labels={GOOGLE_STACK_LABEL: plan.names.stack},
         opts=opts,
+        **settings,
     )
 
 
 def account(
-    name: str, project: str, account_id: str, title: str, opts: ResourceOptions
+    name: str, plan: Plan, account_id: str, purpose: str, opts: ResourceOptions
 ) -> pulumi.Resource:
+    title = plan.names.account_title(purpose)
     return gcp.serviceaccount.Account(
-        name, project=project, account_id=account_id, display_name=title, opts=opts
+        name, opts, project=plan.project, account_id=account_id, display_name=title
     )
 
 
-def let_impersonate(
-    run: RunPlan, project: str, pool: str, opts: ResourceOptions
+def let_act_as(
+    name: str, plan: Plan, member: str, address: str, opts: ResourceOptions
 ) -> pulumi.Resource:
-    """The run's Kubernetes account may act as its Google account."""
-    workload = run.workload
     return gcp.serviceaccount.IAMMember(
-        run.name,
-        service_account_id=f"projects/{project}/serviceAccounts/{workload.google_account}",
-        role="roles/iam.workloadIdentityUser",
-        member=f"serviceAccount:{pool}[{workload.namespace}/{workload.account}]",
-        opts=opts,
-    )
-
-
-def grant_secret(
-    name: str, project: str, secret: str, member: str, opts: ResourceOptions
-) -> pulumi.Resource:
-    return gcp.secretmanager.SecretIamMember(
         name,
-        project=project,
-        secret_id=secret,
-        role="roles/secretmanager.secretAccessor",
+        service_account_id=f"projects/{plan.project}/serviceAccounts/{address}",
+        role="roles/iam.workloadIdentityUser",
         member=member,
         opts=opts,
     )
 
 
+def grant_run(plan: Plan, run: RunPlan, member: str, opts: ResourceOptions) -> Resources:
+    """Let a run's identity use its buckets, and the token if it takes that from Secret Manager."""
+    shared = not run.settings.accounts.create
+    resources = grant_access(run.name, member, run.grants, opts, shared=shared)
+    if MANAGED_TOKEN in run.workload.environment:
+        on_token = gcp.secretmanager.SecretIamMember(
+            run.name,
+            project=plan.project,
+            secret_id=managed_token_secret(plan.stack, plan.names),
+            role="roles/secretmanager.secretAccessor",
+            member=member,
+            opts=opts.merge(ResourceOptions(retain_on_delete=shared)),
+        )
+        resources.append(on_token)
+    return resources
+
+
 def grant_access(
     name: str, member: str, grants: Iterable[Grant], opts: ResourceOptions, *, shared: bool = False
-) -> list[pulumi.Resource]:
+) -> Resources:
     """Additive bindings, which leave the rest of each bucket's policy alone.
 
     IAM keeps one copy of equal bindings. So the title of a condition on objects says whose it is.
@@ -131,19 +158,4 @@ def grant_access(
             opts=kept if grant.is_on_the_bucket else opts,
         )
         for grant in grants
-    ]
-
-
-def grant_key_account(plan: Plan, address: str, opts: ResourceOptions) -> list[pulumi.Resource]:
-    """The runs share this account, so a grant that two of them need must be declared once."""
-    return [
-        binding
-        for grant in dict.fromkeys(grant for run in plan.in_cluster for grant in run.grants)
-        for binding in grant_access(
-            f"key-{short_hash(grant.condition or '')}",
-            f"serviceAccount:{address}",
-            [grant],
-            opts,
-            shared=True,
-        )
     ]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pulumi
 from pulumi import ResourceOptions
 
-from tuneup.components.kubernetes import KubernetesObject
-from tuneup.plan.names import federated_subject
-from tuneup.plan.stack import MANAGED_TOKEN, Plan, RunPlan, managed_token_secret
+from tuneup.components.base import KubernetesObject, Resources
+from tuneup.plan.names import federated_subject, pool_path
+from tuneup.plan.stack import Plan, RunPlan
 from tuneup.plan.workload import ID_LABEL, Workload
 
 
@@ -21,8 +21,7 @@ class Trust:
 
     @property
     def path(self) -> str:
-        pools = f"projects/{self.project_number}/locations/global/workloadIdentityPools"
-        return f"//iam.googleapis.com/{pools}/{self.pool}"
+        return f"//iam.googleapis.com/{pool_path(self.project_number, self.pool)}"
 
     def principal(self, workload: Workload) -> str:
         subject = federated_subject(workload.namespace, workload.account)
@@ -33,7 +32,7 @@ class Trust:
 
 def declare_identity(
     plan: Plan, run: RunPlan, trust: Trust | None, opts: ResourceOptions
-) -> list[pulumi.Resource]:
+) -> Resources:
     """Declare a run's accounts and grants. Returns what its workload must wait for."""
     resources = _on_google(plan, run, trust, opts) if run.google_account or trust else []
     if run.workload.in_cluster and run.settings.accounts.create:
@@ -41,28 +40,20 @@ def declare_identity(
     return resources
 
 
-def _on_google(
-    plan: Plan, run: RunPlan, trust: Trust | None, opts: ResourceOptions
-) -> list[pulumi.Resource]:
+def _on_google(plan: Plan, run: RunPlan, trust: Trust | None, opts: ResourceOptions) -> Resources:
     from tuneup.components import google
 
-    workload, project = run.workload, str(plan.stack.google.project)
-    member = trust.principal(workload) if trust else ""
-    resources: list[pulumi.Resource] = []
-    shared = not run.settings.accounts.create
-    if run.google_account:
-        member = f"serviceAccount:{workload.google_account}"
-        if run.settings.accounts.create:
-            title = plan.names.account_title(run.name)
-            resources.append(google.account(run.name, project, run.google_account, title, opts))
-            opts = opts.merge(ResourceOptions(depends_on=list(resources)))
-            if trust and workload.in_cluster:
-                resources.append(google.let_impersonate(run, project, trust.pool, opts))
-    if MANAGED_TOKEN in workload.environment:
-        secret = str(managed_token_secret(plan.stack, plan.names))
-        kept = opts.merge(ResourceOptions(retain_on_delete=shared))
-        resources.append(google.grant_secret(run.name, project, secret, member, kept))
-    return [*resources, *google.grant_access(run.name, member, run.grants, opts, shared=shared)]
+    workload, address = run.workload, str(run.workload.google_account)
+    if trust and not run.google_account:
+        return google.grant_run(plan, run, trust.principal(workload), opts)
+    resources: Resources = []
+    if run.settings.accounts.create:
+        resources.append(google.account(run.name, plan, str(run.google_account), run.name, opts))
+        opts = opts.merge(ResourceOptions(depends_on=list(resources)))
+        if trust and workload.in_cluster:
+            in_pod = f"serviceAccount:{trust.pool}[{workload.namespace}/{workload.account}]"
+            resources.append(google.let_act_as(run.name, plan, in_pod, address, opts))
+    return [*resources, *google.grant_run(plan, run, f"serviceAccount:{address}", opts)]
 
 
 def _kubernetes_account(run: RunPlan, opts: ResourceOptions) -> pulumi.Resource:

@@ -1,70 +1,78 @@
-"""An Artifact Registry repository that the cluster's nodes, and other projects, may pull from."""
-
-from collections.abc import Sequence
+"""An Artifact Registry repository, with who may pull from it and who builds for it."""
 
 import pulumi
 import pulumi_gcp as gcp
 from pulumi import ResourceOptions
 
-from tuneup.components.builder import Builder
+from tuneup.components import google
+from tuneup.components.base import Component, Resources
+from tuneup.image.cloud_build import CloudBuild
+from tuneup.plan.grants import Grant
+from tuneup.plan.names import account_address, fit
 from tuneup.plan.stack import Plan
 from tuneup.plan.workload import GOOGLE_STACK_LABEL
 
+_DAYS_OF_BUILD_FILES = 30
 
-class RegistryComponent(pulumi.ComponentResource):
-    def __init__(
-        self,
-        name: str,
-        plan: Plan,
-        *,
-        node_accounts: Sequence[str],
-        after: Sequence[pulumi.Resource],
-        opts: ResourceOptions | None = None,
-    ) -> None:
-        super().__init__("tuneup:index:Registry", name, None, opts)
-        project, location = str(plan.stack.google.project), plan.registry_location
-        repository, create = plan.names.repository, plan.stack.config.registry.create
-        others = plan.stack.config.registry.pull_accounts
-        address = f"{location}-docker.pkg.dev/{project.replace(':', '/')}/{repository}"
+
+class Registry(Component):
+    def __init__(self, plan: Plan, node_accounts: list[str], after: Resources) -> None:
+        super().__init__("tuneup:index:Registry", "registry")
+        settings = plan.stack.config.registry
+        project, location = plan.project, plan.registry_location
+        address = f"{location}-docker.pkg.dev/{project.replace(':', '/')}/{plan.names.repository}"
         self.address: pulumi.Input[str] = address
-        if create:
+        if settings.create:
+            # Every image that tuneup publishes keeps a tag, so this never matches a pinned one.
+            untagged = {"tag_state": "UNTAGGED", "older_than": "2592000s"}
             created = gcp.artifactregistry.Repository(
-                name,
+                "registry",
                 project=project,
                 location=location,
-                repository_id=repository,
+                repository_id=plan.names.repository,
                 format="DOCKER",
                 labels={GOOGLE_STACK_LABEL: plan.names.stack},
-                # Every image that tuneup publishes keeps a tag, so this never matches a pinned one.
-                cleanup_policies=[
-                    {
-                        "id": "untagged",
-                        "action": "DELETE",
-                        "condition": {"tag_state": "UNTAGGED", "older_than": "2592000s"},
-                    }
-                ],
+                cleanup_policies=[{"id": "untagged", "action": "DELETE", "condition": untagged}],
                 # Another project's runs are pinned to images that would go with it.
-                opts=ResourceOptions(parent=self, depends_on=after, protect=bool(others)),
+                opts=self.child(*after, protect=bool(settings.pull_accounts)),
             )
             self.address, after = created.registry_uri, [*after, created]
-        for account in dict.fromkeys([*node_accounts, *others]):
-            gcp.artifactregistry.RepositoryIamMember(
-                f"pull-{account}",
-                project=project,
-                location=location,
-                repository=repository,
-                role="roles/artifactregistry.reader",
-                member=f"serviceAccount:{account}",
-                opts=ResourceOptions(
-                    parent=self,
-                    depends_on=after,
-                    # A shared repository's grant to nodes may also be another stack's.
-                    retain_on_delete=not create and account in node_accounts,
-                ),
-            )
-        self.cloud_build = None
-        if plan.stack.config.image.on_cloud_build:
-            self.cloud_build = Builder(
-                "builder", plan, after=after, opts=ResourceOptions(parent=self)
-            ).site
+        for account in dict.fromkeys([*node_accounts, *settings.pull_accounts]):
+            # A shared repository's grant to nodes may also be another stack's.
+            kept = not settings.create and account in node_accounts
+            options = self.child(*after, retain_on_delete=kept)
+            _grant(f"pull-{account}", plan, "reader", account, options)
+        on_cloud_build = plan.stack.config.image.on_cloud_build
+        self.cloud_build = _builder(plan, after, self.child()) if on_cloud_build else None
         self.register_outputs({})
+
+
+def _builder(plan: Plan, after: Resources, opts: ResourceOptions) -> CloudBuild:
+    """Cloud Build's account. It has no role on the project, or on a bucket of data or results."""
+    # No run has a capital in its name, so the hash differs from that of a run called `build`.
+    account_id = plan.names.google_account("Build").lower()
+    address = account_address(account_id, plan.project)
+    files = fit(f"{plan.project}-{plan.names.stack}-builds", 63)
+    with Component("tuneup:index:Builder", "builder", opts) as group:
+        first = group.child(*after)
+        account = google.account("builder", plan, account_id, "Build", first)
+        rules = [{"action": {"type": "Delete"}, "condition": {"age": _DAYS_OF_BUILD_FILES}}]
+        bucket = google.bucket(files, files, plan, first, lifecycle_rules=rules, force_destroy=True)
+        then = group.child(*after, account, bucket)
+        # Cloud Build asks for this role on a bucket of logs, which is why it has one of its own.
+        grant = Grant("build", files, "roles/storage.admin", None)
+        google.grant_access("builder", f"serviceAccount:{address}", [grant], then)
+        _grant("builder", plan, "writer", address, then)
+    return CloudBuild(plan.project, address, files, plan.stack.google.cloud_build_endpoint)
+
+
+def _grant(name: str, plan: Plan, role: str, account: str, opts: ResourceOptions) -> None:
+    gcp.artifactregistry.RepositoryIamMember(
+        name,
+        project=plan.project,
+        location=plan.registry_location,
+        repository=plan.names.repository,
+        role=f"roles/artifactregistry.{role}",
+        member=f"serviceAccount:{account}",
+        opts=opts,
+    )

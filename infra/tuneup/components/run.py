@@ -1,17 +1,21 @@
 """One run: its identity, its grants, its network policy, its image pins and its workload."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import pulumi
 from pulumi import ResourceOptions
 
-from tuneup.backends.fingerprint import pin_names
+from tuneup.backends import BACKENDS
+from tuneup.backends.base import Live
+from tuneup.backends.fingerprint import fingerprint, pin_names
+from tuneup.backends.kubernetes import FINGERPRINT, KubernetesBackend
 from tuneup.backends.network_policy import network_policy
-from tuneup.components.identity import Trust, declare_identity
-from tuneup.components.kubernetes import KubernetesObject
-from tuneup.components.workload import submit
+from tuneup.backends.vertex.api import VertexAccess
+from tuneup.backends.vertex.jobs import REQUEST_LABEL
+from tuneup.components.base import Component, KubernetesObject, Resources
+from tuneup.components.cluster import Place
+from tuneup.components.identity import declare_identity
 from tuneup.config.compute import AUTO, ChosenCompute
 from tuneup.observe import Unknown
 from tuneup.observe.workloads import Workloads
@@ -24,71 +28,87 @@ from tuneup.providers.pause import Pause
 from tuneup.providers.stop import GracefulStop
 from tuneup.providers.storage import OutputFolder
 from tuneup.providers.submitted import Handle
+from tuneup.providers.vertex import VertexJob
 
 
-class RunComponent(pulumi.ComponentResource):
+class RunComponent(Component):
     def __init__(
         self,
         plan: Plan,
         run: RunPlan,
-        *,
+        place: Place,
         images: Mapping[str, pulumi.Input[str]],
-        site: dict[str, Any],
-        trust: Trust | None,
-        finished: bool,
         workloads: Workloads,
-        after: Sequence[pulumi.Resource],
-        workload_after: Sequence[pulumi.Resource],
-        opts: ResourceOptions,
+        finished: bool,
     ) -> None:
-        super().__init__("tuneup:index:Run", run.name, None, opts)
-        self.run, self._emulator, self._finished = run, plan.emulator, finished
-        child = ResourceOptions(parent=self)
-        OutputFolder(run.id, run.output, child)
-        when_ready = ResourceOptions(parent=self, depends_on=after)
-        access = declare_identity(plan, run, trust, when_ready)
+        super().__init__("tuneup:index:Run", run.name, ResourceOptions(providers=place.providers))
+        self.run, self._plan, self._site, self._finished = run, plan, place.site, finished
+        self.workload: Handle | None = None
+        OutputFolder(run, self.child())
+        when_ready = self.child(*place.before_identities)
+        access = declare_identity(plan, run, place.trust, when_ready)
         if policy := network_policy(run.workload, plan.names):
             access.append(KubernetesObject(run.name, policy, when_ready))
+        if not run.settings.submit:
+            return
 
-        self.workload: Handle | None = None
-        if run.settings.submit:  # so a paused run keeps its GPU and its images
-            chosen = self._keep_gpu(when_ready)
-            before = [*access, *chosen, *workload_after]
-            pins = {
-                image: ImagePin(name, images.get(image, image), child)
-                for image, name in pin_names(plan, run).items()
-            }
-            live = workloads.of(run)
-            owned = workloads.owned_by(run)
-            recorded = None if workloads.unread_state else [x.submitted.uid for x in owned]
-            guard = partial(StrayGuard, plan, run, site, recorded=recorded, finished=finished)
-            if run.settings.paused and (not finished or isinstance(live, Unknown)):
-                Pause(run.name, owned, child)
-                guard(opts=child)
-            # A new workload for a finished run would start a GPU only to exit.
-            elif not finished or live:
-                # As late as the workload itself, so that an `up` that fails first stops nothing.
-                last = ResourceOptions(parent=self, depends_on=[*before, *pins.values()])
-                before.append(guard(opts=last))
-                self.workload = submit(
-                    plan,
-                    run,
-                    pins,
-                    site,
-                    live=[] if isinstance(live, Unknown) else live,
-                    finished=finished,
-                    opts=ResourceOptions(parent=self, depends_on=before),
-                )
-                self._stop = GracefulStop(run, self.workload, child)
+        # A paused run keeps its GPU and its images too.
+        before = [*access, *self._keep_gpu(when_ready), *place.before_workloads]
+        self._pins = {
+            image: ImagePin(name, images.get(image, image), self.child())
+            for image, name in pin_names(plan, run).items()
+        }
+        live = workloads.of(run)
+        if run.settings.paused and (not finished or isinstance(live, Unknown)):
+            Pause(run.name, workloads.owned_by(run), self.child())
+            StrayGuard(plan, run, place.site, workloads, finished, self.child())
+        # A new workload for a finished run would start a GPU only to exit.
+        elif not finished or live:
+            # As late as the workload itself, so that an `up` that fails first stops nothing.
+            last = self.child(*before, *self._pins.values())
+            before.append(StrayGuard(plan, run, place.site, workloads, finished, last))
+            self.workload = self._submit([] if isinstance(live, Unknown) else live, before)
+            self._stop = GracefulStop(run, self.workload, self.child())
 
-    def _keep_gpu(self, opts: ResourceOptions) -> list[pulumi.Resource]:
+    def _keep_gpu(self, opts: ResourceOptions) -> Resources:
         run, compute = self.run, self.run.settings.compute
         if compute.gpu == AUTO and run.settings.starts and not self._finished:
             # The fit check was waived, or not made.
             raise pulumi.RunError(f"{run.key}.compute.gpu: auto could not be chosen. Name a GPU.")
-        if not isinstance(compute, ChosenCompute):
-            return []
-        return [ChosenGpu(run.id, compute.gpu, run.output, self._emulator, opts)]
+        return [ChosenGpu(self._plan, run, opts)] if isinstance(compute, ChosenCompute) else []
+
+    def _submit(self, live: list[Live], after: Resources) -> Handle:
+        """Hand the workload to its backend.
+
+        The resource is named after the run, not its id, and is deleted before it is replaced: the
+        old workload saves its checkpoint and gives up its GPUs before the next one asks for them.
+        """
+        run, workload, backend = self.run, self.run.workload, BACKENDS[self.run.workload.backend]
+        planned, left_alone = fingerprint(self._plan, run), self._finished or run.is_left_alone
+        marks = {image: f"\0{image}" for image in self._pins}  # no user's text can hold a zero byte
+        marked = backend.manifest(workload, marks)
+        manifest = _filled(marked, {marks[image]: pin.image for image, pin in self._pins.items()})
+
+        if not isinstance(backend, KubernetesBackend):
+            manifest["labels"][REQUEST_LABEL] = planned
+            options = self.child(*after, ignore_changes=["request"] if left_alone else [])
+            job = VertexJob(run.name, VertexAccess(**self._site), manifest, options)
+            return Handle(workload.backend, self._site, marked["displayName"], job.job_name)
+
+        manifest["metadata"]["annotations"] = {"pulumi.com/skipAwait": "true", FINGERPRINT: planned}
+        staying = [each.uid for each in live if self._finished or each.fingerprint == planned]
+        fixed = [backend.fixed_path]
+        options = self.child(*after, delete_before_replace=True, replace_on_changes=fixed)
+        if left_alone:
+            options.ignore_changes = ["spec", "metadata.annotations", "metadata.labels"]
+        elif staying:
+            # The API server, webhooks and Kueue respell and extend a pod template. After a refresh,
+            # that would look like a change, and restart the run.
+            options.ignore_changes = fixed
+        created = KubernetesObject(run.name, manifest, options)
+        # A preview that may not ask the server gives no uid, even for an object that stays.
+        uid = created.metadata.apply(lambda metadata: metadata.get("uid") or "".join(staying))
+        return Handle(workload.backend, self._site, backend.name_of(workload), uid)
 
     def record_ending(self, attempt: int | None, waiting: Sequence[pulumi.CustomResource]) -> None:
         """Keep in state that the run has finished, which its output says only while it lasts.
@@ -97,17 +117,19 @@ class RunComponent(pulumi.ComponentResource):
         """
         run, awaited = self.run, list(waiting)
         if self.workload and not run.kind.resumes:  # The trainer marks its own runs as finished.
-            mark = FinishMark(
-                run.id,
-                self.workload,
-                succeeded=self._finished,
-                output=run.output,
-                emulator=self._emulator,
-                opts=ResourceOptions(parent=self, depends_on=[self._stop, *waiting]),
-            )
-            awaited.append(mark)
+            last = self.child(self._stop, *waiting)
+            awaited.append(FinishMark(self._plan, run, self.workload, self._finished, last))
         output: pulumi.Input[str] = run.output
         if attempt is None and waiting and self.workload and run.settings.wait:
             attempt = run.workload.attempt
             output = pulumi.Output.all(*(each.id for each in awaited)).apply(lambda _: run.output)
         self.register_outputs({} if attempt is None else {"finished": output, "attempt": attempt})
+
+
+def _filled(value: Any, images: Mapping[str, pulumi.Output[str]]) -> Any:
+    """The manifest with its images filled in, so that all else shows in a first preview."""
+    if isinstance(value, dict):
+        return {key: _filled(inner, images) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_filled(inner, images) for inner in value]
+    return images.get(value, value) if isinstance(value, str) else value

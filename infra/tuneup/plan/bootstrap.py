@@ -12,8 +12,6 @@ from tuneup.plan.names import Names, account_address, fit, short_hash
 
 Identity = Literal["preview", "deploy"]
 IDENTITIES: tuple[Identity, ...] = ("preview", "deploy")
-ISSUER = "https://token.actions.githubusercontent.com"
-PROVIDER = "github"
 KEY = "secrets"
 
 # Each predefined role that has these also reads, or controls, every bucket's content or every log.
@@ -152,8 +150,6 @@ class BootstrapPlan:
 
         State holds code that Pulumi runs, so whoever writes it gains the rights of whoever deploys
         next. A preview takes no lock, so reading is enough for it.
-
-        A preview takes no lock, so reading is enough for it.
         """
         if identity == "preview":
             return Binding("roles/storage.objectViewer")

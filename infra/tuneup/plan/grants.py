@@ -89,8 +89,6 @@ def to_find_absent(others: Sequence[Grant]) -> list[Grant]:
 
     Without them, Cloud Storage may answer 403 when the run asks for an object that is not there.
     They show no contents.
-
-    A run asks for such objects wherever it writes. This shows names there, but no contents.
     """
     listed = {grant.bucket for grant in others if grant.condition is None}
     written = {grant.bucket for grant in others if grant.role in (WRITE, ADD)}

@@ -38,6 +38,10 @@ def workload_pool(project: str) -> str:
     return f"{_as_host(project)}.svc.id.goog"
 
 
+def pool_path(project: str, pool: str) -> str:
+    return f"projects/{project}/locations/global/workloadIdentityPools/{pool}"
+
+
 def federated_subject(namespace: str, account: str) -> str:
     return f"system:serviceaccount:{namespace}:{account}"
 

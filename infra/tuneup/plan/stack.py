@@ -130,6 +130,11 @@ class Plan:
         return [run for run in self.runs.values() if run.kind.section == name]
 
     @property
+    def project(self) -> str:
+        """The id of the Google Cloud project."""
+        return str(self.stack.google.project)
+
+    @property
     def variants(self) -> list[Variant]:
         images = {image for run in self.runs.values() for image in run.workload.images}
         return [variant for variant in VARIANTS if variant in images]

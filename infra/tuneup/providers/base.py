@@ -20,10 +20,17 @@ class Failed(Exception):
 
 
 class Provider(dynamic.ResourceProvider):
-    """Updates by doing `create` again, when one of the `compared` inputs has changed."""
+    """Updates by doing `create` again, when one of the `compared` inputs has changed.
+
+    Each step that a subclass defines shows expected errors plainly.
+    """
 
     serialize_as_secret_always = False
     compared: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        for step in vars(cls).keys() & {"create", "read", "update", "delete"}:
+            setattr(cls, step, _plain_errors()(vars(cls)[step]))
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
         return dynamic.DiffResult(any(_olds.get(key) != _news.get(key) for key in self.compared))
@@ -38,7 +45,7 @@ def found(id_: str, props: Properties, *, exists: bool) -> dynamic.ReadResult:
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def _plain_errors() -> Iterator[None]:
     """Show an expected error without the traceback, in which Pulumi would bury its message."""
     try:
         yield

@@ -6,8 +6,8 @@ program at once, but would wait for a provider's call to return.
 
 import asyncio
 import time
-from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
 
 import pulumi
 from pulumi import dynamic
@@ -17,7 +17,7 @@ from tuneup.backends.base import Phase, Status, Submitted
 from tuneup.clients import NoAnswer
 from tuneup.observe.output import RunOutput
 from tuneup.plan.stack import Plan, RunPlan
-from tuneup.providers.base import Failed, Properties, Provider, plain_errors
+from tuneup.providers.base import Failed, Properties, Provider
 from tuneup.providers.submitted import Handle, opened
 from tuneup_trainer.spec import RunFailure
 from tuneup_trainer.storage import StorageError
@@ -26,16 +26,15 @@ _POLL_SECONDS = 2
 # The backend enforces the deadline. This only lets its verdict arrive.
 _SECONDS_PAST_DEADLINE = 180
 
-Awaited = Sequence[tuple[RunPlan, Properties]]
-"""Each run, with the inputs of its workload's Handle."""
 
-
-async def _first_failure(plan: Plan, runs: Awaited) -> str | None:
-    """Returns when one run has failed, or all have finished."""
-    pending = {run.id: (run, *opened(workload)) for run, workload in runs}
+async def _first_failure(plan: Plan, runs: list[RunPlan], handles: list[Properties]) -> str | None:
+    """Returns when one run has failed, or all have finished. `handles` are their workloads'."""
+    names = ", ".join(run.name for run in runs)
+    pulumi.info(f"Waiting for {names}. Ctrl-C ends the wait, and stops no run.")
+    pending = {run.id: (run, opened(each)[1]) for run, each in zip(runs, handles, strict=True)}
     began = dict.fromkeys(pending, time.monotonic())
     while pending:
-        for run_id, (run, _, submitted) in list(pending.items()):
+        for run_id, (run, submitted) in list(pending.items()):
             status = await asyncio.to_thread(_status, run, submitted)
             limit = run.workload.deadline_seconds + _SECONDS_PAST_DEADLINE
             if status.phase is Phase.QUEUED:  # no deadline runs in a queue
@@ -84,7 +83,6 @@ def _failure(plan: Plan, run: RunPlan, status: Status) -> str | None:
 class CompletionProvider(Provider):
     compared = ("runs", "failure")
 
-    @plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:
         if props.get("failure"):
             raise Failed(props["failure"])
@@ -94,24 +92,11 @@ class CompletionProvider(Provider):
 class Completion(dynamic.Resource, module="tuneup", name="Completion"):
     """Made once every awaited run has finished. It fails as soon as one of them does."""
 
-    def __init__(
-        self,
-        name: str,
-        plan: Plan,
-        runs: Sequence[tuple[RunPlan, Handle]],
-        finished: Collection[str],
-    ) -> None:
-        going = [(run, workload) for run, workload in runs if run.name not in finished]
+    def __init__(self, plan: Plan, runs: list[tuple[RunPlan, Handle]], finished: set[str]) -> None:
+        going = [run for run, _ in runs if run.name not in finished]
         failure = None
         if going and not pulumi.runtime.is_dry_run():
-
-            def wait(workloads: list[Properties]) -> pulumi.Input[str | None]:
-                names = ", ".join(run.name for run, _ in going)
-                pulumi.info(f"Waiting for {names}. Ctrl-C ends the wait, and stops no run.")
-                awaited = [(run, each) for (run, _), each in zip(going, workloads, strict=True)]
-                return _first_failure(plan, awaited)
-
-            submitted = pulumi.Output.all(*(workload.inputs for _, workload in going))
-            failure = pulumi.Output.unsecret(submitted.apply(wait))
+            handles = pulumi.Output.all(*(x.inputs for run, x in runs if run.name not in finished))
+            failure = pulumi.Output.unsecret(handles.apply(partial(_first_failure, plan, going)))
         inputs = {"runs": {run.id: {"uid": workload.uid} for run, workload in runs}}
-        super().__init__(CompletionProvider(), name, inputs | {"failure": failure})
+        super().__init__(CompletionProvider(), "wait", inputs | {"failure": failure})

@@ -6,13 +6,13 @@ after a wait, on the first `up` or refresh after the success, and before the wor
 
 import json
 
-import pulumi
-from pulumi import dynamic
+from pulumi import ResourceOptions, dynamic
 
 from tuneup.backends.base import Phase
 from tuneup.clients import NoAnswer
+from tuneup.plan.stack import Plan, RunPlan
 from tuneup.plan.work import FINISHED
-from tuneup.providers.base import Properties, plain_errors
+from tuneup.providers.base import Properties
 from tuneup.providers.submitted import Handle, WatchingProvider, opened
 from tuneup_trainer.storage import open_store
 
@@ -38,29 +38,19 @@ class FinishProvider(WatchingProvider):
         due = _news["succeeded"] and not _olds["marked"]
         return dynamic.DiffResult(changes=True) if due and not found.changes else found
 
-    @plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult("finish", _mark(props))
 
-    @plain_errors()
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
         return dynamic.ReadResult(id_, _mark(props))
 
-    @plain_errors()
     def delete(self, _id: str, _props: Properties) -> None:
         _mark(_props)
 
 
 class FinishMark(dynamic.Resource, module="tuneup", name="FinishMark"):
     def __init__(
-        self,
-        run_id: str,
-        workload: Handle,
-        *,
-        succeeded: bool,
-        output: str,
-        emulator: str | None,
-        opts: pulumi.ResourceOptions,
+        self, plan: Plan, run: RunPlan, workload: Handle, succeeded: bool, opts: ResourceOptions
     ) -> None:
-        inputs = {"succeeded": succeeded, "output": output, "emulator": emulator}
-        super().__init__(FinishProvider(), run_id, workload.inputs | inputs, opts)
+        inputs = {"succeeded": succeeded, "output": run.output, "emulator": plan.emulator}
+        super().__init__(FinishProvider(), run.id, workload.inputs | inputs, opts)

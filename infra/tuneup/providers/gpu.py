@@ -1,10 +1,10 @@
 """Keeps what `gpu: auto` came to with the run's output, which outlives the stack's state."""
 
-import pulumi
-from pulumi import dynamic
+from pulumi import ResourceOptions, dynamic
 
 from tuneup.observe.storage import GPU_CHOICE, GpuChoice, gpu_named_in
-from tuneup.providers.base import Failed, Properties, Provider, found, plain_errors
+from tuneup.plan.stack import Plan, RunPlan
+from tuneup.providers.base import Failed, Properties, Provider, found
 from tuneup_trainer.storage import open_store
 from tuneup_trainer.storage.store import ABSENT, Conflict
 
@@ -12,7 +12,6 @@ from tuneup_trainer.storage.store import ABSENT, Conflict
 class GpuChoiceProvider(Provider):
     compared = ("address", "emulator", "gpu")
 
-    @plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:
         store = open_store(props["address"], emulator=props.get("emulator"))
         content = GpuChoice(gpu=props["gpu"]).model_dump_json().encode()
@@ -27,7 +26,6 @@ class GpuChoiceProvider(Provider):
                 ) from None
         return dynamic.CreateResult("gpu", props)
 
-    @plain_errors()
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
         store = open_store(props["address"], emulator=props.get("emulator"))
         return found(id_, props, exists=store.exists(GPU_CHOICE))
@@ -36,8 +34,6 @@ class GpuChoiceProvider(Provider):
 class ChosenGpu(dynamic.Resource, module="tuneup", name="ChosenGpu"):
     """Deleting it leaves the file, so that the choice holds after a destroy."""
 
-    def __init__(
-        self, run_id: str, gpu: str, output: str, emulator: str | None, opts: pulumi.ResourceOptions
-    ) -> None:
-        inputs = {"address": output, "emulator": emulator, "gpu": gpu}
-        super().__init__(GpuChoiceProvider(), run_id, inputs, opts)
+    def __init__(self, plan: Plan, run: RunPlan, opts: ResourceOptions) -> None:
+        inputs = {"address": run.output, "emulator": plan.emulator, "gpu": run.settings.compute.gpu}
+        super().__init__(GpuChoiceProvider(), run.id, inputs, opts)

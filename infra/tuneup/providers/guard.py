@@ -4,7 +4,7 @@ Pulumi cannot delete what is not in its state. This resource is recorded before 
 submitted, so when the run later changes or goes, it knows what to look for, and where.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import pulumi
@@ -14,8 +14,9 @@ from tuneup.backends import BACKENDS
 from tuneup.backends.base import Phase, Submitted, is_same_place
 from tuneup.backends.fingerprint import fingerprint
 from tuneup.clients import NoAnswer
+from tuneup.observe.workloads import Workloads
 from tuneup.plan.stack import Plan, RunPlan
-from tuneup.providers.base import Failed, Properties, Provider, plain_errors
+from tuneup.providers.base import Failed, Properties, Provider
 from tuneup.providers.stop import stop_and_wait
 
 _IDENTITY = ("stack", "run_id", "backend", "fingerprint")
@@ -38,7 +39,6 @@ class GuardProvider(Provider):
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult("guard", props)
 
-    @plain_errors()
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
         stays = is_same_place(_olds["site"], _news["site"])
         differs = not stays or any(_olds.get(key) != _news.get(key) for key in _IDENTITY)
@@ -51,7 +51,6 @@ class GuardProvider(Provider):
             print(f"Could not look for {_olds['run_id']} where it ran before. {error}")
         return dynamic.UpdateResult(_news)
 
-    @plain_errors()
     def delete(self, _id: str, _props: Properties) -> None:
         try:
             _stop_strays(_props, recorded=())  # Those depend on this, and so have gone already.
@@ -65,12 +64,11 @@ class StrayGuard(dynamic.Resource, module="tuneup", name="StrayGuard"):
         plan: Plan,
         run: RunPlan,
         site: dict[str, Any],
-        *,
-        recorded: Sequence[str] | None,
+        workloads: Workloads,
         finished: bool,
         opts: pulumi.ResourceOptions,
     ) -> None:
-        """`recorded` are the uids of the run's workloads in state. None if it cannot be read."""
+        in_state = [each.submitted.uid for each in workloads.owned_by(run)]
         inputs = {
             "stack": plan.names.stack,
             "run_id": None if run.settings.paused and not finished else run.id,
@@ -78,7 +76,7 @@ class StrayGuard(dynamic.Resource, module="tuneup", name="StrayGuard"):
             "site": site,
             "fingerprint": fingerprint(plan, run),
             "attempt": run.workload.attempt,
-            "recorded": recorded,
+            "recorded": None if workloads.unread_state else in_state,
         }
         # A finished run's workload stays as it was submitted.
         ignored = ["fingerprint", "attempt"] if finished else []

@@ -5,17 +5,17 @@ from dataclasses import asdict
 import pulumi
 from pulumi import dynamic
 
+from tuneup.config.stack import ImageSettings
 from tuneup.image import source
 from tuneup.image.cloud_build import CloudBuild
 from tuneup.image.publish import publish
 from tuneup.image.registry import Repository, split_name
-from tuneup.providers.base import Properties, Provider, found, plain_errors
+from tuneup.providers.base import Properties, Provider, found
 
 
 class ImageProvider(Provider):
     compared = ("repository", "dependencies", "code")
 
-    @plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:
         code, builder = source.code_layer(), props["builder"]
         reference = publish(
@@ -29,7 +29,6 @@ class ImageProvider(Provider):
         outputs = props | {"reference": reference, "code": code.diff_id}
         return dynamic.CreateResult(props["variant"], outputs)
 
-    @plain_errors()
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
         name, digest = split_name(props["reference"])
         return found(id_, props, exists=Repository(name).manifest(digest) is not None)
@@ -43,20 +42,18 @@ class Image(dynamic.Resource, module="tuneup", name="Image"):
     def __init__(
         self,
         variant: str,
-        *,
         repository: pulumi.Input[str],
-        base: str | None,
-        builder: str | CloudBuild,
-        rebuild: str | None = None,
+        settings: ImageSettings,
+        cloud_build: CloudBuild | None,
         opts: pulumi.ResourceOptions,
     ) -> None:
         inputs = {
             "repository": repository,
             "variant": variant,
-            "base": base,
-            "builder": builder if isinstance(builder, str) else asdict(builder),
-            "rebuild": rebuild,
-            "dependencies": source.dependency_tag(variant, base, rebuild),
+            "base": settings.base,
+            "builder": asdict(cloud_build) if cloud_build else settings.builder,
+            "rebuild": settings.rebuild,
+            "dependencies": source.dependency_tag(variant, settings.base, settings.rebuild),
             "code": source.code_layer().diff_id,
             "reference": None,
         }

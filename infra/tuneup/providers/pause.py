@@ -12,7 +12,7 @@ from pulumi import dynamic
 from tuneup.backends.base import Phase
 from tuneup.clients import NoAnswer
 from tuneup.observe.state import Owned
-from tuneup.providers.base import Failed, Properties, Provider, plain_errors
+from tuneup.providers.base import Failed, Properties, Provider
 from tuneup.providers.stop import stop_and_wait
 from tuneup.providers.submitted import opened
 
@@ -22,7 +22,6 @@ class PauseProvider(Provider):
         """Only a new workload is a change. One that has left the state is not."""
         return dynamic.DiffResult(any(x not in _olds["workloads"] for x in _news["workloads"]))
 
-    @plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:
         for backend, submitted in map(opened, props["workloads"]):
             try:

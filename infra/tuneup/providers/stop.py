@@ -16,7 +16,7 @@ from pulumi import dynamic
 from tuneup.backends.base import Backend, Submitted
 from tuneup.clients import NoAnswer
 from tuneup.plan.stack import RunPlan
-from tuneup.providers.base import Failed, Properties, plain_errors
+from tuneup.providers.base import Failed, Properties
 from tuneup.providers.submitted import Handle, WatchingProvider, opened
 
 _LONGEST_SECONDS = 600
@@ -36,7 +36,6 @@ class StopProvider(WatchingProvider):
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult("stop", props)
 
-    @plain_errors()
     def delete(self, _id: str, _props: Properties) -> None:
         backend, submitted = opened(_props)
         try:

@@ -6,15 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import pulumi
 import requests
-from pulumi import dynamic
+from pulumi import ResourceOptions, dynamic
 from pydantic import ValidationError
 
 from tuneup.observe.storage import OWNER_MARK, OwnerMark
-from tuneup.plan.stack import Plan
+from tuneup.plan.stack import Plan, RunPlan
 from tuneup.plan.uploads import LocalInput, RunDocument
-from tuneup.providers.base import Failed, Properties, Provider, found, plain_errors
+from tuneup.providers.base import Failed, Properties, Provider, found
 from tuneup_trainer.storage import StorageError, Store, open_store, sha256_of
 
 _SMALL_BYTES = 1 << 20
@@ -32,7 +31,6 @@ def _store(props: Properties) -> Store:
 class UploadProvider(Provider):
     compared = ("address", "emulator")
 
-    @plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:
         store = _store(props)
         present = set(store.list())
@@ -52,7 +50,6 @@ class UploadProvider(Provider):
             list(pool.map(upload, missing.values()))
         return dynamic.CreateResult("upload", props)
 
-    @plain_errors()
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
         present = set(_store(props).list())
         return found(id_, props, exists=all(file["name"] in present for file in props["files"]))
@@ -61,13 +58,7 @@ class UploadProvider(Provider):
 class Upload(dynamic.Resource, module="tuneup", name="Upload"):
     """Deleting it leaves the files, because results name them as their data."""
 
-    def __init__(
-        self,
-        local: LocalInput | RunDocument,
-        uploads: str,
-        emulator: str | None,
-        opts: pulumi.ResourceOptions,
-    ) -> None:
+    def __init__(self, local: LocalInput | RunDocument, plan: Plan, opts: ResourceOptions) -> None:
         if isinstance(local, RunDocument):
             files = [{"name": local.name, "path": local.name, "text": local.text}]
         else:
@@ -75,14 +66,14 @@ class Upload(dynamic.Resource, module="tuneup", name="Upload"):
                 {"name": name, "path": os.path.relpath(path), "sha256": checksum}
                 for (name, path), checksum in zip(local.files, local.checksums, strict=True)
             ]
-        inputs = {"address": local.folder(uploads), "emulator": emulator, "files": files}
+        address = local.folder(plan.names.uploads)
+        inputs = {"address": address, "emulator": plan.emulator, "files": files}
         super().__init__(UploadProvider(), local.digest, inputs, opts)
 
 
 class EmulatedBucketProvider(Provider):
     compared = ("emulator", "delete")
 
-    @plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:
         buckets = f"{props['emulator']}/storage/v1/b"
         try:
@@ -95,12 +86,10 @@ class EmulatedBucketProvider(Provider):
             ) from None
         return dynamic.CreateResult(props["name"], props)
 
-    @plain_errors()
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
         reply = requests.get(f"{props['emulator']}/storage/v1/b/{id_}", timeout=30)
         return found(id_, props, exists=reply.status_code != 404)
 
-    @plain_errors()
     def delete(self, _id: str, _props: Properties) -> None:
         if _props["delete"]:
             store = open_store(f"gs://{_id}", emulator=_props["emulator"])
@@ -110,9 +99,7 @@ class EmulatedBucketProvider(Provider):
 
 
 class EmulatedBucket(dynamic.Resource, module="tuneup", name="EmulatedBucket"):
-    def __init__(
-        self, name: str, emulator: str, *, delete: bool, opts: pulumi.ResourceOptions
-    ) -> None:
+    def __init__(self, name: str, emulator: str, opts: ResourceOptions, *, delete: bool) -> None:
         inputs = {"name": name, "emulator": emulator, "delete": delete}
         super().__init__(EmulatedBucketProvider(), name, inputs, opts)
 
@@ -132,18 +119,15 @@ class BucketMarkProvider(Provider):
         is_due = _news.get("replaces") is not None or not _olds.get("owner")
         return dynamic.DiffResult(True) if is_due else super().diff(_id, _olds, _news)
 
-    @plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult("mark", self._hold(props, None))
 
-    @plain_errors()
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
         held = self._hold(_news, _olds.get("owner", ""))
         if _olds["address"] != _news["address"]:
             self._leave(_olds)
         return dynamic.UpdateResult(held)
 
-    @plain_errors()
     def delete(self, _id: str, _props: Properties) -> None:
         bucket = f"gs://{_props['bucket']}"
         if _props["kept"]:
@@ -182,13 +166,7 @@ class BucketMark(dynamic.Resource, module="tuneup", name="BucketMark"):
     """Marks a bucket as held by this stack, and as free when the stack leaves it behind."""
 
     def __init__(
-        self,
-        bucket: str,
-        plan: Plan,
-        *,
-        kept: bool,
-        replaces: str | None,
-        opts: pulumi.ResourceOptions,
+        self, bucket: str, plan: Plan, *, kept: bool, replaces: str | None, opts: ResourceOptions
     ) -> None:
         """`replaces` is the owner in a mark that preflight found this stack may write over."""
         inputs = {
@@ -215,5 +193,5 @@ class OutputFolderProvider(Provider):
 class OutputFolder(dynamic.Resource, module="tuneup", name="OutputFolder"):
     """Shows a run's output in the preview, and says where it stays when the run is removed."""
 
-    def __init__(self, run_id: str, address: str, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(OutputFolderProvider(), run_id, {"address": address}, opts)
+    def __init__(self, run: RunPlan, opts: ResourceOptions) -> None:
+        super().__init__(OutputFolderProvider(), run.id, {"address": run.output}, opts)

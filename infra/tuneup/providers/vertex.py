@@ -1,15 +1,15 @@
 """A Vertex AI custom job."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 import pulumi
-from pulumi import dynamic
+from pulumi import ResourceOptions, dynamic
 
 from tuneup.backends.vertex.api import VertexAccess
 from tuneup.backends.vertex.jobs import REQUEST_LABEL, CustomJobs
-from tuneup.providers.base import Properties, Provider, found, plain_errors
+from tuneup.clients import Json
+from tuneup.providers.base import Properties, Provider, found
 
 
 def _with_integers(value: Any) -> Any:
@@ -33,7 +33,6 @@ def _identity(props: Properties) -> Properties:
 class VertexJobProvider(Provider):
     compared = ("endpoint",)
 
-    @plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:
         name = CustomJobs.at(props).submit(_with_integers(props["request"])).name
         return dynamic.CreateResult(name, props | {"job_name": name})
@@ -48,11 +47,9 @@ class VertexJobProvider(Provider):
         """The API has no update, so state keeps the request that the job was started with."""
         return dynamic.UpdateResult(_olds | {"endpoint": _news.get("endpoint")})
 
-    @plain_errors()
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
         return found(id_, props, exists=CustomJobs.at(props).get(id_) is not None)
 
-    @plain_errors()
     def delete(self, _id: str, _props: Properties) -> None:
         CustomJobs.at(_props).remove(_id)
 
@@ -63,15 +60,9 @@ class VertexJob(dynamic.Resource, module="tuneup", name="VertexJob"):
     job_name: pulumi.Output[str]
 
     def __init__(
-        self,
-        name: str,
-        access: VertexAccess,
-        request: pulumi.Input[Mapping[str, Any]],
-        opts: pulumi.ResourceOptions | None = None,
+        self, name: str, access: VertexAccess, request: Json, opts: ResourceOptions | None = None
     ) -> None:
         inputs = asdict(access) | {"request": request, "job_name": None}
         # Under `up --replace`, creating first would adopt the very job that is about to be deleted.
-        opts = pulumi.ResourceOptions.merge(
-            opts, pulumi.ResourceOptions(delete_before_replace=True)
-        )
+        opts = ResourceOptions.merge(opts, ResourceOptions(delete_before_replace=True))
         super().__init__(VertexJobProvider(), name, inputs, opts)

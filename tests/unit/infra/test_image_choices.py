@@ -12,6 +12,7 @@ import pulumi
 import pytest
 
 from tests.support.stacks import settings
+from tuneup.config.stack import ImageSettings
 from tuneup.image import publish, registry, source
 from tuneup.image.credentials import login_for
 from tuneup.providers import image
@@ -67,8 +68,8 @@ def builds(tmp_path, monkeypatch):
 
     def builds(builder, rebuild):
         before = len(log.read_text())
-        given = {"repository": "127.0.0.1:9/trainer", "base": None, "builder": builder}
-        image.Image("cuda12", **given, rebuild=rebuild, opts=pulumi.ResourceOptions())
+        chosen = ImageSettings(builder=builder, rebuild=rebuild)
+        image.Image("cuda12", "127.0.0.1:9/trainer", chosen, None, pulumi.ResourceOptions())
         _, provider, _, inputs, _ = declared[-1]
         outputs = provider.create(inputs).outs
         calls = map(str.split, log.read_text()[before:].splitlines())

@@ -1,0 +1,39 @@
+"""What the components are built from."""
+
+from typing import Any, Self
+
+import pulumi
+from pulumi import ResourceOptions
+
+from tuneup.backends.base import Manifest
+
+Resources = list[pulumi.Resource]
+
+
+class Component(pulumi.ComponentResource):
+    """A group of resources. At the end of a `with`, it tells Pulumi that it is complete."""
+
+    def __init__(self, token: str, name: str, opts: ResourceOptions | None = None) -> None:
+        super().__init__(token, name, None, opts)
+
+    def child(self, *after: pulumi.Resource, **options: Any) -> ResourceOptions:
+        """The options of a resource in this group that waits for those in `after`."""
+        return ResourceOptions(parent=self, depends_on=list(after), **options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.register_outputs({})
+
+
+class KubernetesObject(pulumi.CustomResource):
+    """Unlike the SDK's CustomResource, it gives back its metadata. And the SDK's classes for the
+    core kinds would take half a second of each preview to import."""
+
+    metadata: pulumi.Output[dict[str, Any]]
+
+    def __init__(self, name: str, manifest: Manifest, opts: ResourceOptions) -> None:
+        version = manifest["apiVersion"]
+        group = version if "/" in version else f"core/{version}"
+        super().__init__(f"kubernetes:{group}:{manifest['kind']}", name, manifest, opts)
