@@ -45,7 +45,7 @@ def whole_text(
     ]
     for place, other in sorted(beside):
         key = order[place]
-        # Alpaca's input may well equal its answer.
+        # Alpaca's `input` belongs to the prompt even if it equals the answer.
         is_usual = order is OF_A_PROMPT and key in _USUAL
         value = unused[other]
         extra = optional_text(value, column(other)) if is_usual else _lines(value, other)

@@ -13,9 +13,9 @@ from tuneup_trainer.data.rows import (
     BadRow,
     Notes,
     Row,
+    RowTooLarge,
     foreign_line,
     plain_name,
-    too_large,
 )
 from tuneup_trainer.data.textfile import bounded_lines
 from tuneup_trainer.spec import BadInput
@@ -42,11 +42,7 @@ class _Header:
     """The positions of the columns that no row can do without."""
 
 
-class _RowTooLarge(Exception):
-    pass
-
-
-class _Lines:
+class _Lines(Iterator[str]):
     """Feeds the csv module, and keeps the lines of the row being read."""
 
     def __init__(self, text: TextIO) -> None:
@@ -58,15 +54,12 @@ class _Lines:
         self.first, self._size = self.number + 1, 0
         self.read: list[str] = []
 
-    def __iter__(self) -> "_Lines":
-        return self
-
     def __next__(self) -> str:
         line = next(self._lines)
         self.number += 1
         self._size += len(line or "")
         if line is None or self._size > MAX_ROW_CHARS + 1:
-            raise _RowTooLarge
+            raise RowTooLarge
         self.read.append(line.rstrip("\n"))
         return line
 
@@ -114,16 +107,16 @@ def _rows(text: TextIO, name: str, header: _Header, notes: Notes) -> Iterator[Ro
             cells = next(reader)
         except StopIteration:
             return
-        except (csv.Error, _RowTooLarge) as error:
+        except (csv.Error, RowTooLarge) as error:
             if lines.number > lines.first:
                 # Rows were swallowed, and there is no telling where the next one starts.
                 problem = "a quotation mark opens a cell and does not close it"
-                if isinstance(error, _RowTooLarge):
-                    problem += f", or {too_large().problem}"
+                if isinstance(error, RowTooLarge):
+                    problem += f", or {error.problem}"
                 raise BadInput.of(f"{name}:{lines.first}", None, problem, _QUOTING) from None
-            if isinstance(error, _RowTooLarge) or header.delimiter != "\t":
+            if isinstance(error, RowTooLarge) or header.delimiter != "\t":
                 stray = BadRow("a quotation mark is out of place", _QUOTING)
-                yield Row(lines.first, stray if isinstance(error, csv.Error) else too_large())
+                yield Row(lines.first, stray if isinstance(error, csv.Error) else RowTooLarge())
                 continue
             cells = lines.read[-1].split("\t")  # Most TSV files have no quoting.
         if foreign := foreign_line(lines.read[0]):
@@ -136,7 +129,7 @@ def _rows(text: TextIO, name: str, header: _Header, notes: Notes) -> Iterator[Ro
                 yield Row(number, BadRow(problem, remedy))
         elif not any(cell.strip() for cell in cells):
             notes.add("were blank")
-        elif _names(cells) == _names(header.names):
+        elif [*map(str.strip, cells)] == [*map(str.strip, header.names)]:
             notes.add("repeated the header")
         else:
             yield Row(lines.first, _fields(header, cells))
@@ -158,10 +151,6 @@ def _are_whole_rows(lines: list[str], header: _Header) -> bool:
     )
 
 
-def _names(cells: Sequence[str]) -> list[str]:
-    return [cell.strip() for cell in cells]
-
-
 def _fields(header: _Header, cells: list[str]) -> dict[str, str] | BadRow:
     names = header.names
     named = max(i for i, name in enumerate(names) if name.strip()) + 1
@@ -178,7 +167,8 @@ def _find_header(text: TextIO, name: str, check: CheckHeader) -> _Header | None:
     nearest: tuple[int, int, BadRow] | None = None
     for number, line in enumerate(itertools.islice(bounded_lines(text), _TITLE_LINES), 1):
         if line is None:
-            raise BadInput.of(f"{name}:{number}", None, too_large().problem, too_large().remedy)
+            large = RowTooLarge()
+            raise BadInput.of(f"{name}:{number}", None, large.problem, large.remedy)
         if not line.strip():
             continue
         splits = {

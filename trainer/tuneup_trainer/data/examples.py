@@ -34,7 +34,9 @@ class Example:
 
 
 def write_examples(path: Path, examples: Iterable[Example]) -> None:
-    with path.open("wb") as file, tempfile.TemporaryFile(dir=path.parent) as offsets:
+    """Write or replace the file. `examples` may be read from the file that it replaces."""
+    fresh = path.with_name(f"{path.name}.new")
+    with fresh.open("wb") as file, tempfile.TemporaryFile(dir=path.parent) as offsets:
         position, count = file.write(bytes(_HEADER.size)), 0
         for example in examples:
             offsets.write(_OFFSET.pack(position))
@@ -50,6 +52,7 @@ def write_examples(path: Path, examples: Iterable[Example]) -> None:
         shutil.copyfileobj(offsets, file)
         file.seek(0)
         file.write(_HEADER.pack(_MAGIC, count, position))
+    fresh.replace(path)
 
 
 class ExampleFile:

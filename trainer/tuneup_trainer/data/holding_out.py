@@ -8,7 +8,7 @@ import hashlib
 import itertools
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,27 +17,20 @@ from tuneup_trainer.data.splits import drawn_row, held_out_count
 from tuneup_trainer.spec.outputs import DataSummary
 
 
-def rewrite(path: Path, examples: Iterable[Example]) -> None:
-    """Replace the file of examples. `examples` may be read from that same file."""
-    write_examples(fresh := path.with_name(f"{path.name}.new"), examples)
-    fresh.replace(path)
-
-
 def without_held_out(path: Path, train: DataSummary) -> DataSummary:
-    """Leave out the training examples that are also among those of `data.eval`, which follow."""
+    """Leave out the training examples that are also among those of `data.eval`."""
     examples = ExampleFile(path)
     held_out = {_identity(examples[index]) for index in range(train.rows, len(examples))}
     rows = tokens = targets = 0
     for example in (examples[index] for index in range(train.rows)):
         if _identity(example) not in held_out:
-            rows, tokens, targets = (
-                rows + 1,
-                tokens + len(example.tokens),
-                targets + example.targets,
-            )
+            rows += 1
+            tokens += len(example.tokens)
+            targets += example.targets
     if rows < train.rows:
         numbered = enumerate(examples)
-        rewrite(path, (x for n, x in numbered if n >= train.rows or _identity(x) not in held_out))
+        kept = (x for n, x in numbered if n >= train.rows or _identity(x) not in held_out)
+        write_examples(path, kept)
     left = {"rows": rows, "tokens": tokens, "trained_tokens": targets}
     return train.model_copy(update=left | {"also_held_out": train.rows - rows})
 
@@ -46,7 +39,7 @@ def hold_out(path: Path, seed: int) -> int:
     """Move every copy of a held-out example to where `Splits` draws them, and return how many."""
     examples = ExampleFile(path)
     rows, wanted = len(examples), held_out_count(len(examples))
-    # More than are wanted, since one with very many copies is better left to training.
+    # Draw spare candidates, since an example with very many copies is better left to training.
     drawn = (examples[drawn_row(place, rows, seed)] for place in range(min(4 * wanted, rows)))
     candidates = dict.fromkeys(map(_identity, drawn))
     if not candidates:
@@ -65,12 +58,12 @@ def hold_out(path: Path, seed: int) -> int:
     swaps = dict(zip(sorted(places - members), sorted(members - places), strict=True))
     if swaps:
         swaps |= {other: one for one, other in swaps.items()}
-        rewrite(path, (examples[swaps.get(index, index)] for index in range(rows)))
+        write_examples(path, (examples[swaps.get(index, index)] for index in range(rows)))
     return count
 
 
 def keep_answers_apart(path: Path, held_out: Collection[int]) -> int:
-    """Where one conversation opens another, train each answer or score it, but not both.
+    """If one conversation is the start of another, train or score each answer, but not both.
 
     Returns how many examples lost an answer that way.
     """
@@ -79,9 +72,7 @@ def keep_answers_apart(path: Path, held_out: Collection[int]) -> int:
     scored = {each[-1] for each in openings if each}
     earlier = {opening for each in openings for opening in each} - scored
     training = (x for index, x in enumerate(examples) if index not in held_out)
-    trained = {
-        opening for example in training for opening in _openings(example) if opening in earlier
-    }
+    trained = earlier.intersection(itertools.chain.from_iterable(map(_openings, training)))
     changed = 0
 
     def apart(index: int, example: Example) -> Example:
@@ -92,7 +83,7 @@ def keep_answers_apart(path: Path, held_out: Collection[int]) -> int:
         changed += len(kept) < len(spans)
         return replace(example, trained=kept)
 
-    rewrite(path, itertools.starmap(apart, enumerate(examples)))
+    write_examples(path, itertools.starmap(apart, enumerate(examples)))
     return changed
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any, Self, TextIO
 
 from tuneup_trainer.data.excerpts import excerpt
-from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, foreign_line, too_large
-from tuneup_trainer.data.textfile import bounded_lines
+from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, RowTooLarge, foreign_line
+from tuneup_trainer.data.textfile import line_rows
 from tuneup_trainer.spec import BadInput
 
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
@@ -52,38 +52,28 @@ class _Decoder(json.JSONDecoder):
             return BadRow(f"{excerpt(value)} is not an object", 'write it like {"text": "..."}')
         return value
 
+    def fields_of_line(self, line: str) -> dict[str, Any] | BadRow:
+        self.repeated = None
+        try:
+            return self.fields(self.decode(line.removesuffix(",")))
+        except (ValueError, RecursionError) as error:
+            remedy = "write one whole JSON object on each line"
+            return foreign_line(line) or BadRow(_invalid(error), remedy)
+
 
 def json_rows(text: TextIO, name: str, notes: Notes) -> Iterator[Row]:
     head = text.read(1 << 16)
     text.seek(0)
-    return _values(_Stream(text, name)) if _SPANS_LINES.match(head) else _lines(text, notes)
-
-
-def _lines(text: TextIO, notes: Notes) -> Iterator[Row]:
-    decoder = _Decoder()
-    for number, line in enumerate(bounded_lines(text), 1):
-        if line is None:
-            yield Row(number, too_large())
-        elif not line.strip():
-            notes.add("were blank")
-        else:
-            decoder.repeated = None
-            try:
-                fields = decoder.fields(decoder.decode(line.rstrip().removesuffix(",")))
-            except (ValueError, RecursionError) as error:
-                remedy = "write one whole JSON object on each line"
-                fields = foreign_line(line) or BadRow(_invalid(error), remedy)
-            yield Row(number, fields)
+    if _SPANS_LINES.match(head):
+        return _values(_Stream(text, name))
+    return line_rows(text, _Decoder().fields_of_line, notes)
 
 
 def _invalid(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
-        return f"not valid JSON ({error.msg.removesuffix(' at')} at {excerpt(_near(error))})"
+        near = error.doc[max(error.pos - 15, 0) : error.pos + 15]
+        return f"not valid JSON ({error.msg.removesuffix(' at')} at {excerpt(near)})"
     return "not valid JSON (nested too deeply, or a number is too long)"
-
-
-def _near(error: json.JSONDecodeError) -> str:
-    return error.doc[max(error.pos - 15, 0) : error.pos + 15]
 
 
 class _Stream:
@@ -126,14 +116,14 @@ class _Stream:
             stopped = getattr(error, "pos", self._at)
             unended = "Unterminated" in str(error) and len(self._window) - stopped > MAX_ROW_CHARS
             if unended or stopped - self._at >= MAX_ROW_CHARS - 10:
-                raise self.fault(too_large().problem, "split it, or save JSON Lines") from None
+                raise self.fault(RowTooLarge().problem, "split it, or save JSON Lines") from None
             self._advance(stopped)
             if foreign := foreign_line(self._window[stopped : stopped + 100].partition("\n")[0]):
                 raise self.fault(foreign.problem, foreign.remedy) from None
             raise self.fault(_invalid(error), "correct the file there") from None
         size, fields = end - self._at, self._decoder.fields(value)
         self._advance(end)
-        return Row(line, fields if size <= MAX_ROW_CHARS else too_large())
+        return Row(line, fields if size <= MAX_ROW_CHARS else RowTooLarge())
 
     def fault(self, problem: str, remedy: str) -> BadInput:
         return BadInput.of(f"{self._name}:{self.line}", None, problem, remedy)

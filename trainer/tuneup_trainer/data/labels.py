@@ -9,7 +9,7 @@ from tuneup_trainer.spec import BadInput
 
 _LETTER = r"[^\W\d_]"
 ALONE = "are alone in"
-"""Opens the note on a class that has one row."""
+"""The first words of the note about a class that has only one row."""
 
 
 def class_key(label: str) -> str:
@@ -43,11 +43,8 @@ def ordered_labels(labels: Collection[str], known: Sequence[str]) -> list[str]:
     places = {name: name for name in known if name in labels}
     for name in (name for name in known if name not in labels):
         # `pos` stands for POSITIVE, and `entails` for ENTAILMENT.
-        alike = [
-            x
-            for x in ordered
-            if class_key(x)[:3] == class_key(name)[:3] and x not in places.values()
-        ]
+        free = (label for label in ordered if label not in places.values())
+        alike = [label for label in free if class_key(label)[:3] == class_key(name)[:3]]
         if len(alike) == 1:
             places[name] = alike[0]
     new = (label for label in ordered if label not in [*places.values()])

@@ -9,7 +9,8 @@ from tuneup_trainer.data.rows import BadRow, plain_name
 
 _YES = {"true", "t", "yes", "y", "on"}
 _NO = {"false", "f", "no", "n", "off"}
-# Names without case or punctuation. Of each two, one objects with a no and the other with a yes.
+# Column names, without case or punctuation. A row is left out if a _TRAIN or _GOOD column says no,
+# or a _LEAVE or _BAD column says yes.
 _TRAIN = re.compile(
     r"(is|should|use(d?for|in)?|for)?(train(ing|able|on)?|learn|keep|include)"
     r"|(sample|loss|example)?weight|(step)?loss(mask)?"
@@ -28,7 +29,7 @@ _AGAINST = {"false", "reject", "dislike", "down", "\N{THUMBS DOWN SIGN}"}
 def mark_against(fields: Mapping[str, object], *, judges_an_answer: bool) -> str | None:
     """The name of a field that says "not this". Raises BadRow for one that may mean that.
 
-    Beside an answer, `label` or `correct` is a verdict on it. Beside plain text it is a fact.
+    With `judges_an_answer`, a field such as `label` or `correct` counts as a verdict on the answer.
     """
     for name, value in fields.items():
         key, says = plain_name(name), _yes_or_no(value)

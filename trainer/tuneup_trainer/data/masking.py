@@ -75,7 +75,7 @@ def _last_answer(
     has_thought = _shows(written.replace(words.strip(), "", 1), thought) or (
         bool(template.thought_end) and _shows(written, thought)
     )
-    # A template may have no place for reasoning. Or it opens a thought only in a server's prompt.
+    # Add the reasoning ourselves if the template drops it, or opens it only in a server's prompt.
     if not (fits and has_thought and words == last["content"]):
         inline = last["content"][: len(last["content"]) - len(words)]
         as_typed = _shows(inline, thought) and not prompt.rstrip().endswith((OPENS, CLOSES))
@@ -105,7 +105,7 @@ def _span(
 ) -> Span:
     """Where an assistant turn lies in `text`, which is `messages` as rendered."""
     message, after = messages[index], index + 1
-    if "tool_calls" in message:  # Its results make no sense without it, so they go too.
+    if "tool_calls" in message:  # Templates refuse results with no call, so those go too.
         while after < len(messages) and messages[after]["role"] in ("tool", "assistant"):
             after += 1
     replaced = [*messages[:index], {"role": "assistant", "content": _MARKER}, *messages[after:]]

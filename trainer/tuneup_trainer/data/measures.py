@@ -11,7 +11,7 @@ from tuneup_trainer.spec.outputs import DataSummary
 @dataclass(frozen=True)
 class MeasureRequest:
     recipe: dict[str, Any]
-    """Its model, and any earlier adapter, are folders without weights."""
+    """The recipe, in which the model and any earlier adapter are folders without weights."""
     rows: dict[str, list[tuple[str, Row]]]
     """For `data.train` and `data.eval`, each row with its file's name."""
     longest: dict[str, list[tuple[str, Row]]]

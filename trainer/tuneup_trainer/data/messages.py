@@ -119,7 +119,7 @@ def _turn(turn: dict[str, Any], what: str, notes: Notes) -> list[Message]:
         raise BadRow(f"{what} has the weight {excerpt(fields['weight'])}", "use 0 or 1")
     if role == "assistant" and (mark := mark_against(turn, judges_an_answer=True)):
         message["weight"] = 0
-        if mark != "weight":  # That one is the format's own way to give context.
+        if mark != "weight":  # `weight: 0` is the usual way to say so, and needs no note.
             notes.add(f"had a turn that is only context, as its {column(mark)} says")
     return [*results, message]
 
@@ -156,9 +156,8 @@ def _parts(
             thoughts.append(optional_text(reasoning_in(fields[holder]), what))
         elif holder and (holder == "text" or kind.endswith("text")):
             words = fields[holder]
-            text += optional_text(
-                words.get("value", words) if isinstance(words, dict) else words, what
-            )
+            words = words.get("value", words) if isinstance(words, dict) else words
+            text += optional_text(words, what)
         elif "functioncall" in fields:
             calls.append(fields["functioncall"])
         elif isinstance(result := fields.get("functionresponse"), dict):
@@ -182,7 +181,7 @@ def _call(call: Any, what: str) -> dict[str, Any]:
 
 
 def _pair_calls_with_results(messages: list[Message]) -> None:
-    """Templates want ids and names that some formats leave out."""
+    """Fill in the ids and names that templates need, and that some formats leave out."""
     waiting: list[dict[str, Any]] = []
     for position, message in enumerate(messages):
         if message["role"] == "assistant":

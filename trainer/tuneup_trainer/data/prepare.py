@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuneup_trainer.data.examples import Example, ExampleFile, write_examples
-from tuneup_trainer.data.holding_out import hold_out, keep_answers_apart, rewrite, without_held_out
+from tuneup_trainer.data.holding_out import hold_out, keep_answers_apart, without_held_out
 from tuneup_trainer.data.labels import ordered_labels, spellings
 from tuneup_trainer.data.reading import Reading
 from tuneup_trainer.data.sources import Inputs
@@ -50,10 +50,10 @@ def prepare_data(
         with train.telling():
             labels = ordered_labels(set(names.values()), known_labels)
         if any(label != name for label, name in names.items()):
-            rewrite(path, (replace(each, label=names[each.label]) for each in ExampleFile(path)))
+            write_examples(path, (replace(x, label=names[x.label]) for x in ExampleFile(path)))
 
     summary, scored = train.summary(), held_out.summary() if recipe.data.eval else None
-    # Naming the very same files for both is a choice, which the scores then show.
+    # A user who names the same files for both wants scores on the training rows.
     same_files = scored is not None and scored.checksums == summary.checksums
     if scored and not same_files:
         summary = without_held_out(path, summary)
@@ -75,9 +75,9 @@ def prepare_data(
         labels=labels,
         largest_token=max(train.largest_token, held_out.largest_token),
         chat=encoder.used_template,
-        thinking=train.customs.thinking,
-        system=train.customs.system,
-        tools=train.customs.tools,
+        thinking=train.thinking,
+        system=train.system,
+        tools=train.tools,
         examples_sha256=sha256_of(path),
     )
 

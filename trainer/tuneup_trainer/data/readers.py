@@ -11,8 +11,8 @@ from typing import Any
 from tuneup_trainer.data.csv_rows import CheckHeader, csv_rows
 from tuneup_trainer.data.json_rows import json_rows
 from tuneup_trainer.data.locations import FORMATS, format_of
-from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, foreign_line, too_large
-from tuneup_trainer.data.textfile import Openable, bounded_lines, is_gzipped, open_bytes, open_text
+from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, RowTooLarge, foreign_line
+from tuneup_trainer.data.textfile import Openable, is_gzipped, line_rows, open_bytes, open_text
 from tuneup_trainer.spec import BadInput
 
 
@@ -29,9 +29,9 @@ def read_rows(
         return
     with open_text(path, name, encoding) as text:
         first = text.readline(MAX_ROW_CHARS)
-        holds = _what_text_holds(
-            text.readline(MAX_ROW_CHARS) if foreign_line(first) else first, check
-        )
+        if foreign_line(first):
+            first = text.readline(MAX_ROW_CHARS)
+        holds = _what_text_holds(first, check)
         text.seek(0)
         if kind == "text":
             kind = holds
@@ -43,22 +43,15 @@ def read_rows(
         elif kind == "table":
             yield from csv_rows(text, name, check, notes)
         else:
-            for number, line in enumerate(bounded_lines(text), 1):
-                if line is None:
-                    yield Row(number, too_large())
-                elif line.strip():
-                    yield Row(number, {"text": line.rstrip()})
-                else:
-                    notes.add("were blank")
+            yield from line_rows(text, lambda line: {"text": line}, notes)
 
 
 def _what_text_holds(first_line: str, check: CheckHeader) -> str:
     """`json`, `table` or `text`. The name may mislead, since Excel and Notepad add .txt."""
     with suppress(BadRow, ValueError, RecursionError):
         if first_line.lstrip().startswith(("{", "[")):
-            return (
-                "json" if first_line[0] == "{" and check(list(json.loads(first_line))) else "text"
-            )
+            is_a_row = first_line[0] == "{" and check(list(json.loads(first_line)))
+            return "json" if is_a_row else "text"
         for delimiter in "\t,;":
             cells = first_line.split(delimiter)
             with suppress(BadRow):
@@ -85,7 +78,7 @@ def _parquet_rows(path: Openable, name: str) -> Iterator[Row]:
                 for column, names in classes.items():
                     fields[column] = names.get(fields.get(column))
                 fields = {key: _without_nulls(value) for key, value in fields.items()}
-                yield Row(number, fields if _size(fields) <= MAX_ROW_CHARS else too_large())
+                yield Row(number, fields if _size(fields) <= MAX_ROW_CHARS else RowTooLarge())
     except (pyarrow.ArrowException, EOFError, UnicodeError, OSError, zlib.error) as error:
         if getattr(error, "errno", None):
             raise

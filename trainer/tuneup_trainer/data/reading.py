@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
-from tuneup_trainer.data.customs import Customs
 from tuneup_trainer.data.examples import Example
 from tuneup_trainer.data.excerpts import excerpt, told
 from tuneup_trainer.data.labels import ALONE, class_key, spellings
+from tuneup_trainer.data.messages import Conversation
 from tuneup_trainer.data.readers import read_rows
 from tuneup_trainer.data.rows import BadRow, Notes, NotWanted, Row, RowTooLarge
-from tuneup_trainer.data.shapes import Shapes
+from tuneup_trainer.data.shapes import Item, Pair, Shapes
 from tuneup_trainer.data.sources import Inputs, fetch_files
 from tuneup_trainer.data.textfile import Openable
 from tuneup_trainer.data.tokens import Encoder, NothingToLearn, untokenized
@@ -55,8 +56,17 @@ class Reading:
         self.labels: Counter[str] = Counter()
         self.first_seen: dict[str, str] = {}
         """Each label, with the file and line where it first appears."""
-        self.customs = Customs()
+        self.system = ""
+        """The system text, if every row has the same. A prompt to the model then gets it too."""
+        self.tools: list[dict[str, Any]] = []
+        """The tools, if every row has the same."""
+        self._items = self._thinking_items = 0
         self.has_several_answers = False
+
+    @property
+    def thinking(self) -> bool:
+        """Whether at least half of the rows reason before their answer."""
+        return 2 * self._thinking_items >= self._items
 
     def allow_only(self, labels: Iterable[str]) -> None:
         self._allowed_classes = set(map(class_key, labels))
@@ -112,10 +122,19 @@ class Reading:
         encoded = self._encoder.encode(item, notes) if self._encoder else [(untokenized(item), 0)]
         if self._has_classes:
             self._count_label(encoded[0][0].label, place)
-        self.customs.see(item)
+        self._keep_what_all_rows_share(item)
         for note in notes:
             self._notes.add(note)
         return encoded
+
+    def _keep_what_all_rows_share(self, item: Item) -> None:
+        item = item.as_conversation() if isinstance(item, Pair) else item
+        row = item if isinstance(item, Conversation) else Conversation([])
+        system = next((m["content"] for m in row.messages[:1] if m["role"] == "system"), "")
+        self.system = system if not self._items or system == self.system else ""
+        self.tools = row.tools if not self._items or row.tools == self.tools else []
+        self._items += 1
+        self._thinking_items += row.is_thinking
 
     def _count(self, example: Example, length: int, place: str) -> None:
         self.rows += 1
@@ -141,9 +160,8 @@ class Reading:
         for label, name in spellings(self.labels, []).items():
             classes[name] += self.labels[label]
             if label != name:
-                self._notes.add(
-                    "spelled their label another way, and joined its class", self.labels[label]
-                )
+                note = "spelled their label another way, and joined its class"
+                self._notes.add(note, self.labels[label])
         for name, rows in sorted(classes.items()):
             if rows == 1 and self._allowed_classes is None:
                 named = f"the class {excerpt(name)}" if self._quoting else "their class"

@@ -24,7 +24,8 @@ class BadRow(Exception):
 
 
 class RowTooLarge(BadRow):
-    """The row is longer than any reader takes."""
+    def __init__(self) -> None:
+        super().__init__(f"the row is over the limit of {MAX_ROW_CHARS:,} characters", "split it")
 
 
 class NotWanted(Exception):
@@ -37,10 +38,6 @@ def foreign_line(line: str) -> BadRow | None:
         if re.match(pattern, line.strip(), re.IGNORECASE):
             return BadRow(f"the line is {problem}", remedy)
     return None
-
-
-def too_large() -> BadRow:
-    return RowTooLarge(f"the row is over the limit of {MAX_ROW_CHARS:,} characters", "split it")
 
 
 @dataclass(frozen=True)

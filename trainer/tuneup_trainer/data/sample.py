@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from tuneup_trainer.data.locations import format_of
 from tuneup_trainer.data.reading import Reading
@@ -140,7 +139,10 @@ def _times_as_many(file: Found, head: _Head) -> float:
     """How many rows the file holds for each that was read."""
     packed = is_gzipped(file.content, file.name)
     if format_of(file.name) == "parquet" and not packed:
-        return _parquet_rows(file) / head.rows
+        from pyarrow.parquet import read_metadata
+
+        with file.content.open("rb") as stream:
+            return int(read_metadata(stream).num_rows) / head.rows
     with file.content.open("rb") as stream:
         stored = stream.read(_HEAD_BYTES)
     text, used = stored, len(stored)
@@ -153,14 +155,6 @@ def _times_as_many(file: Found, head: _Head) -> float:
     if lines and head.last.line >= head.rows > 1 and format_of(file.name) != "parquet":
         return max(scale * lines / head.last.line, 1)
     return max(scale * len(text) / head.characters, 1)
-
-
-def _parquet_rows(file: Found) -> int:
-    import pyarrow.parquet
-
-    with file.content.open("rb") as stream:
-        metadata: Any = pyarrow.parquet.read_metadata(stream)
-    return int(metadata.num_rows)
 
 
 def _drawn(usable: list[tuple[str, Row]]) -> list[tuple[str, Row]]:

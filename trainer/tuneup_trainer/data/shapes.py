@@ -58,7 +58,7 @@ class Shapes:
         self._detect = functools.lru_cache(maxsize=64)(self._detect_uncached)
 
     def header(self, names: Sequence[str]) -> list[str]:
-        """A table's needed columns. A first line that fits no shape may be a row's own text."""
+        """A table's needed columns. Errors mark the names as private, since they may be a row."""
         found = self._detect(tuple(names), excerpt)
         return [name for field, name in found.items() if field not in _CHAT_EXTRAS | _PAIR_EXTRAS]
 
@@ -66,13 +66,10 @@ class Shapes:
         """Raises BadRow, or NotWanted."""
         columns = self._detect(tuple(row), column)
         unused = {name: value for name, value in row.items() if name not in columns.values()}
-        # Beside `chosen`, `rejected` holds another answer.
-        has_two_answers = {"chosen", "rejected"} <= {*map(plain_name, row)}
-        marks = {
-            n: x
-            for n, x in unused.items()
-            if not has_two_answers or plain_name(n) not in ("chosen", "rejected")
-        }
+        # In a row that has both, `chosen` and `rejected` are two answers, and not marks.
+        answers = {"chosen", "rejected"}
+        has_both = answers <= {*map(plain_name, row)}
+        marks = {n: x for n, x in unused.items() if not (has_both and plain_name(n) in answers)}
         if mark := mark_against(marks, judges_an_answer="text" not in columns):
             raise NotWanted(f"were left out, as their {column(mark)} says not to learn them")
         item = self._item(columns, row, unused, notes)
@@ -97,27 +94,19 @@ class Shapes:
         if "text" in fields:
             return RunningText(text("text"))
         thought = self._thought(unused, notes)
-        if messages := _messages(columns, fields, notes):
-            for first in [message for message in messages if message["role"] == "user"][:1]:
-                name, said = (
-                    columns.get("messages", columns.get("prompt", "")),
-                    [m["content"] for m in messages],
-                )
-                first["content"] = whole_text(
-                    name, first["content"], OF_A_CHAT, unused, said, notes
-                )
+        messages = _messages(columns, fields, notes)
         if messages is not None:
+            name = columns.get("messages", columns.get("prompt", ""))
+            said = [message["content"] for message in messages]
+            if turn := next((message for message in messages if message["role"] == "user"), None):
+                turn["content"] = whole_text(name, turn["content"], OF_A_CHAT, unused, said, notes)
             return _conversation(messages, fields, thought)
 
-        # A user who names both halves of a pair has chosen them over a document.
-        hidden = {
-            n: unused.pop(n)
-            for n in list(unused)
-            if len(self._named) > 1 and plain_name(n) == "text"
-        }
-        prompt = whole(
-            "instruction" if "instruction" in fields else "prompt", OF_A_PROMPT, "completion"
-        )
+        # If the user named both the prompt and the completion, a `text` column is not joined in.
+        texts = [name for name in unused if len(self._named) > 1 and plain_name(name) == "text"]
+        hidden = {name: unused.pop(name) for name in texts}
+        asked = "instruction" if "instruction" in fields else "prompt"
+        prompt = whole(asked, OF_A_PROMPT, "completion")
         unused |= hidden
         if "prompt" in fields and not any(map(fields.get, ("system", "tools", "history"))):
             return Pair(prompt, with_thought(text("completion"), thought))
@@ -133,25 +122,22 @@ class Shapes:
                 return optional_text(thought, column(name))
         return ""
 
-    def _candidates(self) -> list[RowShape]:
-        named = {field: (plain_name(name),) for field, name in self._named.items()}
-        return [shape | named for shape in self._task.shapes if named.keys() <= shape.keys()]
-
     def _detect_uncached(
         self, names: tuple[str, ...], show: Callable[[str], str]
     ) -> dict[str, str]:
-        for shape in self._candidates():
+        named = {field: (plain_name(name),) for field, name in self._named.items()}
+        for shape in (each | named for each in self._task.shapes if named.keys() <= each.keys()):
             found = self._match(shape, names)
             if len(found) < len(shape):
                 continue
+            rest = [name for name in names if name not in found.values()]
             if "label" in shape and "text" not in self._named:
-                _refuse_an_answer([name for name in names if name not in found.values()])
+                _refuse_an_answer(rest)
             if list(shape) == ["text"] and not self._named:
                 _refuse_half_a_pair(names)
             if "text" not in shape:
-                pairs = "completion" in shape
-                rest = [name for name in names if name not in found.values()]
-                found |= self._match(_CHAT_EXTRAS | (_PAIR_EXTRAS if pairs else {}), rest)
+                extras = _CHAT_EXTRAS | (_PAIR_EXTRAS if "completion" in shape else {})
+                found |= self._match(extras, rest)
             return found
         raise self._no_shape(names, show)
 
@@ -219,9 +205,8 @@ def _messages(
 def _holds_turns(value: object) -> bool:
     """Whether the value is a list of turns written as text, as a table would hold it."""
     with suppress(BadRow):
-        return (
-            isinstance(value, str) and value[:2] == "[{" and bool(messages_of(value, "", Notes()))
-        )
+        if isinstance(value, str) and value.startswith("[{"):
+            return bool(messages_of(value, "", Notes()))
     return False
 
 

@@ -4,11 +4,11 @@ import gzip
 import io
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Literal, Protocol, TextIO, cast
+from typing import IO, Any, Literal, Protocol, TextIO, cast
 
-from tuneup_trainer.data.rows import MAX_ROW_CHARS
+from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, RowTooLarge
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.storage.ranged import RangedFile
 
@@ -30,7 +30,7 @@ class Openable(Protocol):
 
 
 def is_gzipped(path: Openable, name: str) -> bool:
-    if name.lower().endswith(".parquet.gz"):  # People also name it so if only columns are packed.
+    if name.lower().endswith(".parquet.gz"):  # Parquet with packed columns gets this name too.
         with path.open("rb") as file:
             return file.read(4) != b"PAR1"
     return name.lower().endswith(".gz") or (isinstance(path, RangedFile) and path.entry.is_gzipped)
@@ -58,7 +58,7 @@ def open_text(path: Openable, name: str, encoding: str | None) -> Iterator[TextI
             detected = json.detect_encoding(head)
             if detected in _MARKED or (detected != "utf-8" and not encoding):
                 encoding = detected
-            if not encoding and head.count(0) > len(head) // 8:  # Text has only a stray one.
+            if not encoding and head.count(0) > len(head) // 8:  # UTF-8 has hardly any.
                 remedy = "save it as UTF-8, or set data.encoding, such as utf-16-le"
                 raise BadInput.of(name, None, "has many zero bytes, so it is not UTF-8", remedy)
             with io.TextIOWrapper(file, encoding or "utf-8", "surrogateescape") as text:
@@ -83,3 +83,16 @@ def bounded_lines(text: TextIO) -> Iterator[str | None]:
         yield None
         while line and not line.endswith("\n"):
             line = text.readline(MAX_ROW_CHARS)
+
+
+def line_rows(
+    text: TextIO, fields_of: Callable[[str], dict[str, Any] | BadRow], notes: Notes
+) -> Iterator[Row]:
+    """A row for each line that is not blank."""
+    for number, line in enumerate(bounded_lines(text), 1):
+        if line is None:
+            yield Row(number, RowTooLarge())
+        elif line.strip():
+            yield Row(number, fields_of(line.rstrip()))
+        else:
+            notes.add("were blank")

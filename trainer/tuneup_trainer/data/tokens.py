@@ -1,25 +1,36 @@
 """Turn a row's text into tokens, and its trained characters into trained tokens."""
 
 import bisect
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
 from typing import TYPE_CHECKING, Any
 
 from tuneup_trainer.data.examples import Example
-from tuneup_trainer.data.lengths import pieces_of
 from tuneup_trainer.data.masking import MaskedText, Span, mask_conversation
 from tuneup_trainer.data.messages import Conversation, is_trained
 from tuneup_trainer.data.rows import BadRow, Notes
 from tuneup_trainer.data.shapes import Item, Labelled, Pair, RunningText
-from tuneup_trainer.data.stop_tokens import without_stop_tokens
 from tuneup_trainer.data.template import PLAIN_TEMPLATE, ChatTemplate
 from tuneup_trainer.spec import BadInput, Recipe
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+log = logging.getLogger(__name__)
+
+_UNLIMITED = 1 << 20
+"""The length for a model with no limit on positions. No row is this long."""
+_ANY_STOP_TOKEN = (
+    r"(?i:<[|\uff5c]?(end.?of.?(text|turn|sentence)(_token)?|eo[stm](_id)?|im_end)[|\uff5c]?>"
+    r"|<\|(end|return)\|>|<turn\|>)"
+)
+_LONGEST_STOP_TOKEN = 100
+
 
 class NothingToLearn(BadRow):
-    """Truncation took the whole answer."""
+    """Cutting the row at `train.max_length` left none of its answer."""
 
     def __init__(self, needed: int, max_length: int) -> None:
         super().__init__(
@@ -30,8 +41,20 @@ class NothingToLearn(BadRow):
 
 
 def untokenized(item: Item) -> Example:
-    """For checking rows with no tokenizer. Its one token is a hash, which only copies share."""
+    """An example for checks that have no tokenizer. Its one token is a hash of the row."""
     return Example([hash(repr(item))], label=item.label if isinstance(item, Labelled) else "")
+
+
+def max_length_for(recipe: Recipe, config: Any) -> int:
+    """The most tokens in an example: `train.max_length`, but no more than the model takes."""
+    wanted, text = recipe.train.max_length, config.get_text_config()
+    limit = getattr(text, "max_position_embeddings", None) or 0
+    if "roberta" in config.model_type or config.model_type in ("camembert", "mpnet"):
+        limit -= config.pad_token_id + 1  # Their positions start after the padding's.
+    limit = int(limit) if limit > 0 else _UNLIMITED
+    if wanted and limit < wanted:
+        log.warning("train.max_length is %d, but the model takes only %d tokens.", wanted, limit)
+    return min(wanted or limit, limit)
 
 
 class Encoder:
@@ -74,7 +97,7 @@ class Encoder:
                 problem = f"the row has {length:,} tokens, and the model takes {self.max_length:,}"
                 raise BadRow(problem, "shorten it, or set train.max_length to cut such rows")
             notes.add("were split into pieces that the model takes")
-            return [(p, len(p.tokens)) for p in pieces_of(whole, self.max_length, self._bos)]
+            return [(p, len(p.tokens)) for p in _pieces_of(whole, self.max_length, self._bos)]
         # Nothing comes before the first token, so it cannot be predicted.
         kept = [(max(start, 1), min(end, self.max_length)) for start, end in whole.trained]
         kept = [(start, end) for start, end in kept if start < end]
@@ -105,7 +128,7 @@ class Encoder:
         template = self.template(conversation.is_thinking)
         own = [*template.terminators, self._eos]
         messages = [
-            turn | {"content": without_stop_tokens(turn["content"], own, notes)}
+            turn | {"content": _without_stop_tokens(turn["content"], own, notes)}
             if is_trained(turn)
             else turn
             for turn in conversation.messages
@@ -118,7 +141,7 @@ class Encoder:
 
     def _plain(self, item: RunningText | Pair, notes: Notes) -> MaskedText:
         prompt, words = ("", item.text) if isinstance(item, RunningText) else astuple(item)
-        words = without_stop_tokens(words, [self._eos], notes)
+        words = _without_stop_tokens(words, [self._eos], notes)
         if not words.strip():
             raise BadRow("it holds nothing but a stop token", "fill it in or remove the row")
         text = prompt + words + self._eos
@@ -144,3 +167,25 @@ class Encoder:
         head, head_spans = self._tokenize(MaskedText(masked.text[:cut], before))
         tail, tail_spans = self._tokenize(MaskedText(masked.text[cut:], after))
         return head + tail, head_spans + [(a + len(head), b + len(head)) for a, b in tail_spans]
+
+
+def _pieces_of(document: Example, length: int, opening: Sequence[int]) -> Iterator[Example]:
+    """Split a long text. Each piece starts with `opening`, or else with the token before it."""
+    tokens = document.tokens
+    for start in range(1, len(tokens), length - 1):
+        piece = [*(opening or tokens[start - 1 : start]), *tokens[start : start + length - 1]]
+        yield Example(piece, [(1, len(piece))], document=True)
+
+
+def _without_stop_tokens(words: str, own: Iterable[str], notes: Notes) -> str:
+    """Drop typed stop tokens, so that an answer ends in exactly one. `own` are this model's."""
+    own = set(own)
+    # In HTML, </s> ends text that is struck through.
+    endings = [*map(re.escape, own), _ANY_STOP_TOKEN, *([] if "<s>" in words else ["</s>"])]
+    last, end = re.compile(rf"(?:{'|'.join(endings)})\s*\Z"), len(words)
+    while found := last.search(words, max(end - _LONGEST_STOP_TOKEN, 0), end):
+        end = found.start()
+    kept = words[:end]
+    if words[len(kept) :].strip() not in {"", *own}:
+        notes.add("ended in other stop tokens than the model's one, which were removed")
+    return kept

@@ -35,7 +35,7 @@ def required_text(value: object, what: str) -> str:
 
 
 def class_name(label: str) -> str:
-    """One spelling for labels that read the same. A gap in a column turns its 1 into 1.0."""
+    """One spelling for labels that read the same. pandas writes 1 as 1.0 in a column with gaps."""
     label = " ".join(unicodedata.normalize("NFC", label).split())
     return label.partition(".")[0] if re.fullmatch(r"-?[0-9]+\.0+", label) else label
 

@@ -9,9 +9,8 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer
 from transformers.models.auto import modeling_auto
 
-from tuneup_trainer.data.lengths import max_length_for
 from tuneup_trainer.data.sources import Inputs
-from tuneup_trainer.data.tokens import Encoder
+from tuneup_trainer.data.tokens import Encoder, max_length_for
 from tuneup_trainer.model.earlier_base import find_base
 from tuneup_trainer.model.source import Source, find_adapter, find_model
 from tuneup_trainer.sizing.architecture import Architecture
