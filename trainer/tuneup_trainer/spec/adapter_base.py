@@ -91,10 +91,8 @@ class AdapterBase:
 
     def match(self, model: Contents, look_up: LookUp) -> Match:
         """Judges by the best evidence that the adapter has. A name alone is the weakest."""
-        if model.commit and (model.name.lower(), model.commit) == (
-            self.name.lower(),
-            self.revision,
-        ):
+        same_name = model.name.lower() == self.name.lower()
+        if same_name and model.commit and model.commit == self.revision:
             return Match.SAME
         if self.record:
             algorithm = algorithm_at(model.name)
@@ -121,9 +119,9 @@ class AdapterBase:
         problem = f"was trained on {_at(self.name, self.revision)}, and {given} {match}"
         if not self.name:
             problem = f"does not name its base, and {given} {match}"
-        remedy = "name its base as model" + (
-            ", with no model_revision" if recipe.model_revision else ""
-        )
+        remedy = "name its base as model"
+        if recipe.model_revision:
+            remedy += ", with no model_revision"
         remedy += ", or set lora.same_base: true if this is the same model"
         return Fault("lora.start_from", recipe.lora.start_from, problem, remedy)
 

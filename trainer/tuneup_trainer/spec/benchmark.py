@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tuneup_trainer.spec.outputs import Document, RunFailure
 from tuneup_trainer.spec.recipe import Text
-from tuneup_trainer.spec.run import Place, StorageOptions, checked_place, parsed
+from tuneup_trainer.spec.run import Place, StorageOptions, UncheckedPlace, checked_place, parsed
 from tuneup_trainer.spec.settings import Settings
 from tuneup_trainer.spec.spellings import Seconds, amount_and_unit, digits
 
@@ -50,7 +50,7 @@ class Generate(Settings):
 class BenchmarkSettings(Settings):
     """What a stack's benchmark and a benchmark file share."""
 
-    prefixes: list[Place] = []  # noqa: RUF012 - pydantic copies defaults
+    prefixes: list[UncheckedPlace] = []  # noqa: RUF012 - pydantic copies defaults
     """Folders or `gs://` prefixes. Every object under them is read from."""
     generate: Generate | None = None
     """Objects of random bytes to make first, and then read."""
@@ -124,11 +124,6 @@ class BenchmarkFile(BenchmarkSettings):
     """Whether the readers meet after every step, as the ranks of one training run do."""
     mounts: dict[str, Text] = {}  # noqa: RUF012
     """For each bucket to read through a Cloud Storage FUSE mount, the mount's folder."""
-
-    @field_validator("output", "generate_to")
-    @classmethod
-    def _is_a_folder_or_bucket(cls, place: str) -> str:
-        return checked_place(place)
 
     @model_validator(mode="after")
     def _generated_objects_have_a_place(self) -> Self:

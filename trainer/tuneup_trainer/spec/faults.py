@@ -179,7 +179,7 @@ def unknown_key(key: str, name: str, value: object, owner: type[BaseModel]) -> F
     if name.isdecimal():
         problem = "is no key, but YAML ends a value at a comma between { and }"
         return Fault(key, None, problem, "write the number without its comma, or in quotes")
-    # A dotted key is left only where its section already has that value.
+    # Tidying turns a dotted key into sections, unless its section already has that value.
     if "." in name and name not in shape_of(owner).tidied({name: None}):
         return Fault(key, value, f"is also set under {name.partition('.')[0]}", "keep one of them")
     return Fault(key, value, UNKNOWN_KEY, _suggestion(name, owner))
@@ -187,16 +187,14 @@ def unknown_key(key: str, name: str, value: object, owner: type[BaseModel]) -> F
 
 def _suggestion(name: str, owner: type[BaseModel]) -> str:
     """The nearest key, here or one section down, where misplaced keys usually belong."""
-    here = [field.alias or key for key, field in owner.model_fields.items()]
+    here = shape_of(owner).keys
     known = {key: key for key in here}
-    for section, field in owner.model_fields.items():
-        for kind in alternatives(field.annotation):
-            if isinstance(kind, type) and issubclass(kind, BaseModel):
-                known = {key: f"{section}.{key}" for key in kind.model_fields} | known
+    for section, shape in here.items():
+        known = {key: f"{section}.{key}" for key in shape.keys} | known
     snake = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name).lower()
     if (ours := OUR_KEY.get(snake)) and (last := ours.rpartition(".")[2]) != snake:
         return f"did you mean {last if last in here else ours}? {COUNTS.get(ours, '')}".strip()
-    initials = {"".join(word[0] for word in key.split("_")): key for key in here[::-1]}
+    initials = {"".join(word[0] for word in key.split("_")): key for key in reversed(here)}
     close = difflib.get_close_matches(snake, known, n=1, cutoff=0.7)
     if guess := known[close[0]] if close else initials.get(snake):
         return f"did you mean {guess}?"

@@ -69,7 +69,7 @@ def checksummed_files(names: Collection[str], *, weights: bool) -> list[str]:
 
 
 def revision_of(checksums: Mapping[str, str | None]) -> str:
-    """What stands for a commit where a model is a folder or a `gs://` prefix."""
+    """The revision of a model in a folder or a `gs://` prefix, which has no commit."""
     return "files:" + hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()
 
 

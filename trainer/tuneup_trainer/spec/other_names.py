@@ -37,7 +37,7 @@ _THEIRS = {
     "mlflow": "report_to",
 }
 OUR_KEY = {theirs: ours for ours, names in _THEIRS.items() for theirs in names.split()}
-# Where a value cannot simply be carried over.
+# A hint for each key whose value means something else than in the other tools.
 COUNTS = {
     "train.batch_size": "It counts the examples of one whole step, over all GPUs",
     "train.warmup": "It is a share of the steps, such as 3%",

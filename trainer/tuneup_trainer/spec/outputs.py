@@ -253,18 +253,11 @@ class RunResult(Document):
     provenance: Provenance = Provenance()
 
     def as_record(self) -> RunRecord | None:
-        """What the run settled before step 1, as far as its result repeats that."""
+        """The parts of the record that the result repeats, most of them in its provenance."""
         if self.settings is None:
             return None
-        return RunRecord(
-            settings=self.settings,
-            recipe=self.provenance.recipe,
-            recipe_hash=self.provenance.recipe_hash,
-            model_revision=self.provenance.model_revision,
-            adapter_commit=self.provenance.adapter_commit,
-            data=self.data,
-            base_scores=self.eval.base,
-        )
+        own = {"settings": self.settings, "data": self.data, "base_scores": self.eval.base}
+        return RunRecord.model_validate(dict(self.provenance) | own)
 
 
 class RunFailure(Document):

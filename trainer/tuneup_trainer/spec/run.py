@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from tuneup_trainer.spec import addresses
 from tuneup_trainer.spec.faults import BadInput, faults_of
@@ -15,13 +15,22 @@ from tuneup_trainer.spec.spellings import Seconds, Spelled
 from tuneup_trainer.spec.tasks import TASKS
 
 S = TypeVar("S", bound=Settings)
-Place = Annotated[Text, Spelled(addresses.bucket)]
-"""A folder or a `gs://` prefix."""
 
 MODEL_CACHE = "TUNEUP_MODEL_CACHE"
 """A variable with the `gs://` prefix in which the weights of the run's hub model are cached."""
 FINISHING = "TUNEUP_FINISHING"
 """A variable that is set for a finishing start, which must never train."""
+
+
+def checked_place(place: str) -> str:
+    if re.match(r"[A-Za-z][A-Za-z0-9]+:/|gs:", place) and not re.match(r"gs://[^/]", place):
+        raise ValueError("is not a place for files; use a folder or gs://BUCKET/PREFIX")
+    return place
+
+
+UncheckedPlace = Annotated[Text, Spelled(addresses.bucket)]
+Place = Annotated[UncheckedPlace, AfterValidator(checked_place)]
+"""A folder or a `gs://` prefix."""
 
 
 class Checkpoint(Settings):
@@ -133,20 +142,9 @@ class RunFile(RunOptions):
     wait: bool | None = None
     """Used by stacks; the trainer ignores it."""
 
-    @field_validator("output")
-    @classmethod
-    def _is_a_folder_or_bucket(cls, output: str) -> str:
-        return checked_place(output)
-
     @classmethod
     def parse(cls, document: object, source: str) -> Self:
         return parsed(cls, document, source, "give it model, data and output")
-
-
-def checked_place(place: str) -> str:
-    if re.match(r"[A-Za-z][A-Za-z0-9]+:/|gs:", place) and not re.match(r"gs://[^/]", place):
-        raise ValueError("is not a place for files; use a folder or gs://BUCKET/PREFIX")
-    return place
 
 
 def parsed(model: type[S], document: object, source: str, if_empty: str) -> S:

@@ -98,7 +98,7 @@ def cores(text: str) -> float | str:
 
 
 def dollars(text: str, *, whole: bool = True) -> float | str:
-    """A sum of money. A sum has no third decimal, so `1,500` is not 1.5."""
+    """A sum of money. It never has three decimals, so `1,500` cannot mean 1.5."""
     amount, signs = re.subn(r"^(us ?\$|\$|usd)|(\$|usd|dollars?)$", "", text.strip().lower())
     found = digits(amount, whole=whole or signs > 0)
     return float(found) if found else text

@@ -36,7 +36,7 @@ class TaskSpec:
     peft_type: str
     """An adapter's `task_type`."""
     heads: tuple[str, ...]
-    """The names that the head's layers can have. The first is the one in a decoder."""
+    """The names that the head's layers can have. Decoder models use the first."""
     measures: tuple[str, ...]
     """The fields of `Scores` that it fills in."""
     least_loss: float
