@@ -50,7 +50,7 @@ class Barrier:
         """End the process if a peer fails. The main thread may be in gloo or a read for minutes."""
         while not self._peers.failures:
             time.sleep(_TICK)
-        # A fault is shared, so that no order of exits passes it off as an interruption.
+        # Every reader exits with the fault, so that it is never mistaken for an interruption.
         cause = most_telling(self._peers.failures.values())
         leave(self._process.end(_of_another(cause) if cause else _LOST))
 

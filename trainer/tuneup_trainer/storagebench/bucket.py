@@ -15,12 +15,12 @@ from google.api_core import exceptions as api
 
 from tuneup_trainer.storage import StorageError
 from tuneup_trainer.storage.bucket import BucketStore
-from tuneup_trainer.storagebench.sources import Read, shrunk
+from tuneup_trainer.storagebench.sources import Read, read_exactly, shrunk
 
 
 class BucketSource:
     def __init__(self, address: str, patience: float, threads: int) -> None:
-        # A thread that found no open connection would time a handshake.
+        # Keep a connection open for each thread, so that no handshake is measured.
         self._store = BucketStore(address, None, patience, connections=threads)
         self.address, self.retries = self._store.address, 0
         self._counting = threading.Lock()
@@ -36,12 +36,9 @@ class BucketSource:
             nonlocal reply, start
             try:
                 reply = reply or self._request(name, start, end, timeout)
-                data = reply.raw.read(size, decode_content=False)
                 # A reply that was cut off raises on the read after its last bytes.
-                while len(data) < size:
-                    if not (more := reply.raw.read(size - len(data), decode_content=False)):
-                        raise shrunk(f"{self.address}/{name}")
-                    data += more
+                read = partial(reply.raw.read, decode_content=False)
+                data = read_exactly(read, f"{self.address}/{name}", size)
             except Exception:
                 if reply:
                     reply.close()
@@ -50,7 +47,7 @@ class BucketSource:
                     self.retries += 1
                 raise
             start += size
-            return bytes(data)
+            return data
 
         try:
             yield lambda size: self._store.patiently("read", name, partial(attempt, size))

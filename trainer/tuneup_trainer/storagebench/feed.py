@@ -1,14 +1,22 @@
-"""Threads that fill a bounded queue with samples."""
+"""Threads that fill a bounded queue with samples. Time spent on a full queue is not latency."""
 
 import queue
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from time import perf_counter
+from typing import NamedTuple
 
 from tuneup_trainer.spec.benchmark import BenchmarkSettings
-from tuneup_trainer.storagebench.orders import TimedSample, slice_whole, stream
 from tuneup_trainer.storagebench.schedule import ReadTask
+
+
+class TimedSample(NamedTuple):
+    data: bytes
+    latency: float
+    """Seconds from asking storage for it to having it."""
+    fetched: int
+    """How many bytes were fetched to get it."""
 
 
 class Feed:
@@ -17,7 +25,7 @@ class Feed:
     def __init__(self, tasks: Iterator[ReadTask], settings: BenchmarkSettings) -> None:
         self.waiting_seconds = 0.0
         self._tasks, self._choosing = tasks, threading.Lock()
-        self._read = slice_whole if settings.read_order == "FileRandom" else stream
+        self._read = _slice_whole if settings.read_order == "FileRandom" else _stream
         self._sample_size = settings.sample_size
         self._queue: queue.Queue[TimedSample] = queue.Queue(settings.queue_size)
         self._errors: list[Exception] = []
@@ -61,3 +69,29 @@ class Feed:
     def _next_task(self) -> ReadTask | None:
         with self._choosing:
             return next(self._tasks, None)
+
+
+def _stream(task: ReadTask, size: int) -> Iterator[TimedSample]:
+    """Read for Sequential and FullRandom. The first sample's latency includes the opening."""
+    item, samples = task
+    asked = perf_counter()
+    with item.source.open(item.name, samples[0] * size, (samples[-1] + 1) * size) as read:
+        for _ in samples:
+            data = read(size)
+            yield TimedSample(data, perf_counter() - asked, size)
+            asked = perf_counter()
+
+
+def _slice_whole(task: ReadTask, size: int) -> Iterator[TimedSample]:
+    """Read for FileRandom. Each sample waits for the whole object, and so has its latency."""
+    item, samples = task
+    kept = dict.fromkeys(samples, b"")
+    asked = perf_counter()
+    with item.source.open(item.name, 0, item.size) as read:
+        for number, start in enumerate(range(0, item.size, size)):
+            data = read(min(size, item.size - start))
+            if number in kept:
+                kept[number] = data
+    latency = perf_counter() - asked
+    for number in samples:
+        yield TimedSample(kept.pop(number), latency, item.size if number == samples[0] else 0)

@@ -1,4 +1,4 @@
-"""How a reader ends: as the trainer does, but with no fault that is worth another try."""
+"""How a reader ends. It does as the trainer does, but only an interruption is tried again."""
 
 import tempfile
 import threading

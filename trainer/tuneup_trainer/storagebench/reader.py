@@ -87,5 +87,6 @@ def _generate(settings: BenchmarkFile, placement: NodePlacement, patience: float
     names, rank = object_names(settings.generate), placement.node_rank
     generate(settings.generate, settings.generate_to, names[rank :: placement.nodes], patience)
     if not settings.barrier and placement.nodes > 1:
-        # The others may not start until this one ends. Backwards, to meet any that are at work.
+        # Make the others' objects too, as they may not start until this reader ends. Going
+        # backwards repeats the least work of those that have started.
         generate(settings.generate, settings.generate_to, names[::-1], patience)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -43,6 +44,16 @@ def shrunk(address: str) -> StorageError:
     )
 
 
+def read_exactly(read: Callable[[int], bytes], address: str, size: int) -> bytes:
+    """`size` bytes from a stream that may give fewer at a time, as a FUSE mount does."""
+    data = read(size)
+    while len(data) < size:
+        if not (more := read(size - len(data))):
+            raise shrunk(address)
+        data += more
+    return data
+
+
 class FolderSource:
     retries = 0
 
@@ -61,20 +72,11 @@ class FolderSource:
     @contextmanager
     def open(self, name: str, start: int, end: int) -> Iterator[Read]:
         path = self._folder / name
-
-        def read(size: int) -> bytes:
-            data = file.read(size)
-            while len(data) < size:  # A FUSE mount may give less than was asked.
-                if not (more := file.read(size - len(data))):
-                    raise shrunk(str(path))
-                data += more
-            return data
-
         try:
             # Unbuffered, so that storage is asked for the sample and nothing else.
             with path.open("rb", buffering=0) as file:
                 file.seek(start)
-                yield read
+                yield partial(read_exactly, file.read, str(path))
         except FileNotFoundError:
             raise shrunk(str(path)) from None
         except OSError as error:
