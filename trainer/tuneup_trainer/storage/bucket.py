@@ -157,7 +157,7 @@ class BucketStore(Store):
         try:
             self.patiently("write", name, attempt)
         finally:
-            with suppress(StorageError):  # The next piece replaces one that stays.
+            with suppress(StorageError):  # If this fails, the next append overwrites the piece.
                 self.delete(name + PARTIAL)
 
     def entry(self, name: str) -> Entry | None:
@@ -233,7 +233,7 @@ class BucketStore(Store):
 
     def delete(self, name: str) -> None:
         def attempt(timeout: float) -> None:
-            # A described blob is deleted by its generation, which leaves no earlier version.
+            # Deleting by generation, as this does, leaves no earlier version in the bucket.
             if blob := self._describe(name, timeout):
                 with suppress(api.NotFound):
                     blob.delete(timeout=timeout, retry=None)

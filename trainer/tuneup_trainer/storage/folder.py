@@ -99,8 +99,7 @@ class FolderStore(Store):
 
     def delete(self, name: str) -> None:
         with self._explained(name):
-            path = self.root / name
-            path.unlink(missing_ok=True)
+            (self.root / name).unlink(missing_ok=True)
 
     def remove_partial_files(self) -> None:
         with self._explained(""):
@@ -118,7 +117,7 @@ class FolderStore(Store):
 
 
 def _generation(path: Path) -> int:
-    # Times and inode numbers can repeat from one write to the next; content is what matters.
+    # A hash of the content, since times and inode numbers can repeat from one write to the next.
     return int(sha256_of(path)[:15], 16) + 1 if path.is_file() else ABSENT
 
 

@@ -76,9 +76,8 @@ class Output:
 
         def ours(old: Ledger) -> Ledger:
             taken = sorted({*(old.exports or ()), *exports})
-            return old.model_copy(
-                update={"epoch": old.epoch + 1, "writer": writer, "exports": taken}
-            )
+            changes = {"epoch": old.epoch + 1, "writer": writer, "exports": taken}
+            return old.model_copy(update=changes)
 
         return self._swap(ours)
 

@@ -1,4 +1,4 @@
-"""Download a file whose checksum is known, and never blame the store for a bad copy."""
+"""Download a file whose checksum is known, and tell a bad copy from a bad original."""
 
 from pathlib import Path
 
