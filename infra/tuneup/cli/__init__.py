@@ -1,10 +1,12 @@
 """The `tuneup` command."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import typer
 
 from tuneup.cli.doctor.command import doctor as doctor_command
+from tuneup.cli.files import say
 from tuneup.cli.init.command import init as init_command
 from tuneup.cli.review.command import comment
 from tuneup.cli.runs.fetch import fetch
@@ -15,6 +17,8 @@ from tuneup.cli.runs.status.command import status
 from tuneup.cli.runs.train import train
 from tuneup.cli.stacks import plan, render, schema
 from tuneup.cli.storage_report.command import storage_report as storage_report_command
+from tuneup_trainer.spec import EXIT_BAD_INPUT, BadInput
+from tuneup_trainer.storage import StorageError
 
 # Each command, in the order of `tuneup --help`, with the example that ends its own help.
 _COMMANDS: dict[Callable[..., None], str] = {
@@ -33,6 +37,19 @@ _COMMANDS: dict[Callable[..., None], str] = {
     storage_report_command: "storage-report gs://acme-metrics/benchmark --plot latency.svg",
 }
 
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Ends with 2 for what the user must change, and 1 for what may go better another time."""
+    try:
+        yield
+    except BrokenPipeError:  # Typer ends quietly when `head` has had enough.
+        raise
+    except (BadInput, StorageError, OSError) as error:
+        say(str(error))
+        raise typer.Exit(EXIT_BAD_INPUT if isinstance(error, BadInput) else 1) from None
+
+
 app = typer.Typer(
     help="Check a stack, watch its runs and use their results. `pulumi up` deploys.",
     no_args_is_help=True,
@@ -40,4 +57,4 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command, example in _COMMANDS.items():
-    app.command(epilog=f"Example: tuneup {example}")(command)
+    app.command(epilog=f"Example: tuneup {example}")(_explained()(command))

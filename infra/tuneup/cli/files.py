@@ -1,15 +1,25 @@
-"""Write what a command was asked for, or say why it cannot be done."""
+"""What commands print, and the files that they write."""
 
+import errno
+import json
+import os
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import typer
 
-from tuneup_trainer.spec import EXIT_BAD_INPUT, BadInput, printable
-from tuneup_trainer.storage import StorageError
-from tuneup_trainer.storage.partial import partial_beside
+from tuneup_trainer.spec import BadInput, printable
+from tuneup_trainer.storage.partial import partial_beside, remove_partial_files
+
+
+def say(message: str) -> None:
+    """Tell the user something on standard error, which leaves standard output to the result."""
+    typer.echo(printable(message), err=True)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2, default=str))
 
 
 def write(path: Path, text: str) -> None:
@@ -21,18 +31,23 @@ def write(path: Path, text: str) -> None:
             partial.write_text(text, encoding="utf-8")
             partial.replace(path.resolve())
     except OSError as error:
-        typer.echo(f"{path} cannot be written ({error.strerror}). Name another place.", err=True)
-        raise typer.Exit(EXIT_BAD_INPUT) from None
+        problem = f"{path} cannot be written ({error.strerror})"
+        raise BadInput.of("", None, problem, "name another place") from None
 
 
-@contextmanager
-def explained() -> Iterator[None]:
-    """Ends with 2 for what the user must change, and 1 for what may go better another time."""
-    try:
-        yield
-    except (BadInput, StorageError, OSError) as error:
-        typer.echo(printable(str(error)), err=True)
-        raise typer.Exit(EXIT_BAD_INPUT if isinstance(error, BadInput) else 1) from None
+def add_files(folder: Path, writers: Mapping[str, Callable[[Path], object]]) -> None:
+    """Write the named files that the folder lacks, in order, and change none that it has.
+
+    Each appears whole or not at all, since half of one would later pass for the user's own.
+    """
+    for each in {(folder / name).parent for name in writers}:
+        remove_partial_files(each)  # of a command that was killed
+    for name in [name for name in writers if not os.path.lexists(folder / name)]:
+        with partial_beside(path := folder / name) as partial:
+            writers[name](partial)
+            if os.path.lexists(path):
+                raise FileExistsError(errno.EEXIST, "it appeared just now", str(path))
+            partial.rename(path)
 
 
 def shell_path(path: Path | str) -> str:

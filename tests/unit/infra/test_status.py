@@ -13,9 +13,8 @@ from tuneup.backends.base import PAST_DEADLINE, Activity, Phase, Replica, Status
 from tuneup.cli import app
 from tuneup.cli.runs.status import runs, text
 from tuneup.cli.runs.status.deployed import Deployed, Deployment, Submission, deployment_in
-from tuneup.cli.runs.status.progress import StepProgress, progress_of
 from tuneup.cli.runs.status.runs import RunStatus, summarise
-from tuneup.cli.runs.status.signs import Signs, gather
+from tuneup.cli.runs.status.signs import Signs, StepProgress, gather, progress_of
 from tuneup.cli.runs.status.verdict import State, judge
 from tuneup.observe.output import RunOutput
 from tuneup.observe.state import resources_in

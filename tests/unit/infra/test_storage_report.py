@@ -8,7 +8,7 @@ import pytest
 
 from tuneup.cli.storage_report.files import read_report
 from tuneup.cli.storage_report.plot import as_svg
-from tuneup.cli.storage_report.text import as_json, as_text
+from tuneup.cli.storage_report.text import as_text
 from tuneup_trainer.spec import BadInput, RunFailure
 from tuneup_trainer.spec.benchmark import RankFailure, RankSummary
 
@@ -47,7 +47,7 @@ def test_figures_overall_and_per_minute(tmp_path):
     write_rank(tmp_path, 0, ranks=2, barrier_seconds=24)
     write_rank(tmp_path, 1, ranks=2, waiting_seconds=90, retries=3)
     report = read_report(tmp_path)
-    (found,) = json.loads(as_json(report))["benchmarks"]
+    (found,) = json.loads(report.model_dump_json())["benchmarks"]
     expected = {"samples": 240, "seconds": 120, "bytes_per_second": 2 << 20, "retries": 3}
     expected |= {"waiting_share": 0.5, "barrier_share": 0.1, "missing_ranks": [], "warnings": []}
     assert {key: found[key] for key in expected} == expected

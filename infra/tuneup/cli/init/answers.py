@@ -62,6 +62,11 @@ class Answers(Settings):
         return TASKS[self.task].usual_model if self.project else SMALL_MODEL
 
     @property
+    def stack(self) -> str:
+        """The stack that holds the user's run."""
+        return "dev" if self.project else "local"
+
+    @property
     def data_is_in_a_bucket(self) -> bool:
         return str(self.data).startswith("gs://")
 

@@ -1,16 +1,14 @@
 """`tuneup init`."""
 
-import json
 import shlex
 import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tuneup.cli.files import explained
+from tuneup.cli.files import print_json, say
 from tuneup.cli.init.answers import ON_GOOGLE, Answers
 from tuneup.cli.init.ignoring import PRIVATE, ignore_in_this_clone, is_in_git, pattern_for
 from tuneup.cli.init.pin import Pin, choose_pin
@@ -56,41 +54,40 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a Pulumi project with its stacks and workflows. It changes no file of yours."""
-    from tuneup.cli.init.contents import own_rows, project_files
-    from tuneup.cli.init.writing import write_project
+    from tuneup.cli.init.contents import own_rows, project_files, write_project
 
     flags = zip(_QUESTIONS, [data, task, project, region, cluster, gpu, model], strict=True)
     given, place = {key: value for key, value in flags if value}, folder.expanduser().resolve()
-    with explained():
-        answers = Answers.of(given)
-        with tempfile.TemporaryDirectory() as scratch:
-            pin = choose_pin(source, Path(scratch))
-            answers = answers if yes else _ask(given)
-            answers.check_together()
-            private = None if commit_data else own_rows(place, answers)
-            written = write_project(place, project_files(place, answers, pin, private))
-        if any(name.endswith(".gitignore") for name in written.kept):
-            ignore_in_this_clone(place, [*PRIVATE, *filter(None, [private])])
+    answers = Answers.of(given)
+    with tempfile.TemporaryDirectory() as scratch:
+        pin = choose_pin(source, Path(scratch))
+        answers = answers if yes else _ask(given)
+        answers.check_together()
+        rows = own_rows(place, answers)
+        private = None if commit_data else rows
+        new, kept = write_project(place, project_files(place, answers, pin, private))
+    if any(name.endswith(".gitignore") for name in kept):
+        ignore_in_this_clone(place, [*PRIVATE, *filter(None, [private])])
 
-    stack = "dev" if answers.project else "local"
-    kept = (f"{name} is yours, and was left as it is." for name in written.kept)
-    warnings = [*kept, *_cautions(place, pin)]
-    if rows := own_rows(place, answers):
+    stack = answers.stack
+    warnings = [f"{name} is yours, and was left as it is." for name in kept]
+    warnings += _cautions(place, pin)
+    if rows:
         warnings += _about_git(place, rows, commit_data=commit_data)
     warnings += _faults(place, stack)
     if as_json:
         about = {"folder": str(place), "stack": stack, "requirement": pin.requirement}
-        print(json.dumps(about | asdict(written) | {"warnings": warnings}, indent=2))
+        print_json(about | {"new": new, "kept": kept, "warnings": warnings})
         return
     for warning in warnings:
-        typer.echo(printable(f"warning: {warning}"), err=True)
+        say(f"warning: {warning}")
     steps = [
         f"cd {shlex.quote(str(folder))}",
         *(f"tuneup {command} --stack {stack}" for command in ["doctor", "plan"]),
         f"pulumi stack init {stack}",
         "pulumi up",
     ]
-    summary = f"Wrote {len(written.new)} files. The run is in stacks/Pulumi.{stack}.yaml. Next:\n"
+    summary = f"Wrote {len(new)} files. The run is in stacks/Pulumi.{stack}.yaml. Next:\n"
     print(printable("\n  ".join([summary, *steps])))
 
 
@@ -137,7 +134,7 @@ def _about_git(folder: Path, rows: str, *, commit_data: bool) -> Iterator[str]:
 
 
 def _cautions(folder: Path, pin: Pin) -> Iterator[str]:
-    if pin.is_on_this_machine_only:
+    if "+file://" in pin.requirement:
         yield (
             "requirements.txt names a repository on this machine, which workflows and other "
             "clones cannot reach. Before you share the project, put its remote URL there."

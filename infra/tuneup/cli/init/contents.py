@@ -1,8 +1,10 @@
 """The files of a new project, by their paths in it."""
 
+import filecmp
 import json
+import os
 import re
-from collections.abc import Iterator
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +12,14 @@ from typing import Any
 import jinja2
 import yaml
 
+from tuneup.cli.files import add_files
 from tuneup.cli.init.answers import SMALL_MODEL, Answers
 from tuneup.cli.init.ignoring import PRIVATE, pattern_for
 from tuneup.cli.init.pin import VENDOR, Pin
 from tuneup.config.schema import schema_text
 from tuneup.config.values import LONGEST_RUN_NAME
 from tuneup_trainer.data import local_files
-from tuneup_trainer.spec import BadInput
+from tuneup_trainer.spec import BadInput, Fault
 
 _HERE = Path(__file__).parent
 # A wheel holds these files of the repository; pyproject.toml lists them.
@@ -38,6 +41,19 @@ class File:
     is_essential: bool = False
     """Whether another file of this name would make it a different project."""
 
+    def write_to(self, path: Path) -> None:
+        if isinstance(self.content, Path):
+            shutil.copyfile(self.content, path)
+        else:
+            path.write_bytes(self.content.encode())
+
+    def matches(self, path: Path) -> bool:
+        if not path.is_file():
+            return False
+        if isinstance(self.content, Path):
+            return filecmp.cmp(path, self.content, shallow=False)
+        return path.read_bytes().replace(b"\r\n", b"\n") == self.content.encode()
+
 
 def own_rows(folder: Path, answers: Answers) -> str | None:
     """Where in the project the user's data is or will be, unless it is remote or the example."""
@@ -55,10 +71,9 @@ def project_files(folder: Path, answers: Answers, pin: Pin, private: str | None)
         example, data_files = _data(folder, None)
         local_run = {"name": _run_name(None), "task": "sft", "data": example}
     model = answers.model or answers.default_model
-    stack = "dev" if answers.project else "local"
 
     def rendered(template: str, **values: Any) -> str:
-        return _templates().get_template(f"{template}.jinja").render(answers=answers, **values)
+        return _TEMPLATES.get_template(f"{template}.jinja").render(answers=answers, **values)
 
     local_model = SMALL_MODEL if answers.project else model
     stacks = {"local": rendered("local", run=local_run, model=local_model)}
@@ -68,10 +83,13 @@ def project_files(folder: Path, answers: Answers, pin: Pin, private: str | None)
         stacks |= {"bootstrap": rendered("bootstrap", data_bucket=bucket)}
     name = _slug(folder.name) or "fine-tuning"
     ignored = [*PRIVATE, *filter(None, [private])]
+    locked = (_REPOSITORY / "requirements.txt").read_text(encoding="utf-8").splitlines()
+    versions = [line for line in locked if not line.startswith(("#", "-e"))]
+    requirements = rendered("requirements", pin=pin, versions=versions)
     return [
         File("Pulumi.yaml", rendered("project", name=name), is_essential=True),
         File("__main__.py", "from tuneup.program import run\n\nrun()\n", is_essential=True),
-        File("requirements.txt", _requirements(pin), is_essential=True),
+        File("requirements.txt", requirements, is_essential=True),
         *([File(f"{VENDOR}/{pin.wheel.name}", pin.wheel, is_essential=True)] if pin.wheel else []),
         *(File(f"stacks/Pulumi.{each}.yaml", text) for each, text in stacks.items()),
         File("stack.schema.json", schema_text()),
@@ -79,12 +97,32 @@ def project_files(folder: Path, answers: Answers, pin: Pin, private: str | None)
         *data_files,
         *(File(f".github/{each}", _REPOSITORY / ".github" / each) for each in _FROM_GITHUB),
         File(".gitattributes", rendered("gitattributes")),
-        File("README.md", rendered("readme", name=name, stack=stack, private=private)),
+        File("README.md", rendered("readme", name=name, stack=answers.stack, private=private)),
     ]
 
 
+def write_project(folder: Path, files: list[File]) -> tuple[list[str], list[str]]:
+    """Returns the names of the new files, and of the user's own that were kept instead of ours.
+
+    Writes nothing if the folder holds another project. After a failure, it can be run again.
+    """
+    try:
+        new = [file for file in files if not os.path.lexists(folder / file.name)]
+        kept = [file for file in files if file not in new and not file.matches(folder / file.name)]
+        problem, remedy = "exists, and differs", "move it aside, or choose another folder"
+        if clashes := [str(folder / file.name) for file in kept if file.is_essential]:
+            raise BadInput(Fault(path, None, problem, remedy) for path in clashes)
+        # The stack files come last, so that no command can take half of a folder's data for all.
+        in_order = sorted(files, key=lambda file: file.name.startswith("stacks/"))
+        add_files(folder, {file.name: file.write_to for file in in_order})
+    except OSError as error:
+        where, problem = str(error.filename or folder), f"cannot be used ({error.strerror})"
+        raise BadInput.of(where, None, problem, "put that right, and run this again") from None
+    return [file.name for file in new], [file.name for file in kept]
+
+
 def _data(folder: Path, given: str | None) -> tuple[str, list[File]]:
-    """Its location for a stack file, and the copies that bring it into the project."""
+    """The data's location for a stack file, and the copies that bring it into the project."""
     if given and "://" in given:
         return given, []
     path = Path(given) if given else _REPOSITORY / _EXAMPLE
@@ -94,19 +132,11 @@ def _data(folder: Path, given: str | None) -> tuple[str, list[File]]:
         raise BadInput.of("--data", given, problem, "name a file, or a folder inside it")
     if given and place.is_relative_to(folder):
         return place.relative_to(folder).as_posix(), []
-    return f"data/{path.name}", list(_copies(path, folder))
-
-
-def _copies(path: Path, project: Path) -> Iterator[File]:
-    for file in local_files(str(path), path.parent):
-        if not file.resolve().is_relative_to(project):  # which may lie inside the data's folder
-            yield File(f"data/{file.relative_to(path.parent).as_posix()}", file, is_essential=True)
-
-
-def _requirements(pin: Pin) -> str:
-    locked = (_REPOSITORY / "requirements.txt").read_text(encoding="utf-8").splitlines()
-    versions = [line for line in locked if not line.startswith(("#", "-e"))]
-    return _templates().get_template("requirements.jinja").render(pin=pin, versions=versions)
+    return f"data/{path.name}", [
+        File(f"data/{file.relative_to(path.parent).as_posix()}", file, is_essential=True)
+        for file in local_files(str(path), path.parent)
+        if not file.resolve().is_relative_to(folder)  # which may lie inside the data's folder
+    ]
 
 
 def _run_name(data: str | None) -> str:
@@ -126,12 +156,10 @@ def _scalar(text: str) -> str:
     return text if plain else json.dumps(text, ensure_ascii=False)
 
 
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE / "templates"),
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-        trim_blocks=True,
-    )
-    environment.filters["scalar"] = _scalar
-    return environment
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_HERE / "templates"),
+    undefined=jinja2.StrictUndefined,
+    keep_trailing_newline=True,
+    trim_blocks=True,
+)
+_TEMPLATES.filters["scalar"] = _scalar

@@ -42,7 +42,7 @@ def is_in_git(folder: Path, path: str) -> bool:
 
 
 def _git(folder: Path, *arguments: str) -> str | None:
-    """None if git is not installed, or refuses."""
+    """What git prints, or None if it is not installed or refuses."""
     try:
         return output_of("git", *arguments, folder=folder)
     except ProgramFailed:

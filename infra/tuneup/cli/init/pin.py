@@ -7,7 +7,6 @@ import importlib.metadata
 import importlib.util
 import json
 import re
-import subprocess
 import sys
 import zipfile
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from tuneup.clients.programs import ProgramFailed, output_of
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.storage import sha256_of
 
@@ -30,10 +30,6 @@ class Pin:
     requirement: str
     wheel: Path | None = None
     """A wheel to copy into the project, so that its clones and workflows can install it."""
-
-    @property
-    def is_on_this_machine_only(self) -> bool:
-        return "+file://" in self.requirement
 
 
 def choose_pin(source: str | None, scratch: Path) -> Pin:
@@ -87,9 +83,10 @@ def build_wheel(checkout: Path, folder: Path) -> Path:
     # With the build backend at hand, this needs no network.
     isolation = ["--no-build-isolation"] if importlib.util.find_spec("hatchling") else []
     pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", *isolation]
-    done = subprocess.run([*pip, "--wheel-dir", folder, checkout], capture_output=True, text=True)
-    if done.returncode != 0:
-        cause = done.stderr.strip().rpartition("\n")[2]
+    try:
+        output_of(*pip, "--wheel-dir", str(folder), str(checkout))
+    except ProgramFailed as error:
+        cause = str(error).rpartition("\n")[2]
         problem = f"is needed, as no wheel could be built from {checkout} ({cause})"
-        raise BadInput.of("--source", None, problem, _REMEDY)
+        raise BadInput.of("--source", None, problem, _REMEDY) from None
     return next(folder.glob("tuneup-*.whl"))

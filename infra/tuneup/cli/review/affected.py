@@ -6,7 +6,7 @@ Merging deploys every stack, so a changed file affects them all unless it is kno
 import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -14,12 +14,10 @@ from pathlib import Path
 
 from tuneup.cli.review.documents import flattened
 from tuneup.cli.review.git import Change
-from tuneup.config import project as projects
 from tuneup.config.load import load
 from tuneup.config.project import Project, mapping_in, stack_name
 from tuneup.config.run import Run
-from tuneup.config.sources import RawStack, from_file
-from tuneup.config.stack import Stack
+from tuneup.config.sources import from_file
 from tuneup.plan.kinds.recipe import locations
 from tuneup_trainer.data import local_files
 from tuneup_trainer.spec import BadInput, Fault
@@ -76,12 +74,6 @@ class Affected:
         return in_cloud or not _KEYS_OF_INIT.isdisjoint(mapping_in(self.file))
 
 
-def project_folder() -> Path:
-    if folder := projects.project_folder(here := Path.cwd()):
-        return folder
-    raise BadInput.of(str(here), None, "has no Pulumi.yaml, here or above", "run this in a project")
-
-
 def affected_stacks(
     folder: Path, change: Change | None, named: Sequence[str] = ()
 ) -> list[Affected]:
@@ -125,12 +117,16 @@ def _read(stack: Affected, changed: frozenset[Path]) -> Affected:
         return replace(stack, may_read_anything=True)
     loaded = load(raw)
     changed_inputs: dict[str, list[str]] = {}
-    named_files = {x for at in _cluster_files(raw) for x in _touched(stack.folder, at, changed)}
     find = functools.cache(lambda location: _touched(stack.folder, location, changed))
-    for run, location in _inputs(loaded.stack):
-        if touched := find(location):
-            changed_inputs.setdefault(run, []).append(location)
-            named_files |= touched
+    named_files: set[Path] = set()
+    for key, location in flattened(raw.values.get("tuneup:cluster")).items():
+        if key.startswith(("install.", "federation.jwks")):
+            named_files |= find(str(location))
+    for name, run in loaded.stack.config.runs.items():
+        for _, location in locations(run) if isinstance(run, Run) else []:
+            if "://" not in location and (touched := find(location)):
+                changed_inputs.setdefault(name, []).append(location)
+                named_files |= touched
     return replace(
         stack,
         placeholders=loaded.placeholders,
@@ -139,17 +135,6 @@ def _read(stack: Affected, changed: frozenset[Path]) -> Affected:
         named_files=frozenset(named_files),
         may_read_anything=bool(raw.unseen),
     )
-
-
-def _cluster_files(raw: RawStack) -> list[str]:
-    settings = flattened(raw.values.get("tuneup:cluster")).items()
-    return [str(at) for key, at in settings if key.startswith(("install.", "federation.jwks"))]
-
-
-def _inputs(stack: Stack) -> Iterator[tuple[str, str]]:
-    for name, run in stack.config.runs.items():
-        if isinstance(run, Run):
-            yield from ((name, at) for _, at in locations(run) if "://" not in at)
 
 
 def _touched(folder: Path, location: str, changed: frozenset[Path]) -> set[Path]:

@@ -10,16 +10,18 @@ from typing import Annotated
 
 import typer
 
-from tuneup.cli.files import explained, write
-from tuneup.cli.review.affected import NOT_INITIALISED, Affected, affected_stacks, project_folder
+from tuneup.cli.files import say, write
+from tuneup.cli.review.affected import NOT_INITIALISED, Affected, affected_stacks
 from tuneup.cli.review.documents import named_as_secret
 from tuneup.cli.review.git import Change, change_since
-from tuneup.cli.review.github import ACTIONS, NotPosted, PullRequest
 from tuneup.cli.review.markdown import comment_for
 from tuneup.cli.review.offline import planned
 from tuneup.cli.review.outcome import Outcome
 from tuneup.cli.review.preview import previewed
-from tuneup_trainer.spec import printable
+from tuneup.config.project import project_folder
+from tuneup_trainer.spec import BadInput
+
+_ACTIONS = "github-actions[bot]"
 
 
 def comment(
@@ -35,21 +37,26 @@ def comment(
     out: Annotated[Path | None, typer.Option(help="Write to this file.", dir_okay=False)] = None,
     post: Annotated[bool, typer.Option("--post", help="Put it on the pull request.")] = False,
     pr: Annotated[int | None, typer.Option(help="Its number, outside its workflow.", min=1)] = None,
-    bot: Annotated[str, typer.Option(help="The login of a GitHub App's token.")] = ACTIONS,
+    bot: Annotated[str, typer.Option(help="The login of a GitHub App's token.")] = _ACTIONS,
     only_list: Annotated[
         bool, typer.Option("--list", help="Only print the stacks to deploy, as JSON.")
     ] = False,
 ) -> None:
     """Preview the stacks that a change affects, as one comment. Exits with 1 if a preview fails."""
-    with explained():
-        folder = project_folder()
-        change = change_since(base, folder) if base or not stack else None
-        stacks = affected_stacks(folder, change, stack or [])
-        if only_list:
-            print(json.dumps([each.name for each in stacks if _is_deployable(each)]))
-            return
-        pull_request = PullRequest.from_environment(pr, bot) if post else None
-        found = list(_outcomes(stacks, change, offline=offline))
+    if not (folder := project_folder(here := Path.cwd())):
+        problem = "has no Pulumi.yaml, here or above"
+        raise BadInput.of(str(here), None, problem, "run this in a project")
+    change = change_since(base, folder) if base or not stack else None
+    stacks = affected_stacks(folder, change, stack or [])
+    if only_list:
+        print(json.dumps([each.name for each in stacks if _is_deployable(each)]))
+        return
+    pull_request = None
+    if post:
+        from tuneup.cli.review.github import NotPosted, PullRequest  # PyGithub is slow to import.
+
+        pull_request = PullRequest.from_environment(pr, bot)
+    found = list(_outcomes(stacks, change, offline=offline))
 
     text = comment_for(found)
     if out:
@@ -57,9 +64,16 @@ def comment(
     else:
         typer.echo(text.encode(), nl=False)  # UTF-8, whatever the locale
     if pull_request:
-        _post(pull_request, text)
+        try:
+            posted = pull_request.post(text)
+        except NotPosted as error:
+            say(f"The comment was not posted. {error}")
+            raise typer.Exit(1) from None
+        say(f"Posted: {posted.html_url}")
+        if (author := posted.user.login).endswith("[bot]") and author != bot:
+            say(f"warning: pass --bot '{author}', or the next run will post another comment.")
     if failed := [each.stack for each in found if each.failed]:
-        _say(f"The preview failed for {', '.join(failed)}. The comment says why.")
+        say(f"The preview failed for {', '.join(failed)}. The comment says why.")
         raise typer.Exit(1)
 
 
@@ -92,21 +106,5 @@ def _set_aside(stack: Affected) -> Outcome | None:
 def _is_deployable(stack: Affected) -> bool:
     obstacle = stack.obstacle or (None if stack.looks_initialised else NOT_INITIALISED)
     if obstacle:
-        _say(f"Left out: {stack.name} {obstacle}.")
+        say(f"Left out: {stack.name} {obstacle}.")
     return not obstacle
-
-
-def _post(pull_request: PullRequest, text: str) -> None:
-    try:
-        posted = pull_request.post(text)
-    except NotPosted as error:
-        _say(f"The comment was not posted. {error}")
-        raise typer.Exit(1) from None
-    _say(f"Posted: {posted.html_url}")
-    author = posted.user.login
-    if author.endswith("[bot]") and author != pull_request.bot:
-        _say(f"warning: pass --bot '{author}', or the next run will post another comment.")
-
-
-def _say(message: str) -> None:
-    typer.echo(printable(message), err=True)

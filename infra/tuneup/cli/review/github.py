@@ -8,16 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from github import Auth, Github, GithubException, UnknownObjectException
+from github.IssueComment import IssueComment
 
 from tuneup.cli.review.markdown import MARKER
 from tuneup_trainer.spec import BadInput
 
-if TYPE_CHECKING:
-    from github import Github, GithubException
-    from github.IssueComment import IssueComment
-
-ACTIONS = "github-actions[bot]"
 _TRIES = 5
 _LONGEST_WAIT_SECONDS = 600
 _REMEDIES = {
@@ -37,7 +34,7 @@ class PullRequest:
     repository: str
     number: int
     token: str = field(repr=False)
-    bot: str = ACTIONS
+    bot: str
     """Who the token writes as, if it is not a user's."""
     sleep: Callable[[float], None] = time.sleep
 
@@ -55,13 +52,11 @@ class PullRequest:
             raise BadInput.of("GITHUB_API_URL", api, "is not an address", "begin it with https://")
         return cls(api.rstrip("/"), repository, number or _number_of_event(), token.strip(), bot)
 
-    def post(self, body: str) -> "IssueComment":
+    def post(self, body: str) -> IssueComment:
         """Each try looks for the comment afresh, as a write that got no answer may have landed.
 
         PyGithub's own retries are off, because they would repeat that write.
         """
-        from github import Auth, Github, GithubException  # slow to import
-
         github = Github(
             base_url=self.api,
             auth=Auth.Token(self.token),
@@ -100,9 +95,7 @@ class PullRequest:
             self.sleep(wait)
         raise NotPosted(problem)
 
-    def _create_or_edit(self, github: "Github", body: str) -> "IssueComment":
-        from github import GithubException, UnknownObjectException
-
+    def _create_or_edit(self, github: Github, body: str) -> IssueComment:
         try:
             author = github.get_user().login
         except GithubException as error:
@@ -126,11 +119,11 @@ class PullRequest:
         return created
 
 
-def _said(error: "GithubException") -> str:
+def _said(error: GithubException) -> str:
     return str((error.data or {}).get("message", "no reason given"))
 
 
-def _wait_for_limit(error: "GithubException", attempt: int) -> float | None:
+def _wait_for_limit(error: GithubException, attempt: int) -> float | None:
     """The seconds that GitHub's "Rate limits for the REST API" asks for. None if none was hit."""
     if error.status not in (403, 429):
         return None

@@ -6,7 +6,7 @@ plain word or number becomes code.
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tuneup.cli.review.steps import UNKNOWN
 from tuneup_trainer.spec import printable
@@ -54,7 +54,7 @@ def fenced(lines: Iterable[str], language: str) -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def table(header: list[str], rows: Iterable[list[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[list[str]]) -> str:
     """A Markdown table. Every pipe is escaped, since one ends a cell even inside code."""
     lines = [header, ["---"] * len(header), *rows]
     escaped = ([cell.replace("|", "\\|") for cell in line] for line in lines)

@@ -37,11 +37,6 @@ class Permission:
     role: str
     place: str
 
-    @property
-    def kubernetes_account(self) -> str | None:
-        found = _KUBERNETES_ACCOUNT.fullmatch(self.member)
-        return found[1] or found[2] if found else None
-
 
 @dataclass(frozen=True)
 class Access:
@@ -52,6 +47,11 @@ class Access:
     def between(cls, old: Iterable[Permission], new: Iterable[Permission]) -> "Access":
         before, after = set(old), set(new)
         return cls(tuple(sorted(after - before)), tuple(sorted(before - after)))
+
+
+def kubernetes_account(member: str) -> str | None:
+    found = _KUBERNETES_ACCOUNT.fullmatch(member)
+    return found[1] or found[2] if found else None
 
 
 def is_grant(step: PreviewStep) -> bool:

@@ -66,11 +66,8 @@ def run_changes(
     """`operations` says, by run, what happens to its workloads."""
     old_runs, new_runs, changes = _runs_of(before), _runs_of(report), []
     for name in {*old_runs, *new_runs, *operations}:
-        was, now, done = (
-            old_runs.get(name, {}),
-            new_runs.get(name, {}),
-            set(operations.get(name, ())),
-        )
+        was, now = old_runs.get(name, {}), new_runs.get(name, {})
+        done = set(operations.get(name, ()))
         old_id, new_id = was.get("id"), now.get("id")
         if not done and old_id == new_id:
             continue

@@ -8,7 +8,7 @@ from typing import Any
 
 from tuneup.cli.review.inert import Quoter, as_text, fenced, table
 from tuneup.cli.review.outcome import Outcome
-from tuneup.cli.review.permissions import ROLES, Permission
+from tuneup.cli.review.permissions import ROLES, kubernetes_account
 from tuneup.cli.review.runs import RunChange
 from tuneup.cli.review.steps import PreviewStep
 from tuneup.cli.review.summary import ceiling, counted
@@ -25,7 +25,7 @@ _ERROR_LINES = 30
 @dataclass(frozen=True)
 class Detail:
     rows: int
-    """The most in each list or table."""
+    """The most rows that each list or table shows."""
     resources: bool = True
     properties: bool = True
 
@@ -46,8 +46,10 @@ class Sections:
         yield from self._resources()
 
     def _failure(self) -> Iterator[str]:
-        if faults := self._faults:
-            yield self._list("Faults", [f"❌ {self.quote.prose(fault)}" for fault in faults])
+        # A fault that a check found is listed under that check's name instead.
+        others = (x for x in self.outcome.report.get("faults", []) if not x.get("from_check"))
+        faults = (Fault(x["key"], x["value"], x["problem"], x["remedy"]) for x in others)
+        yield from self._section("Faults", [f"❌ {self.quote.prose(str(x))}" for x in faults])
         if self.outcome.error:
             lines = self.quote.lines(self.outcome.error)
             most = min(_ERROR_LINES, self.detail.rows)
@@ -59,12 +61,11 @@ class Sections:
             line = f"{step.operation.capitalize()}s the {step.kind} {self.quote.code(step.name)}"
             if step.forced_by and not step.is_workload:  # a workload's cause is under Runs
                 keys = [self.quote.code(key) for key in sorted(step.forced_by)]
-                line += f", because of {_few(keys, ', ')}"
-            lines.append(
-                f"{line} (it only leaves the stack, and is kept)" if step.retained else line
-            )
-        if lines:
-            yield self._list("Replaced or deleted", lines)
+                line += f", because of {_few(keys)}"
+            if step.retained:
+                line += " (it only leaves the stack, and is kept)"
+            lines.append(line)
+        yield from self._section("Replaced or deleted", lines)
 
     def _runs(self) -> Iterator[str]:
         rows = [
@@ -76,8 +77,7 @@ class Sections:
             ]
             for run in self.outcome.runs
         ]
-        if rows:
-            yield self._table("Runs", ["Run", "On merge", "Because of", "Fit", "Cost"], rows)
+        yield from self._section("Runs", rows, ["Run", "On merge", "Because of", "Fit", "Cost"])
 
     def _cause(self, run: RunChange) -> str:
         def shown(value: object) -> str:
@@ -90,7 +90,8 @@ class Sections:
         return _few(causes, "<br>") or run.otherwise
 
     def _fit(self, run: str) -> str:
-        found = [x for x in self._findings if (x["check"], x["run"]) == ("fit", run)]
+        findings = self.outcome.report.get("checks", [])
+        found = [x for x in findings if (x["check"], x["run"]) == ("fit", run)]
         if not found:
             return "not checked"
         if doubts := [each["verdict"] for each in found if each["verdict"] != Verdict.PASSED]:
@@ -118,25 +119,19 @@ class Sections:
     def _permissions(self) -> Iterator[str]:
         access, rows = self.outcome.access, []
         for word, permissions in [("**gains**", access.gained), ("loses", access.lost)]:
-            for _, alike in groupby(permissions, key=lambda each: (each.member, each.role)):
-                first, *others = alike
-                what = ROLES.get(first.role) or self.quote.code(first.role)
-                places = [self.quote.code(each.place) for each in [first, *others]]
+            for (member, role), alike in groupby(permissions, key=lambda x: (x.member, x.role)):
+                account = kubernetes_account(member)
+                who = f"pods of {self.quote.code(account)}" if account else self.quote.code(member)
+                what = ROLES.get(role) or self.quote.code(role)
+                places = [self.quote.code(each.place) for each in alike]
                 for start in range(0, len(places), _IN_A_CELL):
-                    where = "<br>".join(places[start : start + _IN_A_CELL])
-                    rows.append([self._who(first), word, what, where])
-        if rows:
-            yield self._table("Permissions", ["Who", "On merge", "The right to", "Where"], rows)
-
-    def _who(self, permission: Permission) -> str:
-        if account := permission.kubernetes_account:
-            return f"pods of {self.quote.code(account)}"
-        return self.quote.code(permission.member)
+                    rows.append([who, word, what, "<br>".join(places[start : start + _IN_A_CELL])])
+        yield from self._section("Permissions", rows, ["Who", "On merge", "The right to", "Where"])
 
     def _checks(self) -> Iterator[str]:
         told = [{"id": run.old_id, "certain": True} for run in self.outcome.runs]
         runs: dict[tuple[str, str, str], list[str]] = {}
-        for each in self._findings:
+        for each in self.outcome.report.get("checks", []):
             verdict, message = each["verdict"], each["message"]
             if verdict in _VERDICTS and not (
                 verdict == "warning" and each.get("interrupts") in told
@@ -152,8 +147,7 @@ class Sections:
         ]
         warnings = self.outcome.report.get("warnings", [])
         lines += [f"**Warning**: {self.quote.prose(warning)}" for warning in warnings]
-        if lines:
-            yield self._list("Checks", lines)
+        yield from self._section("Checks", lines)
 
     def _resources(self) -> Iterator[str]:
         if not (self.outcome.steps and self.detail.resources):
@@ -174,25 +168,12 @@ class Sections:
             )
             yield f"      {each.key}" + ("" if step.holds_secrets else f": {old} → {new}")
 
-    @property
-    def _findings(self) -> list[dict[str, Any]]:
-        return list(self.outcome.report.get("checks", []))
-
-    @property
-    def _faults(self) -> list[str]:
-        """The faults that no check found. The others are listed under their check's name."""
-        faults = (x for x in self.outcome.report.get("faults", []) if not x.get("from_check"))
-        return [str(Fault(x["key"], x["value"], x["problem"], x["remedy"])) for x in faults]
-
-    def _list(self, title: str, lines: Sequence[str]) -> str:
-        return self._titled(title, "\n".join(f"- {x}" for x in lines[: self.detail.rows]), lines)
-
-    def _table(self, title: str, header: list[str], rows: Sequence[list[str]]) -> str:
-        return self._titled(title, table(header, rows[: self.detail.rows]), rows)
-
-    def _titled(self, title: str, body: str, whole: Sequence[object]) -> str:
-        more = len(whole) - self.detail.rows
-        return f"**{title}**\n\n{body}" + (f"\n\n…and {more} more." if more > 0 else "")
+    def _section(self, title: str, rows: list[Any], header: Sequence[str] = ()) -> Iterator[str]:
+        """A list of lines, or a table if it has a header. Nothing if it has no rows."""
+        if shown := rows[: self.detail.rows]:
+            body = table(header, shown) if header else "\n".join(f"- {line}" for line in shown)
+            more = len(rows) - len(shown)
+            yield f"**{title}**\n\n{body}" + (f"\n\n…and {more} more." if more else "")
 
 
 def _few(parts: Sequence[str], separator: str = ", ") -> str:

@@ -10,14 +10,7 @@ from tuneup.cli.review.documents import Difference, differences
 UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 """What Pulumi writes for a value that only `up` will know."""
 _WORKLOADS = {"Job", "JobSet", "TFJob", "VertexJob"}
-_OPERATIONS = {
-    "create": "create",
-    "update": "update",
-    "replace": "replace",
-    "delete": "delete",
-    "import": "import",
-    "import-replacement": "replace",
-}
+_OPERATIONS = {"create", "update", "replace", "delete", "import"}
 
 
 @dataclass(frozen=True)
@@ -67,14 +60,14 @@ class PreviewStep:
 def steps_of(preview: dict[str, Any]) -> list[PreviewStep]:
     steps = []
     for step in preview.get("steps") or []:
-        if operation := _OPERATIONS.get(step["op"]):
+        operation = "replace" if step["op"] == "import-replacement" else step["op"]
+        if operation in _OPERATIONS:
             _, _, types, name = step["urn"].split("::", 3)
             old, new = step.get("oldState") or {}, step.get("newState") or {}
             inputs = old.get("inputs") or {}, new.get("inputs") or {}
             forced_by, retained = step.get("replaceReasons") or [], bool(old.get("retainOnDelete"))
-            steps.append(
-                PreviewStep(operation, types.split("$")[-1], name, *inputs, forced_by, retained)
-            )
+            own_type = types.split("$")[-1]
+            steps.append(PreviewStep(operation, own_type, name, *inputs, forced_by, retained))
     return steps
 
 

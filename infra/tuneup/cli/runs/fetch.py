@@ -1,33 +1,26 @@
 """`tuneup fetch`: copy a finished run's output to this machine."""
 
-import json
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tuneup.cli.files import explained, shell_path
+from tuneup.cli.files import add_files, print_json, say, shell_path
 from tuneup.cli.options import AsJson, OneRun, StackFile, StackName
 from tuneup.cli.runs.finding import FoundRun, find_one_run
 from tuneup.cli.runs.local import OUTPUTS, local_folder
 from tuneup.plan.work import FINISHED
-from tuneup_trainer.spec import METRICS, RESULT, BadInput, Fault, printable
+from tuneup_trainer.spec import METRICS, RESULT, BadInput, Fault
 from tuneup_trainer.spec.log_files import LOGS
 from tuneup_trainer.storage import sha256_of
 from tuneup_trainer.storage.output import LEDGER
-from tuneup_trainer.storage.partial import PARTIAL, partial_beside, remove_partial_files
+from tuneup_trainer.storage.partial import PARTIAL
 from tuneup_trainer.storage.store import crc32c_of
 
 _FOR_RESUMING = ("checkpoints/", LEDGER)
-
-
-@dataclass(frozen=True)
-class Fetched:
-    downloaded: list[str]
-    already_here: list[str]
 
 
 def fetch(
@@ -39,25 +32,23 @@ def fetch(
     as_json: AsJson = False,
 ) -> None:
     """Download a finished run's output. No file that is already there is changed."""
-    with explained():
-        found = find_one_run(run, stack, file)
-        folder = local_folder(out or str(OUTPUTS / found.folder_name))
-        fetched = fetch_output(
-            found,
-            folder,
-            checkpoints=checkpoints,
-            on_file=lambda name: typer.echo(f"  {printable(name)}", err=True),
-        )
+    found = find_one_run(run, stack, file)
+    folder = local_folder(out or str(OUTPUTS / found.folder_name))
+    new, here = fetch_output(
+        found, folder, checkpoints=checkpoints, on_file=lambda name: say(f"  {name}")
+    )
     if as_json:
-        print(json.dumps({"from": found.address, "to": str(folder)} | asdict(fetched), indent=2))
+        places = {"from": found.address, "to": str(folder)}
+        print_json(places | {"downloaded": new, "already_here": here})
     else:
-        counts = f"{len(fetched.downloaded)} new, {len(fetched.already_here)} already there"
+        counts = f"{len(new)} new, {len(here)} already there"
         print(f"The run's files are in {shell_path(folder)} ({counts}).")
 
 
 def fetch_output(
     run: FoundRun, folder: Path, *, checkpoints: bool, on_file: Callable[[str], None]
-) -> Fetched:
+) -> tuple[list[str], list[str]]:
+    """Returns the names of the files that were downloaded, and of those that were here already."""
     checksums = _wanted_files(run, checkpoints)
     # The file that says "finished" comes last, so that a copy that was cut short does not say so.
     names = sorted(checksums, key=lambda name: (name in (RESULT, FINISHED), name))
@@ -70,15 +61,13 @@ def fetch_output(
         if not name.startswith(LOGS) and not _has_checksum(folder / name, checksums[name], run)
     ]:
         raise BadInput(clashes)
-    for each in {(folder / name).parent for name in names}:
-        remove_partial_files(each)  # of a copy that was killed
-    missing = [name for name in names if name not in here]
-    for name in missing:
+
+    def download(name: str, path: Path) -> None:
         on_file(name)
-        with partial_beside(folder / name) as partial:
-            run.store.download(name, partial)
-            partial.rename(folder / name)
-    return Fetched(missing, here)
+        run.store.download(name, path)
+
+    add_files(folder, {name: partial(download, name) for name in names})
+    return [name for name in names if name not in here], here
 
 
 def _wanted_files(run: FoundRun, checkpoints: bool) -> dict[str, str]:

@@ -157,7 +157,10 @@ def find_one_run(given: str, stack: str | None, file: Path | None) -> FoundRun:
 def _runs_of(loaded: Loaded, given: Sequence[str]) -> list[FoundRun]:
     """A word names a run, a sweep or an output. No word at all means every recipe."""
     stack, runs = loaded.stack, loaded.stack.config.runs
-    words = [each for word in given for each in _swept(loaded, word) or [word]]
+    words: list[str] = []
+    for word in given:
+        entry = f"tuneup:runs.{word}"
+        words += [name for name, x in loaded.origins.runs.items() if x.entry == entry] or [word]
     words = words or [name for name, run in runs.items() if isinstance(run, Run)]
     if not words:
         raise BadInput.of(stack.name, None, "has no recipe under tuneup:runs", "name another stack")
@@ -169,8 +172,3 @@ def _runs_of(loaded: Loaded, given: Sequence[str]) -> list[FoundRun]:
         else FoundRun.named(word, plan.emulator).whole()
         for word in words
     ]
-
-
-def _swept(loaded: Loaded, entry: str) -> list[str]:
-    origins = loaded.origins.runs
-    return [name for name, origin in origins.items() if origin.entry == f"tuneup:runs.{entry}"]

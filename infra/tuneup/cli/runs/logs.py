@@ -5,8 +5,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import Annotated
 
@@ -14,7 +14,7 @@ import typer
 
 from tuneup.backends import BACKENDS
 from tuneup.backends.base import Line, Log
-from tuneup.cli.files import explained
+from tuneup.cli.files import say
 from tuneup.cli.options import DeployedStack
 from tuneup.cli.runs.status import runs, text
 from tuneup.cli.runs.status.deployed import Deployed, Deployment, read_deployment, selected_stack
@@ -37,59 +37,40 @@ def logs(
     as_json: Annotated[bool, typer.Option("--json", help="Print each line as JSON.")] = False,
 ) -> None:
     """Print a run's log, from every start and node. Exits with 1 if it cannot be read."""
-    with explained():
-        name = stack or selected_stack()
-        deployment = _only(run, read_deployment(name))
-        printer = _Printer(deployment, as_json)
-        _print(
-            deployment,
-            partial(_reread, name, deployment.runs[0].id),
-            printer,
-            follow=follow,
-            raw=raw,
-        )
-    raise typer.Exit(int(printer.has_failed))
-
-
-def _print(
-    deployment: Deployment,
-    reread: Callable[[], Deployment],
-    printer: "_Printer",
-    *,
-    follow: bool,
-    raw: bool,
-) -> None:
-    stack, (run,) = deployment.stack, deployment.runs
-    output = RunOutput.at(run.output, stack.emulator, run.planned)
+    name = stack or selected_stack()
+    deployment = _only(run, read_deployment(name))
+    (deployed,), printer = deployment.runs, _Printer(deployment, as_json)
+    output = RunOutput.at(deployed.output, deployment.stack.emulator, deployed.planned)
     stored = StoredLog(output) if output.is_recipe and not raw else None
-    from_backend = _backend_log(stack, run)
-    for found in runs.watch(deployment, reread):
+    from_backend = _backend_log(deployment.stack, deployed, deployed.since)
+    for found in runs.watch(deployment, partial(_reread, name, deployed.id)):
         printer.print(stored or from_backend)
         if not found:
-            printer.note(f"{run.id} is no longer deployed.")
-            return
+            printer.note(f"{deployed.id} is no longer deployed.")
+            raise typer.Exit(int(printer.has_failed))
         (status,) = found
-        if status.run.workload and status.run.workload != run.workload:  # An `up` has moved it.
-            run = status.run
-            from_backend = _backend_log(stack, replace(run, since=status.run.workload.at))
+        if (workload := status.run.workload) and workload != deployed.workload:  # `up` moved it.
+            deployed = status.run
+            from_backend = _backend_log(deployment.stack, deployed, workload.at)
         is_last = not (follow and status.state.may_change)
         if stored and is_last and not printer.lines:  # It failed before it could store anything.
             had_failed = printer.has_failed
             printer.print(from_backend)
             printer.has_failed |= had_failed and not printer.lines
         if status.state not in (State.RUNNING, State.FINISHED):
-            printer.note(f"{run.name}: {status.state}", *text.barred(status.reason))
+            printer.note(f"{deployed.name}: {status.state}", *text.barred(status.reason))
         if not follow:
             break
     if not (printer.lines or printer.has_failed):
         printer.note("It has no log." if from_backend else "It has no log, and no workload to ask.")
+    raise typer.Exit(int(printer.has_failed))
 
 
-def _backend_log(stack: Stack, run: Deployed) -> Log | None:
+def _backend_log(stack: Stack, run: Deployed, since: datetime) -> Log | None:
     if run.workload:
-        return BACKENDS[run.workload.backend].log(stack, run.id, run.workload.submitted, run.since)
+        return BACKENDS[run.workload.backend].log(stack, run.id, run.workload.submitted, since)
     if run.planned:
-        return BACKENDS[run.planned.workload.backend].log(stack, run.id, None, run.since)
+        return BACKENDS[run.planned.workload.backend].log(stack, run.id, None, since)
     return None
 
 
@@ -142,7 +123,7 @@ class _Printer:
     def note(self, *lines: str) -> None:
         if (gist := lines[:2]) not in self._noted:  # Later lines may hold a time, which changes.
             self._noted.add(gist)
-            typer.echo(printable("\n".join(lines)), err=True)
+            say("\n".join(lines))
 
 
 def _as_json(line: Line) -> str:

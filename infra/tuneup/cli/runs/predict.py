@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from tuneup.cli.files import explained
 from tuneup.cli.options import AsJson, OneRun, StackFile, StackName
 from tuneup.cli.runs.finding import find_one_run
 from tuneup.cli.runs.local import call_trainer, require_libraries
@@ -28,9 +27,8 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Answer a prompt or label a text on this machine, with the base and the tuned model."""
-    with explained():
-        found = find_one_run(run, stack, file)
-        require_libraries(found.result().provenance.recipe)
+    found = find_one_run(run, stack, file)
+    require_libraries(found.result().provenance.recipe)
     values = {"--system": system, "--base": base, "--max-new-tokens": max_new_tokens}
     switches = {"--trust-remote-code": trust_remote_code, "--json": as_json}
     options = [f"{flag}={value}" for flag, value in values.items() if value is not None]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tuneup.cli.files import explained, shell_path
+from tuneup.cli.files import print_json, shell_path
 from tuneup.cli.options import AsJson, StackFile, StackName, raw_stack
 from tuneup.cli.runs.finding import plan_runs, read_stack
 from tuneup.cli.runs.local import (
@@ -36,11 +36,10 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a stack's run on this machine, into a local folder. The deployed run is not touched."""
-    with explained():
-        raw = raw_stack(stack, file)
-        plan = plan_runs(read_stack(raw, needs_buckets=False).stack, [run])
-        document = _local_run(plan.runs[run], raw.folder, steps, out)
-        require_libraries(document)
+    raw = raw_stack(stack, file)
+    plan = plan_runs(read_stack(raw, needs_buckets=False).stack, [run])
+    document = _local_run(plan.runs[run], raw.folder, steps, out)
+    require_libraries(document)
     with tempfile.NamedTemporaryFile("w", suffix=".json") as given:  # It may not fit a variable.
         json.dump(document, given)
         given.flush()
@@ -48,7 +47,7 @@ def train(
         if code := call_trainer(["train"], plan.emulator, folder=raw.folder, variables=variables):
             raise typer.Exit(code)
     if as_json:
-        print(json.dumps({key: document[key] for key in ("id", "output")}, indent=2))
+        print_json({key: document[key] for key in ("id", "output")})
     else:
         folder = shell_path(document["output"])
         print(f'Try it:  tuneup predict {folder} "TEXT"\nSee it:  tuneup report {folder}')

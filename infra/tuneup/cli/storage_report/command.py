@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from tuneup.cli.files import explained, write
+from tuneup.cli.files import write
 from tuneup.cli.options import AsJson
-from tuneup.cli.storage_report import text
 from tuneup.cli.storage_report.files import read_report
 from tuneup.cli.storage_report.plot import as_svg
+from tuneup.cli.storage_report.text import as_text
 
 
 def storage_report(
@@ -20,8 +20,7 @@ def storage_report(
     """Report a storage benchmark's throughput, latency and time spent waiting for data."""
     if plot and plot.suffix.lower() != ".svg":
         raise typer.BadParameter("the plot is an SVG; end its name in .svg", param_hint="--plot")
-    with explained():
-        report = read_report(place)
-    print(text.as_json(report) if as_json else text.as_text(report))
+    report = read_report(place)
+    print(report.model_dump_json(indent=2) if as_json else as_text(report))
     if plot:
         write(plot, as_svg(report))

@@ -30,12 +30,10 @@ def read_report(place: str | Path) -> Report:
         if _RESULTS.fullmatch(path.name) or path.name == FAILURE:
             folders[path.parent].append(name)
     whole = address.rstrip("/") if address.startswith("gs://") else str(Path(address).resolve())
-    with tempfile.TemporaryDirectory(prefix="tuneup-") as scratch:
-        files = _Files(store, Path(scratch, "file"))
-        benchmarks = [
-            files.benchmark(str(folder) if folder.name else whole.rpartition("/")[2], names)
-            for folder, names in sorted(folders.items())
-        ]
+    benchmarks = [
+        _benchmark(store, str(folder) if folder.name else whole.rpartition("/")[2], names)
+        for folder, names in sorted(folders.items())
+    ]
     benchmarks = [b for b in benchmarks if b.ranks or b.missing_ranks or b.failure]
     if not benchmarks:
         problem = "holds no results-INDEX.csv, which a reader writes when it finishes"
@@ -44,30 +42,28 @@ def read_report(place: str | Path) -> Report:
     return Report(place=address, benchmarks=benchmarks)
 
 
-class _Files:
-    def __init__(self, store: Store, copy: Path) -> None:
-        self._store, self._copy = store, copy
-
-    def benchmark(self, title: str, names: list[str]) -> BenchmarkFigures:
-        rows: dict[int, Rows] = {}
-        summaries: dict[int, RankSummary] = {}
-        failure = None
+def _benchmark(store: Store, title: str, names: list[str]) -> BenchmarkFigures:
+    rows: dict[int, Rows] = {}
+    summaries: dict[int, RankSummary] = {}
+    failure = None
+    with tempfile.TemporaryDirectory(prefix="tuneup-") as scratch:
         for name in names:
+            copy, address = Path(scratch, "file"), f"{store.address}/{name}"
             try:
-                self._store.download(name, self._copy)
+                store.download(name, copy)
             except FileNotFoundError:
                 continue  # A reader that starts again clears its files.
-            address = f"{self._store.address}/{name}"
             if not (found := _RESULTS.fullmatch(name.rpartition("/")[2])):
-                left = self._document(address, RankFailure)
-                failure = left if "rank" in left.model_fields_set else None  # Else a trainer's.
+                left = _document(RankFailure, copy, address)
+                failure = left if "rank" in left.model_fields_set else None  # A trainer's has none.
             elif found[2] == "json":
-                summaries[int(found[1])] = self._document(address, RankSummary)
+                summaries[int(found[1])] = _document(RankSummary, copy, address)
             else:
-                rows[int(found[1])] = read_rows(self._copy, address)
-        return summarize(title, rows, summaries, failure)
+                rows[int(found[1])] = read_rows(copy, address)
+    return summarize(title, rows, summaries, failure)
 
-    def _document(self, address: str, kind: type[D]) -> D:
-        remedy = "copy it again, or remove it to report from the CSV files alone"
-        with open_text(self._copy, address, None) as text:
-            return kind.from_bytes(text.read(), address, remedy)
+
+def _document(kind: type[D], copy: Path, address: str) -> D:
+    remedy = "copy it again, or remove it to report from the CSV files alone"
+    with open_text(copy, address, None) as text:
+        return kind.from_bytes(text.read(), address, remedy)

@@ -36,7 +36,7 @@ class Latencies:
         percentiles = {}
         for name, share in _THOUSANDTHS.items():
             value = values[bisect.bisect_left(reached, total * share / 1000)]
-            percentiles[name] = min(max(value, self._least), self._most)  # Despite the rounding.
+            percentiles[name] = min(max(value, self._least), self._most)  # Rounding can overshoot.
         return Latency(min=self._least, max=self._most, mean=self._sum / total, **percentiles)
 
     def _note(self, amount: float, least: float, most: float) -> None:

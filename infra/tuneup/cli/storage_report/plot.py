@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
 
 from tuneup.cli.storage_report.figures import BenchmarkFigures, Period, Report
 from tuneup.cli.storage_report.text import faults, milliseconds
@@ -27,20 +27,22 @@ def as_svg(report: Report) -> str:
         for note in [*faults(benchmark), *benchmark.warnings]:
             page.write(note)
         if benchmark.samples:
-            page.draw([_latency_by_minute(benchmark), _throughput_by_minute(benchmark)])
+            page.draw(_by_minute(benchmark))
             page.draw([_percentiles([benchmark]), *_time_shares(benchmark)])
     return page.finish()
 
 
 class _Page:
     def __init__(self) -> None:
-        self._root, self._height = ElementTree.Element(f"{{{SVG}}}svg"), 8
-        self._add("rect", {"width": "100%", "height": "100%", "fill": "white"})
+        self._root, self._height = Element(f"{{{SVG}}}svg"), 8
+        SubElement(self._root, f"{{{SVG}}}rect", width="100%", height="100%", fill="white")
 
     def write(self, text: str, *, heading: bool = False) -> None:
         self._height += _LINE + 10 if heading else _LINE
         style = f"font: {'bold 18px' if heading else '13px'} sans-serif"
-        line = self._add("text", {"x": "20", "y": str(self._height - 6), "style": style})
+        line = SubElement(
+            self._root, f"{{{SVG}}}text", x="20", y=str(self._height - 6), style=style
+        )
         line.text = _plain(text, 100 if heading else 170)
 
     def draw(self, charts: Sequence[Any]) -> None:
@@ -55,9 +57,6 @@ class _Page:
         width, height = str(2 * _WIDTH), str(self._height + 8)
         self._root.attrib.update(width=width, height=height, viewBox=f"0 0 {width} {height}")
         return markup(self._root)
-
-    def _add(self, tag: str, attributes: dict[str, str]) -> ElementTree.Element:
-        return ElementTree.SubElement(self._root, f"{{{SVG}}}{tag}", attributes)
 
 
 def _plain(text: str, longest: int) -> str:
@@ -91,28 +90,20 @@ def _percentiles(benchmarks: Sequence[BenchmarkFigures]) -> Any:
     return chart
 
 
-def _clock(benchmark: BenchmarkFigures) -> list[str]:
-    return [f"{minute.start:%H:%M}" for minute in benchmark.minutes]
-
-
-def _latency_by_minute(benchmark: BenchmarkFigures) -> Any:
-    chart = _latency_chart("Latency by UTC minute", _clock(benchmark), legend_at_bottom_columns=3)
+def _by_minute(benchmark: BenchmarkFigures) -> list[Any]:
+    clock = [f"{minute.start:%H:%M}" for minute in benchmark.minutes]
+    latency = _latency_chart("Latency by UTC minute", clock, legend_at_bottom_columns=3)
     for name in ("p50", "p90", "p99"):
-        chart.add(name, [getattr(m.latency_ms, name, None) for m in benchmark.minutes])
-    return chart
+        latency.add(name, [getattr(m.latency_ms, name, None) for m in benchmark.minutes])
+    unit, rates = _rates(benchmark.minutes, bool(benchmark.bytes_per_second))
+    throughput = _chart("Bar", f"Throughput by UTC minute ({unit})", clock, show_legend=False)
+    return [latency, throughput.add(unit, rates)]
 
 
 def _rates(periods: Sequence[Period], in_bytes: bool) -> tuple[str, list[float | None]]:
     if not in_bytes:
         return "samples/s", [period.samples_per_second for period in periods]
     return "MiB/s", [p.bytes_per_second and p.bytes_per_second / 2**20 for p in periods]
-
-
-def _throughput_by_minute(benchmark: BenchmarkFigures) -> Any:
-    unit, rates = _rates(benchmark.minutes, bool(benchmark.bytes_per_second))
-    title = f"Throughput by UTC minute ({unit})"
-    chart = _chart("Bar", title, _clock(benchmark), show_legend=False)
-    return chart.add(unit, rates)
 
 
 def _totals(benchmarks: Sequence[BenchmarkFigures]) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,7 +24,7 @@ _LONGEST_DAYS = 31
 @dataclass
 class Rows:
     by_minute: dict[int, Latencies] = field(default_factory=lambda: defaultdict(Latencies))
-    """By whole minutes since 1970."""
+    """The latencies, by whole minutes since 1970."""
     first: float = math.inf
     last: float = -math.inf
 
@@ -34,16 +34,6 @@ class Rows:
 
 def read_rows(path: Path, name: str) -> Rows:
     rows = Rows()
-    for where, timestamp, latency in _numbers(path, name):
-        rows.by_minute[int(timestamp // 60)].add(latency)
-        rows.first, rows.last = min(rows.first, timestamp), max(rows.last, timestamp)
-        if rows.last - rows.first > _LONGEST_DAYS * 86400:
-            problem = f"is over {_LONGEST_DAYS} days from an earlier row"
-            raise BadInput.of(f"{where}: timestamp", timestamp, problem, "keep one run in a file")
-    return rows
-
-
-def _numbers(path: Path, name: str) -> Iterator[tuple[str, float, float]]:
     columns: list[str] = []
     with open_text(path, name, None) as text:
         for row in csv_rows(text, name, _columns, Notes()):
@@ -52,7 +42,14 @@ def _numbers(path: Path, name: str) -> Iterator[tuple[str, float, float]]:
                 raise BadInput.of(where, None, row.fields.problem, "correct or remove that row")
             columns = columns or _columns(list(row.fields))
             timestamp = _number(row.fields[columns[0]], "timestamp", where)
-            yield where, timestamp, _number(row.fields[columns[1]], "sample_lat", where)
+            latency = _number(row.fields[columns[1]], "sample_lat", where)
+            rows.by_minute[int(timestamp // 60)].add(latency)
+            rows.first, rows.last = min(rows.first, timestamp), max(rows.last, timestamp)
+            if rows.last - rows.first > _LONGEST_DAYS * 86400:
+                key, remedy = f"{where}: timestamp", "keep one run in a file"
+                problem = f"is over {_LONGEST_DAYS} days from an earlier row"
+                raise BadInput.of(key, timestamp, problem, remedy)
+    return rows
 
 
 def _columns(names: Sequence[str]) -> list[str]:

@@ -23,7 +23,8 @@ def summarize(
     known = {rank: summaries[rank] for rank in rows if rank in summaries}
     samples = sum(summary.samples for summary in known.values())
     size = sum(summary.sample_bytes for summary in known.values()) / samples if samples else None
-    spans = {rank: _span(rows[rank], known.get(rank)) for rank in rows}
+    spans = {rank: (rows[rank].first, rows[rank].last) for rank in rows}
+    spans |= {rank: (each.started, each.started + each.seconds) for rank, each in known.items()}
     running = _joined(spans.values())
     latencies = {rank: Latencies(rows[rank].by_minute.values()) for rank in rows}
     ranks = [
@@ -48,12 +49,6 @@ def summarize(
         failure=f"Rank {failure.rank} failed: {failure.message}" if failure else None,
         warnings=list(dict.fromkeys(_warnings(files, known, list(spans.values())))),
     )
-
-
-def _span(rows: Rows, summary: RankSummary | None) -> Span:
-    if summary:
-        return summary.started, summary.started + summary.seconds
-    return rows.first, rows.last
 
 
 def _joined(spans: Iterable[Span]) -> list[Span]:

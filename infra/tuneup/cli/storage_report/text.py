@@ -1,4 +1,4 @@
-"""The report for a terminal, and for programs."""
+"""The report for a terminal."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,10 +8,6 @@ from tuneup_trainer.spec.benchmark import readable_size
 
 _COLUMNS = ["samples", "throughput", "p50 ms", "p90 ms", "p99 ms", "max ms"]
 _UNKNOWN = "-"
-
-
-def as_json(report: Report) -> str:
-    return report.model_dump_json(indent=2)
 
 
 def as_text(report: Report) -> str:

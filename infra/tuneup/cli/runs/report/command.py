@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from tuneup.cli.files import explained, shell_path, write
+from tuneup.cli.files import say, shell_path, write
 from tuneup.cli.options import StackFile, StackName
 from tuneup.cli.runs.finding import find_runs
 from tuneup.cli.runs.report.gather import compare
-from tuneup_trainer.spec import BadInput, printable
+from tuneup_trainer.spec import BadInput
 
 
 def report(
@@ -40,14 +40,13 @@ def report(
     if hourly_price is not None and not math.isfinite(hourly_price):
         raise typer.BadParameter("give a number such as 0.85", param_hint="--hourly-price")
     page = out or (None if as_json else Path("report.html"))
-    with explained():
-        if page and page.exists() and not is_page(page):
-            problem = "exists, and is not an earlier report"
-            raise BadInput.of("--out", str(page), problem, "name another file")
-        if not (stack or file or runs):
-            raise typer.BadParameter("give --stack NAME, or the outputs to compare")
-        loaded, found = find_runs(runs or [], stack, file)
-        compared = compare(found, loaded, hourly_price, samples=samples)
+    if page and page.exists() and not is_page(page):
+        problem = "exists, and is not an earlier report"
+        raise BadInput.of("--out", str(page), problem, "name another file")
+    if not (stack or file or runs):
+        raise typer.BadParameter("give --stack NAME, or the outputs to compare")
+    loaded, found = find_runs(runs or [], stack, file)
+    compared = compare(found, loaded, hourly_price, samples=samples)
     if as_json:
         print(compared.model_dump_json(indent=2))
     if page:
@@ -55,5 +54,5 @@ def report(
         typer.echo(f"Wrote {shell_path(page)} ({compared.tally}).", err=as_json)
     unreadable = [run for run in compared.runs if run.state == "unreadable"]
     for each in unreadable:
-        typer.echo(printable(" ".join(each.notes)), err=True)
+        say(" ".join(each.notes))
     raise typer.Exit(int(bool(unreadable)))

@@ -3,14 +3,14 @@
 from collections import Counter
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from tuneup_trainer.spec.outputs import Document, Sample, Scores, Stored
+from tuneup_trainer.spec.outputs import Document, Sample, Scores
 
 State = Literal["finished", "unfinished", "failed", "not started", "gone", "unreadable"]
 
 
-class RunFigures(Stored):
+class RunFigures(BaseModel, defer_build=True):
     name: str
     """Unique in the report."""
     id: str
@@ -34,6 +34,8 @@ class RunFigures(Stored):
     """Whether those rows were trained on too."""
     held_out_set: int | None = None
     """Runs with the same number were scored on the same tokens."""
+    scored_on: tuple[object, ...] = Field(default=(), exclude=True)
+    """What decides those tokens. Only the number that stands for it is shown."""
     base: Scores | None = None
     tuned: Scores | None = None
     samples: list[Sample] = Field(default_factory=list)

@@ -2,14 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import fmean
 
 from tuneup.cli.runs.finding import FoundRun
 from tuneup.cli.runs.report.figures import Comparison, RunFigures, State
 from tuneup.cli.runs.report.settings import differing, is_local, settings_of
-from tuneup.cli.runs.status.cost import priced
+from tuneup.cli.runs.status.runs import priced
 from tuneup.config.compute import AUTO
 from tuneup.config.load import Loaded
 from tuneup.config.stack import Stack
@@ -33,45 +34,34 @@ def compare(
         for run in [place] if place.planned else place.runs_within():
             if run.planned or run.address not in by_address:
                 by_address[run.address] = run
-    runs = list(by_address.values())
     with ThreadPoolExecutor(8) as pool:
-        read = list(pool.map(lambda run: _figures_or_fault(run, stack, hourly_price), runs))
+        runs = list(pool.map(lambda run: _figures(run, stack, hourly_price), by_address.values()))
 
-    names = Counter(figures.name for figures, _ in read)
-    sets = list(dict.fromkeys(held_out for _, held_out in read if held_out))
-    compared = []
-    for figures, held_out in read:
-        update = {
-            "name": figures.name if names[figures.name] == 1 else figures.output,
-            "held_out_set": sets.index(held_out) + 1 if held_out else None,
-            "samples": figures.samples if samples else [],
-        }
-        compared.append(figures.model_copy(update=update))
-    keys = differing([run.settings for run in compared])
-    return Comparison(stack=loaded.stack.name if loaded else None, runs=compared, differing=keys)
+    names = Counter(run.name for run in runs)
+    sets = list(dict.fromkeys(run.scored_on for run in runs if run.scored_on))
+    for figures in runs:
+        figures.name = figures.name if names[figures.name] == 1 else figures.output
+        figures.held_out_set = sets.index(figures.scored_on) + 1 if figures.scored_on else None
+        figures.samples = figures.samples if samples else []
+    keys = differing([run.settings for run in runs])
+    return Comparison(stack=loaded.stack.name if loaded else None, runs=runs, differing=keys)
 
 
-def _figures_or_fault(
-    run: FoundRun, stack: Stack | None, hourly_price: float | None
-) -> tuple[RunFigures, Hashable]:
-    """The figures, and a key that is equal for runs that were scored on the same tokens."""
-    known = RunFigures(
-        name=run.planned.name if run.planned else run.folder_name,
-        id=run.folder_name,
-        output=run.address,
-        state="unreadable",
-    )
+def _figures(run: FoundRun, stack: Stack | None, hourly_price: float | None) -> RunFigures:
     if run.planned and not run.planned.recipe:
         problem = "is a command of your own, and has no loss to report"
         raise BadInput.of(run.planned.name, None, problem, "leave it out")
+    name = run.planned.name if run.planned else run.folder_name
+    named = partial(RunFigures, name=name, id=run.folder_name, output=run.address)
     try:
-        figures, held_out = _figures(run, known)
-        return _with_cost(figures, run, stack, hourly_price), held_out
+        figures = _read(run, named)
+        _add_cost(figures, run, stack, hourly_price)
     except (BadInput, StorageError) as error:
-        return known.model_copy(update={"notes": [str(error)]}), None
+        return named(state="unreadable", notes=[str(error)])
+    return figures
 
 
-def _figures(run: FoundRun, known: RunFigures) -> tuple[RunFigures, Hashable]:
+def _read(run: FoundRun, named: Callable[..., RunFigures]) -> RunFigures:
     result = run.read_strictly(RunResult)
     failure = None if result else run.read_strictly(RunFailure)
     record = (result and result.as_record()) or run.read_strictly(RunRecord)
@@ -86,54 +76,44 @@ def _figures(run: FoundRun, known: RunFigures) -> tuple[RunFigures, Hashable]:
         notes.append(str(damage))
     if damaged:
         notes.append(f"Rows of {METRICS} that cannot be read are left out: {damaged}.")
-    update: dict[str, object] = {
-        "state": state,
-        "local": is_local(record),
-        "notes": notes,
-        "steps": steps[-1].step if steps else 0,
-        "planned_steps": record.settings.steps if record else None,
-        "tokens": sum(step.tokens for step in steps),
-        "seconds": sum(step.seconds for step in steps),
-        "on_training_rows": bool(record and record.data.is_scored_on_training_rows),
-        "base": record.base_scores if record else None,
-        "settings": settings_of(record, run.planned),
-        "curve": _curve(steps),
-    }
-    held_out = None
+    figures = named(
+        state=state,
+        local=is_local(record),
+        notes=notes,
+        steps=steps[-1].step if steps else 0,
+        planned_steps=record.settings.steps if record else None,
+        tokens=sum(step.tokens for step in steps),
+        seconds=sum(step.seconds for step in steps),
+        on_training_rows=bool(record and record.data.is_scored_on_training_rows),
+        base=record.base_scores if record else None,
+        settings=settings_of(record, run.planned),
+        curve=_curve(steps),
+    )
     if result:
-        update |= {
-            "id": result.id,
-            "steps": result.steps,
-            "tokens": result.tokens,
-            "seconds": result.seconds,
-            "held_out_rows": result.eval.rows,
-            "tuned": result.eval.tuned,
-            "samples": result.eval.samples,
-        }
+        figures.id, figures.steps = result.id, result.steps
+        figures.tokens, figures.seconds = result.tokens, result.seconds
+        figures.held_out_rows = result.eval.rows
+        figures.tuned, figures.samples = result.eval.tuned, result.eval.samples
         if result.eval.tuned:
             seed = result.provenance.recipe.get("train", {}).get("seed")
-            held_out = (result.data.examples_sha256, seed, result.eval.rows)
-    return known.model_copy(update=update), held_out
+            figures.scored_on = (result.data.examples_sha256, seed, result.eval.rows)
+    return figures
 
 
-def _with_cost(
+def _add_cost(
     figures: RunFigures, run: FoundRun, stack: Stack | None, hourly: float | None
-) -> RunFigures:
+) -> None:
     """Add the cost that `tuneup status` gives, or else that of the steps at `hourly`."""
-    planned, notes, cost = run.planned, list(figures.notes), None
     # Which GPU `auto` came to is not in the stack file.
-    if stack and planned and planned.settings.compute.gpu != AUTO:
-        price = price_of(stack, planned.workload)
+    if stack and run.planned and run.planned.settings.compute.gpu != AUTO:
+        price = price_of(stack, run.planned.workload)
         if price.hourly is not None and figures.state != "not started":
             hourly = price.hourly
-            notes += [f"The price leaves out {gap.what}; set {gap.key}." for gap in price.gaps]
-            cost = priced(stack, planned, run.machine_seconds()).dollars
-    steps_only = False
-    if cost is None and hourly is not None and figures.steps:
-        cost, steps_only = hourly * figures.seconds / 3600, True
-    return figures.model_copy(
-        update={"hourly_price": hourly, "cost": cost, "steps_only": steps_only, "notes": notes}
-    )
+            figures.notes += [f"The price leaves out {x.what}; set {x.key}." for x in price.gaps]
+            figures.cost = priced(stack, run.planned, run.machine_seconds()).dollars
+    figures.hourly_price = hourly
+    if figures.cost is None and hourly is not None and figures.steps:
+        figures.cost, figures.steps_only = hourly * figures.seconds / 3600, True
 
 
 def _curve(steps: Sequence[Step]) -> list[tuple[float, float]]:

@@ -10,7 +10,6 @@ from typing import Annotated
 import typer
 from pydantic import TypeAdapter, ValidationError
 
-from tuneup.cli.files import explained
 from tuneup.cli.options import DeployedStack
 from tuneup.cli.runs.status import runs, text
 from tuneup.cli.runs.status.deployed import read_deployment, selected_stack
@@ -32,7 +31,7 @@ def status(
     ] = "1h",
 ) -> None:
     """Show each deployed run. Exits with 1 if one failed, is lost or stuck, or cannot be seen."""
-    with explained(), _display(in_place=watch and not as_json) as show:
+    with _display(in_place=watch and not as_json) as show:
         limit, name = _duration(stuck_after), stack or selected_stack()
         shown = None
         for found in runs.watch(read_deployment(name), lambda: read_deployment(name), limit):
@@ -49,9 +48,8 @@ def status(
 
 def _duration(given: str) -> timedelta:
     try:
-        return timedelta(
-            seconds=values.seconds(TypeAdapter(values.Duration).validate_python(duration(given)))
-        )
+        checked = TypeAdapter(values.Duration).validate_python(duration(given))
+        return timedelta(seconds=values.seconds(checked))
     except (ValidationError, OverflowError):
         problem = "is not a length of time"
         raise BadInput.of("--stuck-after", given, problem, "write it as 90m or 6h") from None

@@ -101,7 +101,10 @@ def deployment_in(resources: list[Resource], stack: Stack) -> Deployment:
 
     def deployed(folder: Resource) -> Deployed:
         name, run_id = folder["parent"].rpartition("::")[2], name_of(folder)
-        workload = _submission(stops[run_id]) if run_id in stops else None
+        workload = None
+        if stop := stops.get(run_id):
+            owned, created = Owned.of(stop), datetime.fromisoformat(stop["created"])
+            workload = Submission(owned.backend, owned.submitted, created)
         return Deployed(
             name=name,
             id=run_id,
@@ -132,8 +135,3 @@ def _planned(stack: Stack, name: str, run_id: str, exports: dict[str, Any]) -> R
     own = {key: {n: x for n, x in getattr(config, key).items() if n == name} for key in _SECTIONS}
     alone = replace(stack, config=stack.config.model_copy(update=own))
     return plan_stack(alone, {}).runs.get(name)
-
-
-def _submission(stop: Resource) -> Submission:
-    owned = Owned.of(stop)
-    return Submission(owned.backend, owned.submitted, datetime.fromisoformat(stop["created"]))

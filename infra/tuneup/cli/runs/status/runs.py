@@ -7,21 +7,34 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
-from tuneup.cli.runs.status.cost import Cost, held_seconds, priced
 from tuneup.cli.runs.status.deployed import Deployed, Deployment, read_deployment
-from tuneup.cli.runs.status.progress import StepProgress
-from tuneup.cli.runs.status.signs import Signs, gather
+from tuneup.cli.runs.status.signs import Signs, StepProgress, gather
 from tuneup.cli.runs.status.verdict import State, joined, judge
+from tuneup.config.compute import AUTO
 from tuneup.config.sources import RawStack
+from tuneup.config.stack import Stack
 from tuneup.observe.data_changes import stale_runs
 from tuneup.observe.hub import local_token
-from tuneup.plan.stack import plan_stack
+from tuneup.plan.cost import price_of
+from tuneup.plan.stack import RunPlan, plan_stack
 from tuneup_trainer.spec import BadInput, RunResult
 from tuneup_trainer.spec.secrets import Scrubber
 from tuneup_trainer.storage import StorageError
 
 SECONDS_BETWEEN_LOOKS = 5
 STUCK_AFTER = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a run's machines have cost so far: an estimate, and not Google's bill."""
+
+    dollars: float | None = None
+    """None if the time or the price is not known."""
+    machine_seconds: float | None = None
+    """Summed over every start and every node."""
+    leaves_out: tuple[str, ...] = ()
+    """What the price does not count, each with the setting that would supply it."""
 
 
 @dataclass(frozen=True)
@@ -92,8 +105,10 @@ def summarise(
         counts.append(activity.restarts)
     seconds, cost = signs.machine_seconds, Cost(machine_seconds=signs.machine_seconds)
     if run.planned:
-        if activity and not run.planned.recipe:
-            seconds = held_seconds(activity, run.planned.workload.replicas, now)
+        # A command or a benchmark keeps no log to measure its time by.
+        if activity and activity.began and not run.planned.recipe:
+            held = (activity.ended or now) - activity.began
+            seconds = max(held.total_seconds(), 0) * run.planned.workload.replicas
         cost = priced(deployment.stack, run.planned, seconds)
     return RunStatus(
         run=run,
@@ -105,6 +120,16 @@ def summarise(
         cost=cost,
         result=signs.result,
     )
+
+
+def priced(stack: Stack, run: RunPlan, machine_seconds: float | None) -> Cost:
+    """All of the time is priced as the run is placed now."""
+    price = price_of(stack, run.workload)
+    leaves_out = tuple(f"{gap.what} ({gap.key})" for gap in price.gaps)
+    if machine_seconds is None or price.hourly is None or run.settings.compute.gpu == AUTO:
+        return Cost(None, machine_seconds, leaves_out)
+    dollars = price.hourly / run.workload.replicas * machine_seconds / 3600
+    return Cost(dollars, machine_seconds, leaves_out)
 
 
 def watch(
@@ -122,11 +147,7 @@ def watch(
         # It takes two looks: a workload that is being replaced seems lost, and a log ends late.
         if not any(each.state.may_change for each in [*earlier, *found]):
             return
-        settled |= {x.run.id: known[x.run.id] for x in earlier if _stays(x, known)}
+        settled |= {x.run.id: x for x in earlier if x.state is State.FINISHED and x in found}
         time.sleep(SECONDS_BETWEEN_LOOKS)
         with suppress(BadInput):  # The network may blink, or the stack file be half edited.
             deployment = reread()
-
-
-def _stays(earlier: RunStatus, known: dict[str, RunStatus]) -> bool:
-    return earlier.state is State.FINISHED and known.get(earlier.run.id) == earlier

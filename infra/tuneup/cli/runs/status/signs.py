@@ -2,20 +2,33 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from typing import Any
 
 from tuneup.backends import BACKENDS
 from tuneup.backends.base import Activity, Phase
 from tuneup.cli.runs.status.deployed import Deployed
-from tuneup.cli.runs.status.progress import TAIL_BYTES, StepProgress, progress_of
 from tuneup.clients import NoAnswer
 from tuneup.observe.output import FILES, RunOutput
 from tuneup.plan.work import FINISHED
 from tuneup_trainer.spec import FAILURE, METRICS, RunFailure, RunRecord, RunResult
-from tuneup_trainer.spec.outputs import NewerFormat
+from tuneup_trainer.spec.outputs import NewerFormat, steps_in
 from tuneup_trainer.storage.exports import Shortfall
 from tuneup_trainer.storage.output import LEDGER, Ledger
 
 _SUBMITTING_TAKES = timedelta(minutes=1)  # The state dates a workload a little after its start.
+_TAIL_BYTES = 16 << 10  # The end of `metrics.jsonl` that is read, which holds about 100 steps.
+
+
+@dataclass(frozen=True)
+class StepProgress:
+    """How far a recipe has come. A field is None while it is not known."""
+
+    step: int = 0
+    steps: int | None = None
+    loss: float | None = None
+    """The last step's loss."""
+    tokens_per_second: float | None = None
+    seconds_left: float | None = None
 
 
 @dataclass(frozen=True)
@@ -87,7 +100,26 @@ def _with_training(signs: Signs, output: RunOutput) -> Signs:
     return replace(
         signs,
         written=max(filter(None, map(output.written, dated)), default=None),
-        progress=progress_of(output.store.tail(METRICS, TAIL_BYTES), steps, recipe),
+        progress=progress_of(output.store.tail(METRICS, _TAIL_BYTES), steps, recipe),
         starts=ledger.epoch if ledger else 0,
         machine_seconds=output.machine_seconds(),
+    )
+
+
+def progress_of(
+    metrics: bytes, steps: int | None, recipe: dict[str, Any] | None = None
+) -> StepProgress:
+    """`metrics` may begin in the middle of a line."""
+    rows, _ = steps_in(metrics, recipe)
+    if not rows:
+        return StepProgress(steps=steps)
+    # The first step also compiles and warms up.
+    timed = [row for row in rows if row.step > 1] or rows
+    last, seconds = rows[-1], sum(row.seconds for row in timed)
+    return StepProgress(
+        step=last.step,
+        steps=steps,
+        loss=last.loss,
+        tokens_per_second=sum(row.tokens for row in timed) / seconds if seconds else None,
+        seconds_left=max(steps - last.step, 0) * seconds / len(timed) if steps else None,
     )

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from tuneup.cli.runs.status.progress import StepProgress
 from tuneup.cli.runs.status.runs import RunStatus
+from tuneup.cli.runs.status.signs import StepProgress
 from tuneup.cli.runs.status.verdict import joined
 from tuneup.formatting import dollars, length_of_time
 from tuneup_trainer.spec import printable

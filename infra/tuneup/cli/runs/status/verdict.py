@@ -6,7 +6,6 @@ from enum import StrEnum
 from tuneup.backends import BACKENDS
 from tuneup.backends.base import Activity, Phase
 from tuneup.cli.runs.status.deployed import Deployed, Submission
-from tuneup.cli.runs.status.progress import StepProgress
 from tuneup.cli.runs.status.signs import Signs
 from tuneup.formatting import length_of_time, output_is_gone
 from tuneup.plan.work import FINISHED
@@ -52,7 +51,8 @@ def judge(run: Deployed, signs: Signs, stuck_after: timedelta, now: datetime) ->
         return ended
     if signs.silence:
         return State.UNKNOWN, signs.silence
-    paused = State.PAUSED, joined("To continue it, remove `paused`.", _earlier(own_words))
+    last_failure = own_words and f"Its last start failed: {own_words}"
+    paused = State.PAUSED, joined("To continue it, remove `paused`.", last_failure)
     if run.workload is None or activity is None:
         if run.planned and run.planned.settings.paused:
             return paused
@@ -125,17 +125,11 @@ def _while_active(
         return State.STUCK, f"It has made no progress for {how_long}. {remedy}"
     if signs.shortfall:
         return State.RUNNING, f"It has finished, and is exporting again: {signs.shortfall}."
-    return State.RUNNING, _outside_the_steps(signs.progress) if signs.progress else ""
-
-
-def _outside_the_steps(progress: StepProgress) -> str:
-    if progress.step == progress.steps:
-        return "It is evaluating and saving the result."
-    return "" if progress.step else "It is getting the data and the model ready."
-
-
-def _earlier(failure: str) -> str:
-    return failure and f"Its last start failed: {failure}"
+    if signs.progress and signs.progress.step == signs.progress.steps:
+        return State.RUNNING, "It is evaluating and saving the result."
+    if signs.progress and not signs.progress.step:
+        return State.RUNNING, "It is getting the data and the model ready."
+    return State.RUNNING, ""
 
 
 def joined(*lines: str) -> str:
