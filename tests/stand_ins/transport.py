@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 @cache
 def _private_key():
-    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+    # Every client checks the key as it loads it, which takes several times longer at 2,048 bits.
+    key = rsa.generate_private_key(public_exponent=65537, key_size=1024)
     form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
     return key.private_bytes(*form, serialization.NoEncryption()).decode()
 

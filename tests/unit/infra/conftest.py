@@ -14,7 +14,7 @@ def no_real_hub(monkeypatch):
 def stack_file(tmp_path):
     def write(config, name="dev"):
         path = tmp_path / f"Pulumi.{name}.yaml"
-        path.write_text(yaml.safe_dump({"config": config}, sort_keys=False))
+        path.write_text(yaml.dump({"config": config}, Dumper=yaml.CSafeDumper, sort_keys=False))
         return path
 
     return write

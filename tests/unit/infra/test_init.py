@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from functools import cache
 
 import pytest
 import yaml
@@ -11,16 +12,19 @@ from typer.testing import CliRunner
 from sandbox.cache import ROOT
 from tuneup.cli import app
 from tuneup.cli.init import pin
+from tuneup.config.schema import schema_text
 from tuneup.config.sources import from_file
 from tuneup.pipeline import plan_and_check
 from tuneup_trainer.storage import sha256_of
 
 GIT = "git+https://git.acme.example/ml/tuneup.git@0123abc"
 ROWS = "prompt,completion\n" + "".join(f"Is {n} odd?,{n % 2 == 1}\n" for n in range(30))
+schema_made_once = cache(schema_text)
 
 
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
+    monkeypatch.setattr("tuneup.cli.init.contents.schema_text", schema_made_once)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "rows.csv").write_text(ROWS)
 
