@@ -1,7 +1,7 @@
 """Show the data as training would see it, without the model's weights."""
 
 import json
-import sys
+from itertools import chain, cycle, pairwise
 from typing import Any
 
 from rich.console import Console
@@ -23,17 +23,17 @@ def check(run: RunFile, inputs: Inputs, show: int, as_json: bool) -> None:
         data = prepare_data(run, description.encoder, inputs, path, description.known_labels)
     except BadRows as error:
         if as_json:
-            _print_json(error.summary.model_dump() | {"examples": [], "error": str(error)})
+            report = error.summary.model_dump() | {"examples": [], "error": str(error)}
+            print(json.dumps(report, indent=2))
         raise
     examples = ExampleFile(path)
     shown = [examples[index] for index in range(min(show, data.train.rows))]
     steps = Splits(examples, data, run.train).steps
     if as_json:
-        _print_json(
-            data.train.model_dump()
-            | data.model_dump(include={"eval", "held_out_rows", "labels", "thinking", "system"})
-            | {"steps": steps, "examples": [_described(e, tokenizer) for e in shown]}
-        )
+        report = data.train.model_dump()
+        report |= data.model_dump(include={"eval", "held_out_rows", "labels", "thinking", "system"})
+        report |= {"steps": steps, "examples": [_described(e, tokenizer) for e in shown]}
+        print(json.dumps(report, indent=2))
         return
     console = Console(highlight=False, soft_wrap=True)
     for number, example in enumerate(shown, 1):
@@ -43,10 +43,6 @@ def check(run: RunFile, inputs: Inputs, show: int, as_json: bool) -> None:
         )
     console.rule(f"Steps: {steps}" + (f", classes: {len(data.labels)}" if data.labels else ""))
     log_data(data)
-
-
-def _print_json(report: dict[str, Any]) -> None:
-    sys.stdout.write(json.dumps(report, indent=2) + "\n")
 
 
 def _described(example: Example, tokenizer: Any) -> dict[str, Any]:
@@ -64,18 +60,12 @@ def _decode(tokens: Any, tokenizer: Any) -> str:
 
 def _coloured(example: Example, tokenizer: Any, brackets: bool) -> Text:
     """Green carries loss. Without colour, brackets show the same."""
-    text, position = Text(), 0
-
-    def add(words: str, trained: bool) -> None:
-        words = printable(words)
-        text.append(f"⟦{words}⟧" if trained and brackets else words, "green" if trained else "dim")
-
-    for start, end in example.trained:
-        add(_decode(example.tokens[position:start], tokenizer), trained=False)
-        add(_decode(example.tokens[start:end], tokenizer), trained=True)
-        position = end
-    add(_decode(example.tokens[position:], tokenizer), trained=False)
+    edges = [0, *chain(*example.trained), len(example.tokens)]
+    pieces = [_decode(example.tokens[start:end], tokenizer) for start, end in pairwise(edges)]
     if example.label:
-        add("\n", trained=False)
-        add(example.label, trained=True)
+        pieces[-1] += "\n"
+        pieces.append(example.label)
+    text = Text()
+    for words, trained in zip(map(printable, pieces), cycle([False, True])):
+        text.append(f"⟦{words}⟧" if trained and brackets else words, "green" if trained else "dim")
     return text

@@ -38,7 +38,8 @@ def main(arguments: Sequence[str], process: Process | None = None) -> int:
             _predict(options, process.scratch)
             return process.end(None)
         flags = {flag: value for flag, value in vars(options).items() if flag in FLAGS}
-        run, base = _read_run(options.run, flags, for_training=options.command != "check")
+        run = _read_run(options.run, flags, for_training=options.command != "check")
+        base = options.run.absolute().parent if options.run else Path.cwd()  # For relative paths.
         if options.command == "check":
             from tuneup_trainer.cli.check import check
 
@@ -77,31 +78,26 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _read_run(path: Path | None, flags: dict[str, str], for_training: bool) -> tuple[RunFile, Path]:
-    """The run, and the folder that its relative paths start from."""
+def _read_run(path: Path | None, flags: dict[str, str], for_training: bool) -> RunFile:
     if flags and (path or os.environ.get("TUNEUP_RUN")):
         raise BadInput(
             Fault(flag, value, "cannot be given beside a run", f"set {FLAGS[flag][0]} in it")
             for flag, value in flags.items()
         )
     if path:
-        source, base, document = str(path), path.absolute().parent, read_document(path)
+        document = read_document(path)
     elif text := os.environ.get("TUNEUP_RUN"):
-        source, base, document = (
-            "TUNEUP_RUN",
-            Path.cwd(),
-            parse_document(_run_in(text), "TUNEUP_RUN"),
-        )
+        document = parse_document(_run_in(text), "TUNEUP_RUN")
     elif os.environ.get("MODEL_NAME") and not flags:
-        return run_from_variables(os.environ), Path.cwd()
+        return run_from_variables(os.environ)
     elif flags or os.environ.get(MODEL_DIR):
-        return run_from_flags(flags, os.environ), Path.cwd()
+        return run_from_flags(flags, os.environ)
     else:
         remedy = "run `python -m tuneup_trainer train RUN.yaml`, or set TUNEUP_RUN or MODEL_NAME"
         raise BadInput.of("", None, "No run was given", remedy)
     if isinstance(document, dict) and not for_training:
         document = {"output": "."} | document  # Checking writes nothing.
-    return RunFile.parse(document, source), base
+    return RunFile.parse(document, str(path or "TUNEUP_RUN"))
 
 
 def _run_in(variable: str) -> str:

@@ -5,18 +5,20 @@ Each piece of arithmetic is a plain function, which `Arithmetic` can compile int
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+T = TypeVar("T")
 
 
 class Arithmetic:
     def __init__(self, *, compiled: bool) -> None:
         self._compiled = compiled
 
-    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def __call__(self, function: Callable[..., T], *arguments: Any) -> T:
         if not self._compiled:
             return function(*arguments)
         # Detached and outside autocast, so that training and evaluation share one kernel.
@@ -25,7 +27,7 @@ class Arithmetic:
             if isinstance(each, Tensor) and each.dim() > 1:
                 torch._dynamo.maybe_mark_dynamic(each, 0)  # Only the number of tokens varies.
         with torch.autocast(detached[0].device.type, enabled=False):
-            return _compiled(function)(*detached)
+            return cast(T, _compiled(function)(*detached))
 
 
 @cache
@@ -36,8 +38,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 class RmsNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, run: Arithmetic, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-        normed: tuple[Tensor, Tensor] = run(_normed, x, weight, epsilon)
-        output, scale = normed
+        output, scale = run(_normed, x, weight, epsilon)
         ctx.run = run
         ctx.save_for_backward(x, weight, scale)
         return output
@@ -72,8 +73,7 @@ class Rotary(torch.autograd.Function):
     def forward(ctx: Any, run: Arithmetic, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         ctx.run = run
         ctx.save_for_backward(cos, sin)
-        turned: Tensor = run(_turned, x, cos, sin)
-        return turned
+        return run(_turned, x, cos, sin)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -93,8 +93,7 @@ class Gated(torch.autograd.Function):
     def forward(ctx: Any, run: Arithmetic, gate: Tensor, up: Tensor, activation: str) -> Tensor:
         ctx.run, ctx.activation = run, activation
         ctx.save_for_backward(gate, up)
-        output: Tensor = run(_gated, gate, up, activation)
-        return output
+        return run(_gated, gate, up, activation)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -23,9 +23,8 @@ class FrozenHeadLoss(torch.autograd.Function):
         targets: Tensor,
         cap: float | None,
         rows: int,
-        learning: bool,
     ) -> Tensor:
-        losses, gradients = [], []
+        losses, gradients, learning = [], [], ctx.needs_input_grad[1]
         for part, wanted in zip(hidden.split(rows), targets.split(rows), strict=True):
             loss, to_logits = _scored(run, part @ weight.T, wanted[:, None], cap)
             losses.append(loss)
@@ -40,7 +39,7 @@ class FrozenHeadLoss(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (to_hidden,) = ctx.saved_tensors
         # In fp32, as fp16's loss scale may itself be too large for fp16.
-        return None, (to_hidden.float() * grad).to(to_hidden.dtype), None, None, None, None, None
+        return None, (to_hidden.float() * grad).to(to_hidden.dtype), None, None, None, None
 
 
 def _scored(
@@ -51,8 +50,7 @@ def _scored(
     A CPU takes as many rows at a time as fit in its cache, and overwrites them with the gradient.
     """
     if logits.device.type not in LOGITS_IN_CACHE:
-        whole: tuple[Tensor, Tensor] = run(_cross_entropy, logits, targets, cap)
-        return whole
+        return run(_cross_entropy, logits, targets, cap)
     rows, losses = max(LOGITS_IN_CACHE[logits.device.type] // logits.shape[1], 1), []
     for few, wanted in zip(logits.split(rows), targets.split(rows), strict=True):
         loss, gradient = run(_cross_entropy, few, wanted, cap)

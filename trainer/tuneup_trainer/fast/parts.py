@@ -17,10 +17,6 @@ from tuneup_trainer.fast.swapping import Swap
 from tuneup_trainer.sizing.architecture import FAMILIES
 
 
-def activation_of(config: Any) -> str:
-    return str(getattr(config, "hidden_activation", None) or config.hidden_act)
-
-
 @dataclass(frozen=True)
 class Parts:
     dtype: torch.dtype
@@ -29,14 +25,16 @@ class Parts:
     def for_decoder(self, decoder: Any) -> Iterator[Swap]:
         config = decoder.config
         from_zero = FAMILIES[config.model_type].norm == "gemma"
+        activation = getattr(config, "hidden_activation", None) or config.hidden_act
         for module in decoder.modules():
             if type(module).__name__.endswith("RMSNorm"):
                 yield module, partial(self._norm, module, config.rms_norm_eps, from_zero)
         for block in decoder.layers:
             yield block.self_attn, partial(self._causal_attention, block.self_attn)
-            yield block.mlp, partial(self._mlp, block.mlp, activation_of(config))
+            yield block.mlp, partial(self._mlp, block.mlp, activation)
 
-    def for_encoder(self, blocks: Any) -> Iterator[Swap]:
+    def for_encoder(self, base: Any) -> Iterator[Swap]:
+        blocks = (base.transformer if hasattr(base, "transformer") else base.encoder).layer
         for block in blocks:
             attention = getattr(block.attention, "self", block.attention)
             yield attention, partial(self._encoder_attention, attention)

@@ -20,7 +20,7 @@ class FastPath:
         self.is_encoder = model.config.model_type in ENCODERS
         parts = Parts(dtype, self.arithmetic)
         if self.is_encoder:
-            self.swaps = list(parts.for_encoder(self._encoder_blocks))
+            self.swaps = list(parts.for_encoder(model.base_model))
         else:
             self.swaps = list(parts.for_decoder(self._decoder))
             if rows := trained_rows(head := model.get_output_embeddings()):
@@ -52,11 +52,6 @@ class FastPath:
     def _decoder(self) -> Any:
         base = self._model.base_model
         return getattr(base, "language_model", base)
-
-    @property
-    def _encoder_blocks(self) -> Any:
-        base = self._model.base_model
-        return (base.transformer if hasattr(base, "transformer") else base.encoder).layer
 
 
 def _inputs(tokens: Tensor, packing: Packing) -> dict[str, Any]:

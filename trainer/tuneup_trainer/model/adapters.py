@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from tuneup_trainer.model.description import Description, unloadable_is_bad_input
 from tuneup_trainer.model.loading import LoadedModel
+from tuneup_trainer.model.source import Source
 from tuneup_trainer.model.stopping import Stopping
 from tuneup_trainer.spec import BadInput, Recipe
 from tuneup_trainer.spec.recipe import Lora
@@ -21,24 +22,16 @@ _STATE_SPACE = ("mamba", "mamba2", "falcon_mamba", "falcon_h1", "nemotron_h")
 _ALIKE = 0.05  # Two rows this close, as a share of their length, were not told apart in training.
 
 
-@dataclass(frozen=True)
-class Tunable:
-    model: Any
-    """The transformers model, with the adapter's layers inside it."""
-    peft: Any | None
-    """peft's wrapper around it, which knows how to save. None for full tuning."""
-
-
 def make_tunable(
     recipe: Recipe, description: Description, loaded: LoadedModel, stopping: Stopping
-) -> Tunable:
+) -> LoadedModel:
     if not recipe.lora:
-        return Tunable(loaded.model, None)
+        return loaded
     torch.manual_seed(recipe.train.seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects it for each layer.
         if description.earlier_adapter:
-            peft = _continue(recipe, recipe.lora, description, loaded)
+            peft = _continue(recipe, recipe.lora, description.earlier_adapter, loaded)
         else:
             peft = _create(recipe, recipe.lora, loaded, stopping)
     config = peft.peft_config["default"]
@@ -51,7 +44,7 @@ def make_tunable(
         # Autocast decides the precision; peft would first copy each input to fp32.
         if hasattr(module, "cast_input_dtype_enabled") and not config.use_dora:
             module.cast_input_dtype_enabled = False
-    return Tunable(peft.get_base_model(), peft)
+    return replace(loaded, model=peft.get_base_model(), peft=peft)
 
 
 def _create(recipe: Recipe, lora: Lora, loaded: LoadedModel, stopping: Stopping) -> Any:
@@ -76,10 +69,7 @@ def _create(recipe: Recipe, lora: Lora, loaded: LoadedModel, stopping: Stopping)
         raise BadInput.of("lora.targets", lora.targets, problem, "name other layers") from error
 
 
-def _continue(recipe: Recipe, lora: Lora, description: Description, loaded: LoadedModel) -> Any:
-    source = description.earlier_adapter
-    assert source is not None
-
+def _continue(recipe: Recipe, lora: Lora, source: Source, loaded: LoadedModel) -> Any:
     def misfit(problem: str) -> BadInput:
         remedy = "use the model and task that it was trained for"
         return BadInput.of("lora.start_from", lora.start_from, problem, remedy)

@@ -46,8 +46,8 @@ def model_card(head: Head, recipe: Recipe, result: RunResult, artifact: str, on_
             "It was trained and evaluated on a 4-bit base. Load that with:",
             f"```python\nquantization_config=BitsAndBytesConfig({options})\n```",
         ]
-    provenance = result.provenance.model_dump() | {"labels": result.data.labels}
-    sections += ["## Provenance", _block(json.dumps(provenance, indent=2))]
+    facts = json.dumps(result.provenance.model_dump() | {"labels": result.data.labels}, indent=2)
+    sections += ["## Provenance", f"{_fence(facts, 3)}json\n{facts}\n{_fence(facts, 3)}"]
     return "\n\n".join(sections) + "\n"
 
 
@@ -73,7 +73,3 @@ def _code(text: str) -> str:
     """A user's text as inline code, so that it is never read as Markdown."""
     text = " ".join(printable(text).split())
     return f"{_fence(text, 1)} {text} {_fence(text, 1)}"
-
-
-def _block(text: str) -> str:
-    return f"{_fence(text, 3)}json\n{text}\n{_fence(text, 3)}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from safetensors import SafetensorError
@@ -12,10 +13,10 @@ from transformers.models.auto import modeling_auto
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.data.tokens import Encoder, max_length_for
 from tuneup_trainer.model.earlier_base import find_base
-from tuneup_trainer.model.source import Source, find_adapter, find_model
+from tuneup_trainer.model.source import Source, find_model
 from tuneup_trainer.sizing.architecture import Architecture
-from tuneup_trainer.spec import BadInput, Recipe
-from tuneup_trainer.spec.model_files import CONFIG
+from tuneup_trainer.spec import BadInput, Recipe, RunRecord
+from tuneup_trainer.spec.model_files import ADAPTER_CONFIG, CONFIG
 from tuneup_trainer.storage import StorageError
 
 
@@ -42,28 +43,22 @@ class Description:
 
 
 def describe_model(
-    recipe: Recipe,
-    inputs: Inputs,
-    revision: str | None = None,
-    adapter_commit: str | None = None,
-    *,
-    weights: bool = True,
+    recipe: Recipe, inputs: Inputs, record: RunRecord | None = None, *, weights: bool = True
 ) -> Description:
-    """A run that has begun gives the `revision` and `adapter_commit` that it recorded."""
-    earlier = None
+    """A run that has begun gives its `record`, and gets the revisions that it began with."""
+    revision, commit = (record.model_revision, record.adapter_commit) if record else (None, None)
+    find, earlier = partial(find_model, inputs=inputs, weights=weights), None
     if recipe.lora and recipe.lora.start_from:
-        earlier = find_adapter(recipe.lora.start_from, adapter_commit, inputs, weights=weights)
+        earlier = find(recipe.lora.start_from, commit, config=ADAPTER_CONFIG)
     if earlier and not revision:
         source = find_base(recipe, earlier, inputs, weights=weights)
     else:
-        source = find_model(
-            recipe.model, revision or recipe.model_revision, inputs, weights=weights
-        )
+        source = find(recipe.model, revision or recipe.model_revision)
 
     def holder_of(name: str) -> Source:
         """An earlier run may have changed the template, the stop token or the labels."""
         # A run that began without recording its hub adapter's commit took these from the base.
-        if earlier is None or (earlier.on_hub and revision and not adapter_commit):
+        if earlier is None or (earlier.on_hub and revision and not commit):
             return source
         return earlier if name in earlier.contents.files else source
 
@@ -92,7 +87,7 @@ def with_weights(description: Description, recipe: Recipe, inputs: Inputs) -> De
     source = find_model(recipe.model, description.source.commit, inputs)
     earlier = description.earlier_adapter
     if earlier and recipe.lora and recipe.lora.start_from:
-        earlier = find_adapter(recipe.lora.start_from, earlier.commit, inputs)
+        earlier = find_model(recipe.lora.start_from, earlier.commit, inputs, ADAPTER_CONFIG)
     return replace(description, source=source, earlier_adapter=earlier)
 
 

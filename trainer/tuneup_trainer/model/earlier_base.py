@@ -60,11 +60,9 @@ def save_base_record(base: Source, folder: Path) -> None:
     """Record the base's SHA-256 and CRC32C, so that any copy is recognised without a download."""
     names = base.contents.weight_files()
     with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
-        jobs = {
-            algorithm: {
-                name: pool.submit(base.contents.checksum, algorithm, name) for name in names
-            }
+        checksums = {
+            algorithm: pool.map(functools.partial(base.contents.checksum, algorithm), names)
             for algorithm in get_args(Algorithm)
         }
-    record = {key: {name: job.result() for name, job in own.items()} for key, own in jobs.items()}
+        record = {key: dict(zip(names, own, strict=True)) for key, own in checksums.items()}
     (folder / BASE_RECORD).write_bytes(BaseRecord.model_validate(record).to_bytes())

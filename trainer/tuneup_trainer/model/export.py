@@ -2,6 +2,7 @@
 
 import copy
 import gc
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,51 +10,77 @@ import torch
 from peft import PeftConfig, PeftModel
 from peft.tuners.tuners_utils import check_target_module_exists
 
-from tuneup_trainer.model.adapters import Tunable
+from tuneup_trainer.model.card import model_card
 from tuneup_trainer.model.description import Description
 from tuneup_trainer.model.earlier_base import save_base_record
-from tuneup_trainer.model.loading import Head, load_model
+from tuneup_trainer.model.loading import Head, LoadedModel, load_model
 from tuneup_trainer.model.stopping import Stopping
-from tuneup_trainer.spec import Recipe, RunRecord
-from tuneup_trainer.spec.outputs import EffectiveSettings
+from tuneup_trainer.spec import RunOptions, RunRecord, RunResult
+from tuneup_trainer.spec.outputs import EffectiveSettings, ExportedFile
+from tuneup_trainer.storage.exports import CARD, described
 
 _SHARD_SIZE = "2GB"  # Saving copies one shard at a time.
 
 
-def save_tuned(
-    tunable: Tunable,
-    trained: dict[str, torch.Tensor],
-    description: Description,
-    stopping: Stopping,
-    folder: Path,
-) -> None:
-    """`trained` holds whole tensors on the CPU, whatever the placement."""
-    model = tunable.model
-    if tunable.peft:
-        weights = {f"base_model.model.{name}": tensor for name, tensor in trained.items()}
-        _sort_names(tunable.peft.peft_config["default"])
-        tunable.peft.save_pretrained(str(folder), state_dict=weights, save_embedding_layers=False)
-        save_base_record(description.source, folder)
-        if not model.can_generate():  # peft saves neither label names nor the padding token.
-            config = copy.deepcopy(model.config)
-            vars(config).pop("quantization_config", None)
-            config.save_pretrained(folder)
-    else:
-        buffers = {name for name, _ in model.named_buffers()} & model.state_dict().keys()
-        weights = trained | {name: model.get_buffer(name).cpu() for name in buffers}
-        model.save_pretrained(folder, state_dict=weights, max_shard_size=_SHARD_SIZE)
-    _save_text_settings(model, description, stopping, folder)
+@dataclass(frozen=True)
+class ModelSaver:
+    """Saves a run's artifacts under `folder`. It holds no model, so merging can use that memory."""
 
+    head: Head
+    recipe: RunOptions
+    description: Description
+    record: RunRecord
+    stopping: Stopping
+    folder: Path
 
-def _save_text_settings(
-    model: Any, description: Description, stopping: Stopping, folder: Path
-) -> None:
-    description.tokenizer.save_pretrained(folder)
-    if model.can_generate():
-        settings = copy.deepcopy(model.generation_config)
-        settings.eos_token_id = stopping.ids
-        settings._from_model_config = False
-        settings.to_json_file(folder / "generation_config.json")
+    def save_tuned(self, tuned: LoadedModel, trained: dict[str, torch.Tensor]) -> None:
+        """`trained` holds whole tensors on the CPU, whatever the placement."""
+        model, folder = tuned.model, self.folder / self.recipe.artifacts[0]
+        if tuned.peft:
+            weights = {f"base_model.model.{name}": tensor for name, tensor in trained.items()}
+            _sort_names(tuned.peft.peft_config["default"])
+            tuned.peft.save_pretrained(str(folder), state_dict=weights, save_embedding_layers=False)
+            save_base_record(self.description.source, folder)
+            if not model.can_generate():  # peft saves neither label names nor the padding token.
+                config = copy.deepcopy(model.config)
+                vars(config).pop("quantization_config", None)
+                config.save_pretrained(folder)
+        else:
+            buffers = {name for name, _ in model.named_buffers()} & model.state_dict().keys()
+            weights = trained | {name: model.get_buffer(name).cpu() for name in buffers}
+            model.save_pretrained(folder, state_dict=weights, max_shard_size=_SHARD_SIZE)
+        self._save_text_settings(model, folder)
+
+    def save_merged(self) -> None:
+        """Merge the saved adapter into a fresh load. Let go of the trained model first."""
+        gc.collect()
+        torch.cuda.empty_cache()
+        settings, data = self.record.settings, self.record.data
+        device = device_for_exporting(settings)
+        model = load_model(self.head, self.recipe, self.description, settings, data, device).model
+        if self.recipe.train.quantize:
+            # The adapter corrects the rounded weights that it was trained on, not the originals.
+            model = model.dequantize()
+        _untie_if_adapted(model, self.folder / "adapter")
+        merged: Any = PeftModel.from_pretrained(model, self.folder / "adapter")
+        model = merged.merge_and_unload(safe_merge=True)
+        model.save_pretrained(self.folder / "merged", max_shard_size=_SHARD_SIZE)
+        self._save_text_settings(model, self.folder / "merged")
+
+    def files_with_card(self, result: RunResult, artifact: str) -> dict[str, ExportedFile]:
+        """Add the model card to a saved artifact, and describe its files by their stored names."""
+        card = model_card(self.head, self.recipe, result, artifact, self.description.source.on_hub)
+        (self.folder / artifact / CARD).write_text(card, encoding="utf-8")
+        paths = sorted(path for path in (self.folder / artifact).rglob("*") if path.is_file())
+        return {path.relative_to(self.folder).as_posix(): described(path) for path in paths}
+
+    def _save_text_settings(self, model: Any, folder: Path) -> None:
+        self.description.tokenizer.save_pretrained(folder)
+        if model.can_generate():
+            settings = copy.deepcopy(model.generation_config)
+            settings.eos_token_id = self.stopping.ids
+            settings._from_model_config = False
+            settings.to_json_file(folder / "generation_config.json")
 
 
 def _sort_names(config: Any) -> None:
@@ -64,30 +91,6 @@ def _sort_names(config: Any) -> None:
 def device_for_exporting(settings: EffectiveSettings) -> torch.device:
     """Where to load the model to export it. One that was sharded fits on no single GPU."""
     return torch.device("cpu" if settings.sharded else settings.device)
-
-
-def save_merged(
-    head: Head,
-    recipe: Recipe,
-    description: Description,
-    record: RunRecord,
-    stopping: Stopping,
-    adapter: Path,
-    folder: Path,
-) -> None:
-    """Merge in place, into a fresh load. The caller must have let go of the trained model."""
-    gc.collect()
-    torch.cuda.empty_cache()
-    device = device_for_exporting(record.settings)
-    model = load_model(head, recipe, description, record.settings, record.data, device).model
-    if recipe.train.quantize:
-        # The adapter corrects the rounded weights that it was trained on, not the originals.
-        model = model.dequantize()
-    _untie_if_adapted(model, adapter)
-    merged: Any = PeftModel.from_pretrained(model, adapter)
-    model = merged.merge_and_unload(safe_merge=True)
-    model.save_pretrained(folder, max_shard_size=_SHARD_SIZE)
-    _save_text_settings(model, description, stopping, folder)
 
 
 def _untie_if_adapted(model: Any, adapter: Path) -> None:

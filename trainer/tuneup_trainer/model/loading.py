@@ -47,6 +47,8 @@ class LoadedModel:
     model: Any
     new_modules: list[str]
     """Modules that the model's files lack. They start at random, so they must be saved."""
+    peft: Any = None
+    """Once the model has an adapter's layers, peft's wrapper around it, which can save them."""
 
 
 def load_model(

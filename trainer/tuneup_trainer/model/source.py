@@ -41,27 +41,16 @@ class Source:
         return self.commit is not None
 
 
-def find_model(
-    location: str, revision: str | None, inputs: Inputs, *, weights: bool = True
-) -> Source:
-    """Fetch the model's small files to this machine, and with `weights` its weights too."""
-    return _find("model", location, revision, CONFIG, inputs, weights)
-
-
-def find_adapter(
-    location: str, revision: str | None, inputs: Inputs, *, weights: bool = True
-) -> Source:
-    return _find("lora.start_from", location, revision, ADAPTER_CONFIG, inputs, weights)
-
-
 def is_hub_name(location: str, inputs: Inputs) -> bool:
     is_a_path = location.startswith((".", "/", "~")) or "://" in location
     return not (is_a_path or local_path(location, inputs.base).exists())
 
 
-def _find(
-    key: str, location: str, revision: str | None, config: str, inputs: Inputs, weights: bool
+def find_model(
+    location: str, revision: str | None, inputs: Inputs, config: str = CONFIG, weights: bool = True
 ) -> Source:
+    """Fetch the small files, and with `weights` those too. An adapter has its own `config`."""
+    key = "model" if config == CONFIG else "lora.start_from"
     if location.startswith("gs://"):
         return _in_bucket(key, location, config, inputs, weights)
     if not is_hub_name(location, inputs):

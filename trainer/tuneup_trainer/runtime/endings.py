@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from tuneup_trainer.runtime.machine import is_worker
 from tuneup_trainer.spec import (
@@ -61,7 +61,7 @@ def most_telling(endings: Iterable[RunFailure]) -> RunFailure | None:
 
 def failure_of(error: BaseException) -> RunFailure:
     cause, message, code = "crash", f"{type(error).__name__}: {error}", 1
-    if any(map(_is_full_disk, _chain(error))):
+    if _is_full_disk(error):
         cause, code = "disk_full", EXIT_FINAL
         where = f"Cannot write to {tempfile.gettempdir()} or the model cache."
         message = (
@@ -91,12 +91,6 @@ def failure_of(error: BaseException) -> RunFailure:
     return RunFailure(cause=cause, message=fit_to_store(message), exit_code=code)
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__
-
-
 def is_out_of_memory(error: BaseException) -> bool:
     from_torch = type(error).__name__ == "OutOfMemoryError" or _WORDS_OF_NO_MEMORY.search(
         str(error)
@@ -105,8 +99,9 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def _is_full_disk(error: BaseException) -> bool:
-    if isinstance(error, BadInput):
-        return False
+    """Whether the error, or any error that caused it, says that there is no room."""
     # Libraries written in Rust give the number only in their text.
     in_text = any(f"(os error {number})" in str(error) for number in NO_ROOM)
-    return in_text or getattr(error, "errno", None) in NO_ROOM
+    if not isinstance(error, BadInput) and (in_text or getattr(error, "errno", None) in NO_ROOM):
+        return True
+    return error.__cause__ is not None and _is_full_disk(error.__cause__)

@@ -35,7 +35,7 @@ def launch(
     while not (workers.wait(_TICK) or process.signalled.is_set() or peers.failures):
         pass
     # Tell the peers first, as stopping takes time. Node 0 passes the news on to the other nodes.
-    if process.signalled.is_set() or _has_gone(peers):
+    if process.signalled.is_set() or peers.one_has_gone:
         peers.tell(INTERRUPTED)
     elif peers.failures:
         peers.tell(LOST_PEER)
@@ -59,14 +59,9 @@ def _own_ending(ours: RunFailure | None, peers: Peers, process: Process) -> RunF
     if ours and ours.exit_code == EXIT_INTERRUPTED:
         return INTERRUPTED if process.signalled.is_set() else LOST_PEER
     # Losing a node can look like any crash. A real crash of ours would recur on the next start.
-    if ours and ours.cause == "crash" and _within(1, lambda: _has_gone(peers)):
+    if ours and ours.cause == "crash" and _within(1, lambda: peers.one_has_gone):
         return LOST_PEER
     return ours
-
-
-def _has_gone(peers: Peers) -> bool:
-    """Whether a node was stopped or vanished, rather than failed or lost us."""
-    return INTERRUPTED in peers.first_words
 
 
 def _agree(

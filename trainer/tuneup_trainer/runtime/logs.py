@@ -7,7 +7,7 @@ import sys
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any
 
 from tuneup_trainer.runtime.machine import is_leader, is_unattended
 from tuneup_trainer.spec import printable
@@ -50,38 +50,30 @@ def configure_logging() -> None:
 
 
 class StepReporter:
+    """Shows each step on a terminal, inside `with bar`. Elsewhere it logs a line now and then."""
+
     def __init__(self, done: int, total: int) -> None:
+        from rich import progress  # Here, as this module is imported before signals are handled.
+        from rich.console import Console
+
         self._total, self._last_line = total, -float("inf")
-        self._bar: Any = None
-        if sys.stderr.isatty() and not is_unattended():
-            from rich import progress
-            from rich.console import Console
-
-            self._bar = progress.Progress(
-                progress.BarColumn(),
-                progress.MofNCompleteColumn(),
-                progress.TextColumn("{task.description}"),
-                progress.TimeRemainingColumn(),
-                console=Console(stderr=True),
-            )
-            self._task = self._bar.add_task("", total=total, completed=done)
-
-    def __enter__(self) -> Self:
-        if self._bar:
-            self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._bar:
-            self._bar.stop()
+        self.bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.description}"),
+            progress.TimeRemainingColumn(),
+            console=Console(stderr=True),
+            disable=is_unattended() or not sys.stderr.isatty(),
+        )
+        self._task = self.bar.add_task("", total=total, completed=done)
 
     def __call__(self, metrics: dict[str, Any]) -> None:
         step, now = metrics["step"], time.monotonic()
         status = (
             f"loss {metrics['loss']:.4f}, {metrics['tokens'] / metrics['seconds']:,.0f} tokens/s"
         )
-        if self._bar:
-            self._bar.update(self._task, completed=step, description=status)
+        if not self.bar.disable:
+            self.bar.update(self._task, completed=step, description=status)
         elif now - self._last_line >= _SECONDS_BETWEEN_LINES or step == self._total:
             self._last_line = now
             fields = metrics | {"steps": self._total}

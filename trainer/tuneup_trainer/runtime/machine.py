@@ -1,12 +1,16 @@
-"""What this process may use of the machine."""
+"""What this process may use of the machine, and how. What the user has set is left alone."""
 
+import ctypes
 import math
 import os
+import platform
 from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
 from tuneup_trainer.spec import BadInput, Variant
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # Options of `mallopt`, from malloc.h.
 
 
 def in_pod() -> bool:
@@ -68,3 +72,18 @@ def usable_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 def threads_per_process(processes: int | None = None) -> int:
     processes = processes or number_from_environment("LOCAL_WORLD_SIZE", 1)
     return number_from_environment("OMP_NUM_THREADS", max(usable_cores() // processes, 1))
+
+
+def keep_freed_host_memory() -> None:
+    """Stop glibc from giving large tensors back to the kernel, as each step needs them again."""
+    is_tuned = any(name.startswith("MALLOC_") for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not is_tuned:
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def let_gpu_blocks_grow() -> None:
+    """Use expandable GPU segments. Packed rows differ in length, and would fragment fixed ones."""
+    if not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & os.environ.keys():
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"

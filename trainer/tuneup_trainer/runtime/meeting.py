@@ -46,6 +46,9 @@ class _Rendezvous(BaseModel):
     host: str
     port: int
 
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
 
 @dataclass(frozen=True)
 class Meeting:
@@ -126,7 +129,7 @@ def _gather(placement: NodePlacement, ours: _Hello, wait: _Wait) -> Meeting:
     for link in joined.values():
         with suppress(OSError):  # Peers will notice.
             link.sendall(rendezvous.model_dump_json().encode() + b"\n")
-    return Meeting(Peers(joined), _endpoint(rendezvous), own_address)
+    return Meeting(Peers(joined), str(rendezvous), own_address)
 
 
 def _admit(
@@ -162,7 +165,10 @@ def _join(placement: NodePlacement, ours: _Hello, wait: _Wait) -> Meeting:
 
 def _greet(link: socket.socket, ours: _Hello) -> _Hello:
     link.settimeout(_SECONDS_TO_ANSWER)
-    _keep_alive(link)
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _PROBES.items():
+        if hasattr(socket, name):
+            link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
     link.sendall(ours.model_dump_json().encode() + b"\n")
     return _Hello.model_validate_json(read_line(link))
 
@@ -171,14 +177,7 @@ def _await_the_rest(link: socket.socket, wait: _Wait) -> Meeting:
     while not select.select([link], [], [], _SECONDS_BETWEEN_TRIES)[0]:
         wait.go_on("the other nodes")
     rendezvous = _Rendezvous.model_validate_json(read_line(link))
-    return Meeting(Peers({0: link.dup()}), _endpoint(rendezvous), _address_of(link))
-
-
-def _keep_alive(link: socket.socket) -> None:
-    link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in _PROBES.items():
-        if hasattr(socket, name):
-            link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return Meeting(Peers({0: link.dup()}), str(rendezvous), _address_of(link))
 
 
 def _listen(port: int) -> socket.socket:
@@ -193,11 +192,6 @@ def _listen(port: int) -> socket.socket:
 
 def _address_of(link: socket.socket) -> str:
     return str(link.getsockname()[0]).removeprefix("::ffff:")
-
-
-def _endpoint(rendezvous: _Rendezvous) -> str:
-    host = f"[{rendezvous.host}]" if ":" in rendezvous.host else rendezvous.host
-    return f"{host}:{rendezvous.port}"
 
 
 def choose_interface(own_address: str) -> None:

@@ -31,8 +31,9 @@ class Peers:
         return {rank: last for rank, said in self._heard.items() if said and (last := said[-1])}
 
     @property
-    def first_words(self) -> list[RunFailure | None]:
-        return [said[0] for said in self._heard.values() if said]
+    def one_has_gone(self) -> bool:
+        """Whether a node was stopped or vanished, rather than failed or lost us."""
+        return any(said[0] == INTERRUPTED for said in self._heard.values() if said)
 
     @property
     def have_ended(self) -> bool:

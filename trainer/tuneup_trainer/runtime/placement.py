@@ -28,7 +28,7 @@ class NodePlacement:
     def from_environment(cls, device: str) -> "NodePlacement":
         source, nodes, rank, coordinator = "TUNEUP_COORDINATOR", 1, 0, ""
         settled = _given("TUNEUP_NODES") == "1" or all(map(_given, _OWN_VARIABLES))
-        if described := not settled and _cluster_variable():
+        if described := not settled and next(filter(_given, ["CLUSTER_SPEC", "TF_CONFIG"]), None):
             source, (nodes, rank, coordinator) = described, _read_cluster(described)
         nodes = number_from_environment("TUNEUP_NODES", nodes)
         rank = number_from_environment("TUNEUP_NODE_RANK", rank, least=0)
@@ -66,10 +66,6 @@ class _Cluster(BaseModel):
 
 def _given(name: str) -> str:
     return os.environ.get(name, "").strip()
-
-
-def _cluster_variable() -> str | None:
-    return next(filter(_given, ["CLUSTER_SPEC", "TF_CONFIG"]), None)
 
 
 def _read_cluster(name: str) -> tuple[int, int, str]:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.runtime.kept_log import KeptLog
@@ -27,7 +27,7 @@ from tuneup_trainer.spec import (
     Settings,
     recipe_hash,
 )
-from tuneup_trainer.spec.outputs import EXAMPLES, DataRecord, Scores
+from tuneup_trainer.spec.outputs import EXAMPLES, DataRecord
 from tuneup_trainer.spec.run import FINISHING, local_path
 from tuneup_trainer.storage import open_store, sha256_of
 from tuneup_trainer.storage.exports import BEYOND_REPAIR, Shortfall, shortfall_of
@@ -37,13 +37,6 @@ from tuneup_trainer.storage.verified import fetch_verified
 
 log = logging.getLogger(__name__)
 S = TypeVar("S", bound=Settings)
-
-
-class Tracking(Protocol):
-    """A mirror of the run in an experiment tracker, which must be told how the start ended."""
-
-    def close(self, status: str, tuned: Scores | None = None, patience: float = ...) -> None: ...
-
 
 _SHORT_PATIENCE_SECONDS = 10
 
@@ -76,7 +69,8 @@ class Start:
         self.record: RunRecord | None = None
         self.rescue: Callable[[Output], None] | None = None
         """Stores the last finished step, while there is one to store."""
-        self.tracker: Tracking | None = None
+        self.close_tracker: Callable[[str], None] | None = None
+        """Gives MLflow the status of a start that did not finish."""
         self.log = KeptLog(scratch)
 
     def impatient_output(self) -> Output:
@@ -165,8 +159,8 @@ class Start:
             with _last_words(FAILURE):
                 if self._impatient.read(FAILURE) != failure.to_bytes():  # A worker may have.
                     Output(self._impatient, self.output.ledger).publish(FAILURE, failure.to_bytes())
-        if self.tracker:
-            self.tracker.close("KILLED" if interrupted else "FAILED", patience=3)
+        if self.close_tracker:
+            self.close_tracker("KILLED" if interrupted else "FAILED")
 
     def _warn_of_changed_files(self, data: DataRecord) -> None:
         for file in data.files:

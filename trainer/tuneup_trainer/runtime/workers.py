@@ -3,8 +3,8 @@
 import logging
 import os
 import signal
-import threading
 from collections.abc import Sequence
+from concurrent import futures
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from tuneup_trainer.runtime.machine import threads_per_process
 from tuneup_trainer.runtime.meeting import Meeting, choose_interface
 from tuneup_trainer.runtime.placement import NodePlacement
 from tuneup_trainer.runtime.process import SHARED_SCRATCH, ending_file
+from tuneup_trainer.runtime.threads import in_background
 from tuneup_trainer.spec import RunFailure
 
 
@@ -39,22 +40,20 @@ class Workers:
             options += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
             options += ["--local-addr=127.0.0.1"]
         options += [f"--log-dir={scratch / 'torchrun'}", "--module", "tuneup_trainer"]
-        self._options = torchrun.parse_args(options)
-        self._options.training_script_args = list(arguments)
+        parsed = torchrun.parse_args(options)
+        parsed.training_script_args = list(arguments)
         self._files = [ending_file(scratch, rank) for rank in range(placement.processes)]
-        self._error: Exception | None = None
         os.environ[SHARED_SCRATCH] = str(scratch)
         os.environ["OMP_NUM_THREADS"] = str(threads_per_process(placement.processes))
         logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
-        self._thread = threading.Thread(target=self._run, name="torchrun", daemon=True)
-        self._thread.start()
+        self._torchrun = in_background(lambda: torchrun.run(parsed))
 
     def wait(self, seconds: float) -> bool:
         """Wait up to `seconds`, and return whether the workers have ended."""
-        self._thread.join(seconds)
+        futures.wait([self._torchrun], seconds)
         if any(file.exists() for file in self._files):
             _wake_children()
-        return not self._thread.is_alive()
+        return self._torchrun.done()
 
     def stop(self) -> None:
         """Send each worker SIGTERM and wait. Each saves what it can, and has its own deadline."""
@@ -77,21 +76,16 @@ class Workers:
         return most_telling(failures) or self._unreported_failure() or INTERRUPTED
 
     def _unreported_failure(self) -> RunFailure | None:
-        if not isinstance(self._error, ChildFailedError):
-            return failure_of(self._error) if self._error else None
+        error = self._torchrun.exception() if self._torchrun.done() else None
+        if not isinstance(error, ChildFailedError):
+            return failure_of(error) if error else None
         # A worker died without a report. Its peers call that an interruption, but it may recur.
-        for rank, death in self._error.failures.items():
+        for rank, death in error.failures.items():
             if not self._files[death.local_rank].exists() and death.exitcode != -signal.SIGTERM:
                 how = death.signal_name() if death.exitcode < 0 else f"exit code {death.exitcode}"
                 hint = ", perhaps for lack of memory" if how == "SIGKILL" else ""
                 return RunFailure(cause="crash", message=f"Process {rank} ended with {how}{hint}.")
         return None
-
-    def _run(self) -> None:
-        try:
-            torchrun.run(self._options)
-        except Exception as error:
-            self._error = error
 
 
 def _wake_children() -> None:

@@ -57,13 +57,10 @@ class Peak:
         return self.state + self.passing
 
     @property
-    def headroom(self) -> int:
-        """An allowance for the allocator's rounding and fragments."""
-        return int(_HEADROOM_ON_STATE * self.state + _HEADROOM_ON_PASS * self.passing)
-
-    @property
     def total(self) -> int:
-        return self.tensors + self.headroom + self.context
+        """All bytes, with headroom for the allocator's rounding and fragments."""
+        headroom = int(_HEADROOM_ON_STATE * self.state + _HEADROOM_ON_PASS * self.passing)
+        return self.tensors + headroom + self.context
 
 
 def longest_example(data: DataRecord, max_length: int) -> int:

@@ -66,7 +66,7 @@ class TokenLoss(Objective):
         head, rows = self.model.get_output_embeddings(), self.logit_rows or len(hidden)
         if self.fast and type(head) is torch.nn.Linear and not head.weight.requires_grad:
             arguments = hidden.to(self.dtype), head.weight, batch.targets, self._cap, rows
-            return frozen_head_loss(self.fast.arithmetic, *arguments, hidden.requires_grad)
+            return frozen_head_loss(self.fast.arithmetic, *arguments)
         if len(hidden) <= rows:
             return self._loss_of_part(hidden, batch.targets)
         # Each part's logits are made again in the backward pass, so that only one's exist.

@@ -35,7 +35,8 @@ class Evaluator:
     def _loss_and_outputs(self) -> tuple[float, Outputs]:
         total = 0.0
         outputs: Outputs = []
-        for micro, batch in self._model.share(self.examples):
+        for micro in self._model.micro_batches(self.examples):
+            batch = self._model.objective.collate(micro.examples, self._model.ranks.device)
             with self._model.objective.passes():
                 loss, rows = self._model.objective(batch)
             if micro.counts:

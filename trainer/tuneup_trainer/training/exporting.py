@@ -5,28 +5,17 @@ A finishing start is a start of a finished run whose output lacks something. It 
 
 import logging
 from dataclasses import replace
-from pathlib import Path
-
-import torch
 
 from tuneup_trainer.model.adapters import make_tunable
-from tuneup_trainer.model.card import model_card
 from tuneup_trainer.model.description import Description, describe_model, refuse_a_changed_model
-from tuneup_trainer.model.export import device_for_exporting, save_merged, save_tuned
+from tuneup_trainer.model.export import ModelSaver, device_for_exporting
 from tuneup_trainer.model.loading import load_model
-from tuneup_trainer.model.stopping import Stopping, find_stopping
+from tuneup_trainer.model.stopping import find_stopping
 from tuneup_trainer.runtime.start import Start, weights_are_lost
 from tuneup_trainer.spec import RESULT, BadInput, RunRecord, RunResult
 from tuneup_trainer.spec.outputs import ExportedFile
 from tuneup_trainer.spec.scores import SCORES, RunScores
-from tuneup_trainer.storage.exports import (
-    ADAPTER_FILES,
-    CARD,
-    Shortfall,
-    described,
-    holds_weights,
-    is_copy,
-)
+from tuneup_trainer.storage.exports import ADAPTER_FILES, Shortfall, holds_weights, is_copy
 from tuneup_trainer.storage.verified import fetch_verified
 from tuneup_trainer.tasks import task_of
 from tuneup_trainer.training.ranks import device_for
@@ -35,15 +24,13 @@ from tuneup_trainer.training.state import trained_parameters, weights_in
 log = logging.getLogger(__name__)
 
 
-def publish_exports(
-    start: Start, description: Description, result: RunResult, folder: Path
-) -> RunResult:
-    """Store each of the result's folders from under `folder`. Returns it with their files."""
+def publish_exports(start: Start, saver: ModelSaver, result: RunResult) -> RunResult:
+    """Store each of the result's saved folders. Returns the result with their files."""
     files: dict[str, ExportedFile] = {}
     for artifact in result.artifacts:
-        files |= _files_of(start, description, result, folder, artifact)
+        files |= saver.files_with_card(result, artifact)
     for name in files:
-        start.output.publish(name, folder / name)
+        start.output.publish(name, saver.folder / name)
     return result.model_copy(update={"files": files})
 
 
@@ -67,26 +54,21 @@ def finish(start: Start, result: RunResult, shortfall: Shortfall) -> None:
     settings = record.settings.model_copy(update={"device": device})
     record = record.model_copy(update={"settings": settings})
     start.follow(record)
-    description = describe_model(
-        start.run, start.inputs, record.model_revision, record.adapter_commit
-    )
+    description = describe_model(start.run, start.inputs, record)
     refuse_a_changed_model(start.run, description, record.model_revision)
-    folder, trained = start.inputs.scratch / "export", start.run.artifacts[0]
     result = result.model_copy(update={"artifacts": [*result.artifacts, *shortfall.unexported]})
 
-    stopping = _save_again(start, description, record, shortfall, folder / trained)
-    files = dict(result.files)
+    saver = _save_again(start, description, record, shortfall)
+    files, trained = dict(result.files), start.run.artifacts[0]
     for artifact in start.run.artifacts:
         if not (artifact in shortfall.unexported or shortfall.damaged_in(artifact)):
             continue
         if artifact == "merged":  # From the stored adapter, which is whole by now.
             for name in ADAPTER_FILES:
-                start.output.store.download(f"{trained}/{name}", folder / trained / name)
-            head, adapter = task_of(start.run).head, folder / trained
-            save_merged(head, start.run, description, record, stopping, adapter, folder / artifact)
-        fresh = _files_of(start, description, result, folder, artifact)
+                start.output.store.download(f"{trained}/{name}", saver.folder / trained / name)
+            saver.save_merged()
         files = {name: file for name, file in files.items() if not name.startswith(f"{artifact}/")}
-        files |= _repair(start, result, shortfall, artifact, fresh, folder)
+        files |= _repair(start, saver, result, shortfall, artifact)
     assert start.output.ledger is not None
     update = {"files": files, "starts": max(start.output.ledger.epoch, result.starts + 1)}
     publish_result(start, result.model_copy(update=update))
@@ -94,9 +76,9 @@ def finish(start: Start, result: RunResult, shortfall: Shortfall) -> None:
 
 
 def _save_again(
-    start: Start, description: Description, record: RunRecord, shortfall: Shortfall, folder: Path
-) -> Stopping:
-    """The weights in `folder` are the trained ones only if the shortfall needs them."""
+    start: Start, description: Description, record: RunRecord, shortfall: Shortfall
+) -> ModelSaver:
+    """Save the trained folder if it is damaged. Only lost weights come from the checkpoint."""
     run, head, path = start.run, task_of(start.run).head, start.inputs.scratch / "checkpoint"
     saved = shortfall.checkpoint
     if saved and not fetch_verified(start.output.store, saved.name, saved.sha256, path):
@@ -104,28 +86,23 @@ def _save_again(
     device = device_for_exporting(record.settings)
     loaded = load_model(head, run, description, record.settings, record.data, device)
     stopping = find_stopping(description.encoder, loaded.model, record.data)
-    if shortfall.damaged_in(folder.name):
+    saver = ModelSaver(head, run, description, record, stopping, start.inputs.scratch / "export")
+    if shortfall.damaged_in(run.artifacts[0]):
         tunable = make_tunable(run, description, loaded, stopping)
         parameters = trained_parameters(tunable.model)
-        weights: dict[str, torch.Tensor] = (
-            weights_in(path, parameters)
-            if saved
-            else {name: each.detach().cpu() for name, each in parameters.items()}
-        )
-        save_tuned(tunable, weights, description, stopping, folder)
-    return stopping
+        if saved:
+            weights = weights_in(path, parameters)
+        else:
+            weights = {name: each.detach().cpu() for name, each in parameters.items()}
+        saver.save_tuned(tunable, weights)
+    return saver
 
 
 def _repair(
-    start: Start,
-    result: RunResult,
-    shortfall: Shortfall,
-    artifact: str,
-    fresh: dict[str, ExportedFile],
-    folder: Path,
+    start: Start, saver: ModelSaver, result: RunResult, shortfall: Shortfall, artifact: str
 ) -> dict[str, ExportedFile]:
-    """Store those of the `fresh` files that the artifact needs, and return all that it holds."""
-    damaged = shortfall.damaged_in(artifact)
+    """Store those of the freshly saved files that the artifact needs. Returns all that it holds."""
+    fresh, damaged = saver.files_with_card(result, artifact), shortfall.damaged_in(artifact)
     # Shards from two exports need not fit together, so weights are replaced as a set.
     new_weights = artifact in shortfall.unexported or any(map(holds_weights, damaged))
     earlier = (name for name in result.files if name.startswith(f"{artifact}/"))
@@ -140,18 +117,6 @@ def _repair(
     for name, file in fresh.items():
         if name not in files and (new_weights or not holds_weights(name)):
             if not is_copy(stored.get(name), file):
-                start.output.publish(name, folder / name)
+                start.output.publish(name, saver.folder / name)
             files[name] = file
     return files
-
-
-def _files_of(
-    start: Start, description: Description, result: RunResult, folder: Path, artifact: str
-) -> dict[str, ExportedFile]:
-    """Adds the model card to a saved folder, and describes each file by its name in the output."""
-    card = model_card(
-        task_of(start.run).head, start.run, result, artifact, description.source.on_hub
-    )
-    (folder / artifact / CARD).write_text(card, encoding="utf-8")
-    paths = sorted(path for path in (folder / artifact).rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): described(path) for path in paths}

@@ -6,22 +6,19 @@ import math
 import os
 import platform
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import torch
 
-from tuneup_trainer.model.description import Description
-from tuneup_trainer.model.export import save_merged, save_tuned
-from tuneup_trainer.model.stopping import Stopping
-from tuneup_trainer.runtime.allocator import keep_freed_host_memory, let_gpu_blocks_grow
 from tuneup_trainer.runtime.logs import StepReporter
-from tuneup_trainer.runtime.machine import threads_per_process
+from tuneup_trainer.runtime.machine import (
+    keep_freed_host_memory,
+    let_gpu_blocks_grow,
+    threads_per_process,
+)
 from tuneup_trainer.runtime.start import Start
-from tuneup_trainer.spec import RunRecord, RunResult
+from tuneup_trainer.spec import RunResult
 from tuneup_trainer.spec.outputs import Evaluation, Provenance
-from tuneup_trainer.tasks import task_of
 from tuneup_trainer.training.checkpoints import Checkpointer
 from tuneup_trainer.training.chores import Chores
 from tuneup_trainer.training.evaluation import check_gate
@@ -37,18 +34,6 @@ log = logging.getLogger(__name__)
 _LIBRARIES = ("torch", "transformers", "peft", "tokenizers", "safetensors", "bitsandbytes")
 
 
-@dataclass(frozen=True)
-class _Trained:
-    """What publishing needs. It does not hold the model, so that merging can use its memory."""
-
-    result: RunResult
-    record: RunRecord
-    description: Description
-    stopping: Stopping
-    chores: Chores | None
-    """None in every process but the leader."""
-
-
 def train(start: Start) -> None:
     torch.set_num_threads(threads_per_process())
     let_gpu_blocks_grow()
@@ -57,21 +42,30 @@ def train(start: Start) -> None:
         keep_freed_host_memory()
     start.output.ledger, record = ranks.from_leader((start.output.ledger, start.record))
     start.follow(record)
-    folder = start.inputs.scratch / "export"
-    trained = _train_and_save(start, ranks, folder)
-    if ranks.leads:
-        _publish(start, trained, folder)
-    ranks.wait()
-
-
-def _train_and_save(start: Start, ranks: Ranks, folder: Path) -> _Trained:
-    ready = get_ready(start, ranks)
+    ready, tracker = get_ready(start, ranks), None
     if ranks.leads and start.run.mlflow:
-        start.tracker = Tracker(start.run.mlflow, start.name, ready.record, ready.state.history)
+        tracker = Tracker(start.run.mlflow, start.name, ready.record, ready.state.history)
+        start.close_tracker = partial(tracker.close, patience=3)
     chores = Chores(start, ready.state.history) if ranks.leads else None
     _take_steps(start, ranks, ready, chores)
     ranks.wait()  # The leader's last upload may outlast a GPU collective's timeout.
+    result, saver = _evaluate_and_save(start, ranks, ready), ready.saver
+    del ready  # Merging needs the trained model's memory.
 
+    if chores:  # Only the leader has them, and it publishes.
+        if start.run.export.merged:
+            saver.save_merged()
+        result = publish_exports(start, saver, result)
+        chores.close()
+        publish_result(start, result)
+        start.remove_examples(result)
+        if tracker:
+            tracker.close("FINISHED", result.eval.tuned)
+        log.info("Finished: %s/%s", start.output.store.address, result.artifacts[0])
+    ranks.wait()
+
+
+def _evaluate_and_save(start: Start, ranks: Ranks, ready: Ready) -> RunResult:
     tuned, answers = ready.evaluator.measure()
     weights = ready.state.weights()
     finite_weights = all(tensor.isfinite().all() for tensor in weights.values())
@@ -89,9 +83,8 @@ def _train_and_save(start: Start, ranks: Ranks, folder: Path) -> _Trained:
     )
     result = _result(start, ready, evaluation)
     if ranks.leads:
-        saved = folder / result.artifacts[0]
-        save_tuned(ready.tunable, weights, ready.description, ready.stopping, saved)
-    return _Trained(result, ready.record, ready.description, ready.stopping, chores)
+        ready.saver.save_tuned(ready.tunable, weights)
+    return result
 
 
 def _take_steps(start: Start, ranks: Ranks, ready: Ready, chores: Chores | None) -> None:
@@ -104,17 +97,18 @@ def _take_steps(start: Start, ranks: Ranks, ready: Ready, chores: Chores | None)
                 state.snapshot()  # The leader is gathering, and needs this process's shards.
         return
 
-    saver = Checkpointer(start.output, state, start.run.checkpoint, chores)
-    start.rescue = saver.rescue
-    with StepReporter(state.step, last) as report:
+    checkpointer = Checkpointer(start.output, state, start.run.checkpoint, chores)
+    start.rescue = checkpointer.rescue
+    report = StepReporter(state.step, last)
+    with report.bar:
         for metrics in steps:
             report(metrics)
             # The last step is saved too, so that its weights can always be exported again.
-            due = saver.due(state.step) or state.step == last
+            due = checkpointer.due(state.step) or state.step == last
             due = ranks.from_leader(due) if sharded else due
-            saver.after_step(state.snapshot() if due else None)
-    saver.close()
-    # There is no step left to save, and the saver would keep the model in memory.
+            checkpointer.after_step(state.snapshot() if due else None)
+    checkpointer.close()
+    # There is no step left to save, and the checkpointer would keep the model in memory.
     start.rescue = chores.hurry
 
 
@@ -125,6 +119,7 @@ def _result(start: Start, ready: Ready, evaluation: Evaluation) -> RunResult:
     for name in _LIBRARIES:
         with suppress(importlib.metadata.PackageNotFoundError):
             libraries[name] = importlib.metadata.version(name)
+    image = os.environ.get("TUNEUP_IMAGE") or None
     return RunResult(
         id=start.name,
         steps=totals.steps,
@@ -135,27 +130,6 @@ def _result(start: Start, ready: Ready, evaluation: Evaluation) -> RunResult:
         eval=evaluation,
         data=record.data,
         settings=ready.model.settings,
-        provenance=Provenance(
-            recipe=record.recipe,
-            recipe_hash=record.recipe_hash,
-            model_revision=record.model_revision,
-            adapter_commit=record.adapter_commit,
-            image=os.environ.get("TUNEUP_IMAGE") or None,
-            libraries=libraries,
-        ),
+        # The recipe and the revisions have the same names in the record.
+        provenance=Provenance(**dict(record), image=image, libraries=libraries),
     )
-
-
-def _publish(start: Start, trained: _Trained, folder: Path) -> None:
-    description, head = trained.description, task_of(start.run).head
-    if start.run.export.merged:
-        adapter, merged = folder / "adapter", folder / "merged"
-        save_merged(head, start.run, description, trained.record, trained.stopping, adapter, merged)
-    result = publish_exports(start, description, trained.result, folder)
-    assert trained.chores is not None
-    trained.chores.close()
-    publish_result(start, result)
-    start.remove_examples(result)
-    if start.tracker:
-        start.tracker.close("FINISHED", result.eval.tuned)
-    log.info("Finished: %s/%s", start.output.store.address, result.artifacts[0])

@@ -1,7 +1,6 @@
 """Before training, prove the fast path against transformers' own code, or do without it."""
 
 import logging
-from collections.abc import Iterator
 from typing import get_args
 
 import torch
@@ -90,14 +89,11 @@ def _check_sliding_window(device: torch.device, dtype: torch.dtype) -> None:
         torch.randn(sum(_TOKENS), heads, 64, dtype=dtype, device=device, requires_grad=True)
         for heads in (4, 2, 2)
     ]
-
-    def results() -> Iterator[list[Tensor]]:
-        for kernel in (flash, by_example):
-            output = kernel(inputs[0], inputs[1], inputs[2], packing, how)
-            yield [output.detach(), *torch.autograd.grad(output, inputs, inputs[0])]
-
-    found, expected = results()
-    _compare("sliding window", found, expected, 0.05)
+    results = []
+    for kernel in (flash, by_example):
+        output = kernel(inputs[0], inputs[1], inputs[2], packing, how)
+        results.append([output.detach(), *torch.autograd.grad(output, inputs, inputs[0])])
+    _compare("sliding window", results[0], results[1], 0.05)
 
 
 def _compare(what: str, found: list[Tensor], expected: list[Tensor], limit: float) -> None:

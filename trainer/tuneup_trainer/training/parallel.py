@@ -1,6 +1,6 @@
 """Spread a model over the processes: a copy on each (DDP), or a share on each (FSDP2)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -8,7 +8,6 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from tuneup_trainer.data.examples import Example
-from tuneup_trainer.model.batch import Batch
 from tuneup_trainer.model.objective import Objective
 from tuneup_trainer.spec.outputs import EffectiveSettings
 from tuneup_trainer.training.batches import MicroBatch, micro_batches
@@ -39,17 +38,15 @@ class ParallelModel:
             # The reentrant kind loses adapters' gradients, and makes DDP hear of them twice.
             model.activation_checkpointing_enable({"use_reentrant": False})
 
-    def share(self, examples: Sequence[Example]) -> Iterator[tuple[MicroBatch, Batch]]:
-        for micro in self.micro_batches(examples):
-            yield micro, self.objective.collate(micro.examples, self.ranks.device)
-
     def accumulate(self, examples: Sequence[Example], scaler: Any) -> torch.Tensor:
         """Leave the gradient of the step's mean loss on the weights, and return that loss."""
         targets = sum(example.targets for example in examples)
         total = torch.zeros((), dtype=torch.float64, device=self.ranks.device)
-        ddp, last = self._replicated, len(self.micro_batches(examples))
-        for number, (micro, batch) in enumerate(self.share(examples), 1):
-            with self.objective.passes(), ddp.no_sync() if ddp and number < last else nullcontext():
+        ddp, micros = self._replicated, self.micro_batches(examples)
+        for number, micro in enumerate(micros, 1):
+            batch = self.objective.collate(micro.examples, self.ranks.device)
+            more = number < len(micros)
+            with self.objective.passes(), ddp.no_sync() if ddp and more else nullcontext():
                 loss = (ddp or self.objective)(batch)[0]
                 if not micro.counts:  # A filler adds nothing, but must still take a backward pass.
                     loss = loss * 0

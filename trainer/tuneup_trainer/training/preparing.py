@@ -1,15 +1,12 @@
-"""Get a start's examples ready, on a thread, while the model's weights arrive."""
+"""Get a start's examples ready. They are prepared once, and the output keeps a copy."""
 
-from concurrent.futures import Future
 from pathlib import Path
 
-from tuneup_trainer.data.examples import ExampleFile
 from tuneup_trainer.data.excerpts import excerpt, told
 from tuneup_trainer.data.prepare import log_data, prepare_data
 from tuneup_trainer.model.description import Description
 from tuneup_trainer.runtime.machine import is_unattended
 from tuneup_trainer.runtime.start import Start
-from tuneup_trainer.runtime.threads import in_background
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.outputs import EXAMPLES, DataRecord
 from tuneup_trainer.storage import StorageError
@@ -17,34 +14,13 @@ from tuneup_trainer.storage.verified import fetch_verified
 from tuneup_trainer.training.ranks import Ranks
 
 
-class Preparing:
-    """The leader prepares the examples once. Other nodes and later starts read its copy."""
-
-    def __init__(self, start: Start, ranks: Ranks, description: Description) -> None:
-        self._start, self._ranks, self._path = start, ranks, start.inputs.scratch / EXAMPLES
-        self._data: Future[DataRecord] = Future()
-        if ranks.leads:
-            self._data = in_background(lambda: self._lead(description))
-
-    def raise_any_fault(self) -> None:
-        if self._data.done():
-            self._data.result()
-
-    def result(self) -> tuple[DataRecord, ExampleFile]:
-        """Every process must call this."""
-        ranks = self._ranks
-        data = ranks.from_leader(self._data.result() if ranks.leads else DataRecord())
-        if ranks.count > 1:
-            fetch_on_each_node(self._start, ranks, EXAMPLES, data.examples_sha256, self._path)
-        return data, ExampleFile(self._path)
-
-    def _lead(self, description: Description) -> DataRecord:
-        start, path = self._start, self._path
-        data = start.record.data if start.record else None
-        if not (data and fetch_verified(start.output.store, EXAMPLES, data.examples_sha256, path)):
-            data = _prepare(start, description, path)
-        log_data(data)
-        return data
+def prepare_examples(start: Start, description: Description, path: Path) -> DataRecord:
+    """Put the examples at `path`: an earlier start's copy, or else new ones."""
+    data = start.record.data if start.record else None
+    if not (data and fetch_verified(start.output.store, EXAMPLES, data.examples_sha256, path)):
+        data = _prepare(start, description, path)
+    log_data(data)
+    return data
 
 
 def _prepare(start: Start, description: Description, path: Path) -> DataRecord:
@@ -63,6 +39,9 @@ def _prepare(start: Start, description: Description, path: Path) -> DataRecord:
 
 
 def fetch_on_each_node(start: Start, ranks: Ranks, name: str, sha256: str, path: Path) -> None:
+    """Give every node a file that the leader has at `path`. Every process must call this."""
+    if ranks.count == 1:
+        return
     with ranks.one_per_node_first():
         if not fetch_verified(start.output.store, name, sha256, path):
             raise StorageError(

@@ -77,7 +77,7 @@ def fitted(
     if job and on_gpu:
         layout = _layout_on_gpu(job, recorded)
     else:
-        layout = _usual_layout(run, description.config, first, first.processes)
+        layout = _usual_layout(run, description.config, first)
     # A preview has sized the run for any shorter row, and for any `max_length`.
     if job and not (recorded or run.train.max_length) and job.longest > ASSUMED_LENGTH:
         _refuse_a_row_that_cannot_fit(job, layout, data)
@@ -107,9 +107,9 @@ def _layout_on_gpu(job: SizedRun, recorded: EffectiveSettings | None) -> Layout:
     return layout
 
 
-def _usual_layout(run: RunFile, config: Any, settings: EffectiveSettings, count: int) -> Layout:
+def _usual_layout(run: RunFile, config: Any, settings: EffectiveSettings) -> Layout:
     """The default layout, for a CPU or for a model whose memory cannot be estimated."""
-    shard = run.memory.shard
+    shard, count = run.memory.shard, settings.processes
     if shard is None and count > 1 and settings.device == "cuda" and not run.train.quantize:
         shard = _too_large_for_one_gpu(run, config, settings.precision)
     sharded = bool(shard) and count > 1
@@ -120,10 +120,7 @@ def _usual_layout(run: RunFile, config: Any, settings: EffectiveSettings, count:
 def _precision(
     run: RunFile, model_type: str, device: Device, recorded: EffectiveSettings | None
 ) -> Precision:
-    if device == "cuda":
-        native_bf16 = gpu_has_bf16()
-    else:
-        native_bf16 = bool(torch.cpu._is_avx512_bf16_supported())
+    native_bf16 = gpu_has_bf16() if device == "cuda" else torch.cpu._is_avx512_bf16_supported()
     precision = recorded.precision if recorded else run.train.precision
     if precision == "auto":
         return auto_precision(device, native_bf16, model_type)

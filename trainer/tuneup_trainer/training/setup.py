@@ -4,23 +4,27 @@ import logging
 import math
 import uuid
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
+from tuneup_trainer.data.examples import ExampleFile
 from tuneup_trainer.data.splits import Splits
-from tuneup_trainer.model.adapters import Tunable, make_tunable
+from tuneup_trainer.model.adapters import make_tunable
 from tuneup_trainer.model.description import (
     Description,
     describe_model,
     refuse_a_changed_model,
     with_weights,
 )
-from tuneup_trainer.model.loading import DTYPES, check_embeddings, load_model
-from tuneup_trainer.model.stopping import Stopping, find_stopping
+from tuneup_trainer.model.export import ModelSaver
+from tuneup_trainer.model.loading import DTYPES, LoadedModel, check_embeddings, load_model
+from tuneup_trainer.model.stopping import find_stopping
 from tuneup_trainer.runtime.start import Start
+from tuneup_trainer.runtime.threads import in_background
 from tuneup_trainer.sizing.memory import logit_rows
 from tuneup_trainer.spec import METRICS, RECORD, BadInput, RunFile, RunRecord
-from tuneup_trainer.spec.outputs import DataRecord, EffectiveSettings
+from tuneup_trainer.spec.outputs import EXAMPLES, DataRecord, EffectiveSettings
 from tuneup_trainer.spec.run import Evaluate
 from tuneup_trainer.storage.output import housekeeping
 from tuneup_trainer.tasks import task_of
@@ -29,7 +33,7 @@ from tuneup_trainer.training.evaluation import Evaluator
 from tuneup_trainer.training.kernels import proven_kernels
 from tuneup_trainer.training.loop import non_finite
 from tuneup_trainer.training.parallel import ParallelModel
-from tuneup_trainer.training.preparing import Preparing, fetch_on_each_node
+from tuneup_trainer.training.preparing import fetch_on_each_node, prepare_examples
 from tuneup_trainer.training.ranks import Ranks
 from tuneup_trainer.training.settings import first_settings, fitted
 from tuneup_trainer.training.shrinking import as_last_shrunk
@@ -42,31 +46,33 @@ log = logging.getLogger(__name__)
 class Ready:
     record: RunRecord
     """The stored record, but with the settings of this start."""
-    description: Description
     splits: Splits
-    tunable: Tunable
-    stopping: Stopping
+    tunable: LoadedModel
     model: ParallelModel
     state: TrainingState
     evaluator: Evaluator
+    saver: ModelSaver
 
 
 def get_ready(start: Start, ranks: Ranks) -> Ready:
     run, record, task = start.run, start.record, task_of(start.run)
-    recorded, revision = (record.settings, record.model_revision) if record else (None, None)
-    commit = record.adapter_commit if record else None
+    recorded, scratch = record.settings if record else None, start.inputs.scratch
     with ranks.one_per_node_first():
-        description = describe_model(run, start.inputs, revision, commit, weights=False)
+        description = describe_model(run, start.inputs, record, weights=False)
     first = ranks.from_leader(first_settings(run, description, ranks, recorded))
-    preparing = Preparing(start, ranks, description)
+    # The leader prepares the examples while the weights arrive. Other nodes read its copy.
+    prepare = partial(prepare_examples, start, description, scratch / EXAMPLES)
+    preparing = in_background(prepare if ranks.leads else DataRecord)
     description = _with_weights(start, ranks, description)
-    preparing.raise_any_fault()
+    if preparing.done():
+        preparing.result()  # Raises any fault in the data before the model is loaded.
     loaded = None
     # Load while the data is prepared, unless the data decides the head or whether to shard.
     if not run.task_spec.has_classes and ranks.count == 1:
         loaded = load_model(task.head, run, description, first, DataRecord(), ranks.device)
-    data, examples = preparing.result()
-    splits = Splits(examples, data, run.train)
+    data = ranks.from_leader(preparing.result())
+    fetch_on_each_node(start, ranks, EXAMPLES, data.examples_sha256, scratch / EXAMPLES)
+    splits = Splits(ExampleFile(scratch / EXAMPLES), data, run.train)
 
     def settle(run: RunFile) -> EffectiveSettings:
         chosen = fitted(run, description, data, first, recorded)
@@ -127,7 +133,8 @@ def get_ready(start: Start, ranks: Ranks) -> Ready:
     else:
         _resume(start, ranks, state)
     record = record.model_copy(update={"settings": settings})
-    return Ready(record, description, splits, tunable, stopping, model, state, evaluator)
+    saver = ModelSaver(task.head, run, description, record, stopping, scratch / "export")
+    return Ready(record, splits, tunable, model, state, evaluator, saver)
 
 
 def _with_weights(start: Start, ranks: Ranks, description: Description) -> Description:
@@ -153,8 +160,7 @@ def _resume(start: Start, ranks: Ranks, state: TrainingState) -> None:
     if saved is None:
         log.info("There is no checkpoint yet; starting at step 1.")
         return
-    if ranks.count > 1:
-        fetch_on_each_node(start, ranks, saved.name, saved.sha256, path)
+    fetch_on_each_node(start, ranks, saved.name, saved.sha256, path)
     state.restore(path)
     if ranks.leads:
         with housekeeping(f"read {METRICS} yet"):

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 
-import torch
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -15,10 +14,8 @@ from tuneup_trainer.cli.predict.models import FinishedRun
 from tuneup_trainer.data.excerpts import told
 from tuneup_trainer.data.rows import BadRow
 from tuneup_trainer.data.values import required_text
-from tuneup_trainer.model.loading import LoadedModel
-from tuneup_trainer.model.stopping import Stopping
 from tuneup_trainer.spec import BadInput, printable
-from tuneup_trainer.tasks.base import Prediction, Predictor
+from tuneup_trainer.tasks.base import Predictor
 
 
 def predict(
@@ -31,11 +28,7 @@ def predict(
     encoder, system = run.encoder, run.result.data.system if system is None else system
     predictor = run.task.predictor(encoder, run.result, system, max_new_tokens)
     prompts = [_prompt(predictor, text) for text in texts]
-    columns = []
-    for loaded, stopping in run.base_then_tuned():
-        columns.append([_answer(predictor, loaded, stopping, run.dtype, each) for each in prompts])
-        del loaded
-    rows = zip(texts, prompts, *columns, strict=True)
+    rows = zip(texts, prompts, *run.base_then_tuned(predictor, prompts), strict=True)
     if as_json:
         predictions = [
             {
@@ -64,20 +57,6 @@ def _prompt(predictor: Predictor, text: str) -> Sequence[int]:
     except BadRow as why:
         problem = f"cannot be used: {told(why.problem, quoting=True)}"
         raise BadInput.of("the text", text, problem, "") from None
-
-
-@torch.no_grad()
-def _answer(
-    predictor: Predictor,
-    loaded: LoadedModel,
-    stopping: Stopping,
-    dtype: torch.dtype,
-    prompt: Sequence[int],
-) -> Prediction:
-    tokens = torch.tensor([prompt], device=loaded.model.eval().device)
-    inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-    with torch.autocast(tokens.device.type, dtype, enabled=dtype != torch.float32):
-        return predictor.answer(loaded, stopping, inputs)
 
 
 def _standard_input() -> str:

@@ -2,7 +2,7 @@
 
 import gc
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +13,13 @@ from tuneup_trainer.data.tokens import Encoder
 from tuneup_trainer.model.adapters import make_tunable
 from tuneup_trainer.model.description import Description, describe_model
 from tuneup_trainer.model.loading import DTYPES, LoadedModel, gpu_has_bf16, load_model
-from tuneup_trainer.model.stopping import Stopping, find_stopping
+from tuneup_trainer.model.stopping import find_stopping
 from tuneup_trainer.spec import RESULT, BadInput, Fault, Recipe, RunResult
 from tuneup_trainer.spec.outputs import EffectiveSettings
 from tuneup_trainer.storage import open_store
 from tuneup_trainer.storage.hub import MayNeedToken
 from tuneup_trainer.tasks import task_of
+from tuneup_trainer.tasks.base import Prediction, Predictor
 
 _NAME_THE_BASE = "name the run's base model with --base"
 
@@ -62,24 +63,34 @@ class FinishedRun:
         if not self._recipe.lora:
             tuned = self._recipe.model_copy(update={"model": weights, "model_revision": None})
             self._tuned = describe_model(tuned, Inputs(Path.cwd(), scratch / "tuned", 60))
-        self.task, self.dtype = task_of(self._recipe), DTYPES[self._settings.precision]
+        self.task = task_of(self._recipe)
         self.encoder = self._encoder_as_trained()
 
-    def base_then_tuned(self) -> Iterator[tuple[LoadedModel, Stopping]]:
-        """One at a time: let go of the first before asking for the second."""
+    def base_then_tuned(
+        self, predictor: Predictor, prompts: Sequence[Sequence[int]]
+    ) -> tuple[list[Prediction], list[Prediction]]:
+        """Each model's answers. Only one of the two is in memory at a time."""
         recipe, data, settings = self._recipe, self.result.data, self._settings
-        device, head = torch.device(settings.device), self.task.head
-        loaded = load_model(head, recipe, self._described, settings, data, device)
+        device, dtype = torch.device(settings.device), DTYPES[settings.precision]
+        loaded = load_model(self.task.head, recipe, self._described, settings, data, device)
         stopping = find_stopping(self.encoder, loaded.model, data)
-        yield loaded, stopping
+
+        @torch.no_grad()
+        def answer(loaded: LoadedModel, prompt: Sequence[int]) -> Prediction:
+            tokens = torch.tensor([prompt], device=loaded.model.eval().device)
+            inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+            with torch.autocast(tokens.device.type, dtype, enabled=dtype != torch.float32):
+                return predictor.answer(loaded, stopping, inputs)
+
+        before = [answer(loaded, prompt) for prompt in prompts]
         if recipe.lora:
             tuned = make_tunable(recipe, self._described, loaded, stopping).model
         else:
             del loaded
             gc.collect()
             torch.cuda.empty_cache()
-            tuned = load_model(head, recipe, self._tuned, settings, data, device).model
-        yield LoadedModel(tuned, new_modules=[]), stopping
+            tuned = load_model(self.task.head, recipe, self._tuned, settings, data, device).model
+        return before, [answer(LoadedModel(tuned, new_modules=[]), prompt) for prompt in prompts]
 
     def _encoder_as_trained(self) -> Encoder:
         """The saved tokenizer holds the template that training used, if it used one."""
@@ -105,13 +116,12 @@ class FinishedRun:
 def _on_this_machine(trained: EffectiveSettings) -> EffectiveSettings:
     """Training's precision, or fp32 where this machine lacks it."""
     on_gpu = torch.cuda.is_available()
-    lacking = "bf16" if on_gpu else "fp16"
-    if on_gpu and gpu_has_bf16():
-        lacking = ""
+    unusable = "bf16" if on_gpu else "fp16"
+    is_lacking = trained.precision == unusable and not (on_gpu and gpu_has_bf16())
     return trained.model_copy(
         update={
             "device": "cuda" if on_gpu else "cpu",
-            "precision": "fp32" if trained.precision == lacking else trained.precision,
+            "precision": "fp32" if is_lacking else trained.precision,
             # Any other kernel may be missing here; eager is kept, as Gemma 2's soft cap needs it.
             "attention": "eager" if trained.attention == "eager" else "",
         }
