@@ -21,7 +21,7 @@ def takes_flash(head_size: int, capped: bool) -> bool:
     return head_size % 8 == 0 and head_size <= 256 and not capped
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pass:
     """A pass through transformers' own code, in bytes for one token of a row `width` long."""
 
@@ -34,11 +34,26 @@ class Pass:
     kernel: Kernel
     width: int
 
-    @property
-    def stream(self) -> int:
-        """The residual stream. Autocast leaves it in fp32 after fp32 embeddings or a LayerNorm."""
-        wide = self.lora is None or self.model.is_encoder
-        return self.model.hidden * (FP32 if wide else self.size)
+    def __post_init__(self) -> None:
+        model, size = self.model, self.size
+        # Autocast leaves the residual stream in fp32 after fp32 embeddings or a LayerNorm.
+        self._stream_size = FP32 if self.lora is None or model.is_encoder else size
+        self.stream = model.hidden * self._stream_size
+        self.cache = 2 * model.layers * model.kv_heads * model.head_size * self._stream_size
+        """The keys and values that generating keeps."""
+        mask_size = self._stream_size if self.kernel == "eager" else 1
+        self.mask = self.width * mask_size * (2 if model.window else 1)
+        self.logits = model.vocabulary * (3 * FP32 + (size if model.caps_logits else 0))
+        """The loss's peak: log-probabilities, their gradient and the logits' gradient, in fp32."""
+        self.logits_in_forward = model.vocabulary * size * (2 if model.caps_logits else 1)
+        self.rounded = size if size < FP32 else 0
+        """The 16-bit copy of an fp32 number. A run in fp32 makes none."""
+        self._queries = model.heads * model.head_size * size
+        self._scores = model.heads * self.width if self.kernel in ("eager", "math") else 0
+        self._norm = FP32 * (1 if self.lora or model.is_encoder else 2)
+        """What a norm keeps of each number: its fp32 input, and a trained RMSNorm a scaled copy."""
+        self._copies_inputs = self._stream_size > size or model.is_encoder
+        """Whether each layer keeps its own copy of an fp32 input, which autocast rounds for it."""
 
     @property
     def kept(self) -> int:
@@ -57,7 +72,7 @@ class Pass:
         ends_with_norm = model.is_encoder or model.family.norms > 2
         in_norm = self.kept + (4 * model.hidden * FP32 if ends_with_norm else 0)
         # Softmax has two gradients. By then, eager attention has freed its rounded probabilities.
-        freed = self._rounded if self.kernel == "eager" else 0
+        freed = self.rounded if self.kernel == "eager" else 0
         scores = self._scores * (2 * FP32 - freed)
         in_attention = self._attention_kept + scores + 4 * self._queries
         return max(in_mlp, in_norm, in_attention) + 2 * self.stream
@@ -68,52 +83,9 @@ class Pass:
         in_attention = self._scores * (self.size + 2 * FP32) + 5 * self._queries
         return max(in_attention, 5 * self.model.intermediate * self.size) + 4 * self.stream
 
-    @property
-    def cache(self) -> int:
-        """The keys and values that generating keeps."""
-        model = self.model
-        return 2 * model.layers * model.kv_heads * model.head_size * self.stream // model.hidden
-
-    @property
-    def mask(self) -> int:
-        size = self.stream // self.model.hidden if self.kernel == "eager" else 1
-        return self.width * size * (2 if self.model.window else 1)
-
-    @property
-    def logits(self) -> int:
-        """The loss's peak: log-probabilities, their gradient and the logits' gradient, in fp32."""
-        return self.model.vocabulary * (3 * FP32 + (self.size if self.model.caps_logits else 0))
-
-    @property
-    def logits_in_forward(self) -> int:
-        return self.model.vocabulary * self.size * (2 if self.model.caps_logits else 1)
-
     def in_block(self, tokens: int) -> int:
         """The most that a block holds for a whole micro-batch of `tokens`."""
         return self.peak * tokens
-
-    @property
-    def _rounded(self) -> int:
-        """The 16-bit copy of an fp32 number. A run in fp32 makes none."""
-        return self.size if self.size < FP32 else 0
-
-    @property
-    def _queries(self) -> int:
-        return self.model.heads * self.model.head_size * self.size
-
-    @property
-    def _scores(self) -> int:
-        return self.model.heads * self.width if self.kernel in ("eager", "math") else 0
-
-    @property
-    def _norm(self) -> int:
-        """What a norm keeps of each number: its fp32 input, and a trained RMSNorm a scaled copy."""
-        return FP32 * (1 if self.lora or self.model.is_encoder else 2)
-
-    @property
-    def _copies_inputs(self) -> bool:
-        """Whether each layer keeps its own copy of an fp32 input, which autocast rounds for it."""
-        return self.stream > self.model.hidden * self.size or self.model.is_encoder
 
     @property
     def _attention_kept(self) -> int:
@@ -124,7 +96,7 @@ class Pass:
         elif self.kernel == "math":
             attention = 3 * self._queries * FP32 // size + self._scores * FP32
         else:
-            rounded = self._rounded + (size if model.caps_attention else 0)
+            rounded = self.rounded + (size if model.caps_attention else 0)
             dropout = FP32 + size if model.is_encoder else 0
             attention = 3 * self._queries + self._scores * (FP32 + rounded + dropout)
         if model.family.head_norms:
@@ -160,6 +132,14 @@ class Pass:
 class PackedPass(Pass):
     """A pass through the fast path, uncompiled. Compiling it never needs more memory."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.mask, self._norm, self._copies_inputs = 0, self._stream_size, False
+        if self.lora and not {"lm_head", "embed_tokens"} & set(self.lora.target_names):
+            # A frozen head holds its logits three times: as made, in fp32, and as their gradient.
+            frozen = self.model.vocabulary * FP32 + 2 * self.logits_in_forward
+            self.logits = self.logits_in_forward = frozen
+
     @property
     def kept_in_all_blocks(self) -> int:
         """An encoder's last MLP is left out, as it sees only each example's first token."""
@@ -175,37 +155,11 @@ class PackedPass(Pass):
     def inference(self) -> int:
         return 3 * self.model.intermediate * self.size + 4 * self.stream
 
-    @property
-    def mask(self) -> int:
-        return 0
-
-    @property
-    def logits(self) -> int:
-        """A frozen head holds its logits three times: as made, in fp32, and as their gradient."""
-        frozen = self.model.vocabulary * FP32 + 2 * super().logits_in_forward
-        return frozen if self._head_is_frozen else super().logits
-
-    @property
-    def logits_in_forward(self) -> int:
-        return self.logits if self._head_is_frozen else super().logits_in_forward
-
     def in_block(self, tokens: int) -> int:
         queries = min(self.width, QUERIES_AT_ONCE["cuda"]) if self.kernel == "blockwise" else 0
         scores = self.model.heads * queries * self.width * (5 if self.model.caps_attention else 4)
         in_attention = self._attention_kept + 4 * self._queries + 2 * self.stream
         return max(self.peak * tokens, in_attention * tokens + scores * self.size)
-
-    @property
-    def _head_is_frozen(self) -> bool:
-        return bool(self.lora and not {"lm_head", "embed_tokens"} & set(self.lora.target_names))
-
-    @property
-    def _norm(self) -> int:
-        return self.stream // self.model.hidden
-
-    @property
-    def _copies_inputs(self) -> bool:
-        return False
 
     @property
     def _attention_kept(self) -> int:

@@ -72,7 +72,7 @@ class Linear:
         return self.inputs * self.outputs + (self.outputs if self.bias else 0)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Architecture:
     model_type: str
     layers: int
@@ -94,6 +94,21 @@ class Architecture:
     caps_logits: bool
     stored_bytes: int
     """The size of one weight in the model's files."""
+
+    def __post_init__(self) -> None:
+        self.family, hidden = FAMILIES[self.model_type], self.hidden
+        self.is_encoder = self.family.norm == "layer"
+        if self.is_encoder:  # Its head is the pooler, and its norms have biases.
+            rows, norm = self.vocabulary + self.positions + self.token_types, 2 * hidden
+            self.head_parameters = (hidden + 1) * hidden
+        else:
+            rows, norm = self.vocabulary, hidden
+            self.head_parameters = 0 if self.tied else self.vocabulary * hidden
+        self.embedding_parameters = rows * hidden
+        norms = self.family.norms * norm + (2 * self.head_size if self.family.head_norms else 0)
+        self.block_parameters = sum(linear.parameters for linear in self.linears) + norms
+        blocks = self.layers * self.block_parameters
+        self.parameters = self.embedding_parameters + blocks + norm + self.head_parameters
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Architecture | None":
@@ -137,14 +152,6 @@ class Architecture:
             return None
 
     @property
-    def family(self) -> Family:
-        return FAMILIES[self.model_type]
-
-    @property
-    def is_encoder(self) -> bool:
-        return self.family.norm == "layer"
-
-    @property
     def linears(self) -> list[Linear]:
         """The linear layers of one block, in the order in which they run."""
         hidden, wide = self.hidden, self.intermediate
@@ -173,31 +180,3 @@ class Architecture:
         base = self.model_type.removeprefix("xlm-")
         blocks = f"{base}.encoder.layer" if self.is_encoder else "model.layers"
         return [f"{blocks}.{number}" for number in range(self.layers)]
-
-    @property
-    def block_parameters(self) -> int:
-        norms = self.family.norms * self._norm_parameters
-        head_norms = 2 * self.head_size if self.family.head_norms else 0
-        return sum(linear.parameters for linear in self.linears) + norms + head_norms
-
-    @property
-    def embedding_parameters(self) -> int:
-        others = self.positions + self.token_types if self.is_encoder else 0
-        return (self.vocabulary + others) * self.hidden
-
-    @property
-    def head_parameters(self) -> int:
-        """A decoder's own output layer, or an encoder's pooler."""
-        if self.is_encoder:
-            return (self.hidden + 1) * self.hidden
-        return 0 if self.tied else self.vocabulary * self.hidden
-
-    @property
-    def parameters(self) -> int:
-        blocks = self.layers * self.block_parameters
-        return self.embedding_parameters + blocks + self._norm_parameters + self.head_parameters
-
-    @property
-    def _norm_parameters(self) -> int:
-        """An encoder's LayerNorm has a bias as well as a weight."""
-        return 2 * self.hidden if self.is_encoder else self.hidden

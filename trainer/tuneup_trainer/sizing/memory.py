@@ -76,7 +76,7 @@ def logit_rows(vocabulary: int, run: RunOptions, device: Device) -> int | None:
     return max(_LOGITS_AT_ONCE[device] // vocabulary, 1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class SizedRun:
     """Estimates the memory and disk of one run on one kind of device."""
 
@@ -89,6 +89,17 @@ class SizedRun:
     processes: int = 1
     flash: bool = True
     """Whether the GPU has the flash kernel, as those with bf16 do."""
+
+    def __post_init__(self) -> None:
+        model, lora = self.model, self.run.lora
+        self._size = FP32 if self.precision == "fp32" else 2
+        self._weight_size = self._size if lora else FP32
+        self._targets = lora.target_names if lora else []
+        self._packs = self.run.kernels != "plain"
+        self._largest_layer = max(layer.parameters for layer in model.linears)
+        unused = 0 if self.run.task_spec.generates or model.is_encoder else model.head_parameters
+        self._parameters = model.parameters - unused
+        """How many weights are loaded. A decoder that does not generate drops its output layer."""
 
     def peak(self, layout: Layout) -> Peak:
         phases = [self.step(*shape, layout) for shape in self.micro_batches(layout)]
@@ -120,8 +131,8 @@ class SizedRun:
         recomputes = layout.activation_checkpointing
         kept = (model.layers * each.stream if recomputes else each.kept_in_all_blocks) + each.mask
         # The backward pass keeps a rounded copy of each trained weight that is not recomputed.
-        rounding = self._size if self._size < FP32 else 0
-        head = 0 if self.run.lora else self._head
+        rounding, trains_head = each.rounded, self.run.task_spec.generates and not self.run.lora
+        head = model.vocabulary * model.hidden if trains_head else 0
         blocks = self.trained if self.run.lora else model.layers * model.block_parameters
         held = 0 if recomputes else blocks * rounding
 
@@ -135,17 +146,14 @@ class SizedRun:
         # A trained table's gradient is made whole, and a tied head's waits for the embeddings'.
         table = 0 if self.run.lora else model.embedding_parameters * FP32
         waiting = head * FP32 if model.tied or layout.sharded else 0
+        through_head = outside + max(outside + in_blocks // 3, head * (rounding + FP32))
         # The peak may come in the last block, at the logits, in the loss, or on the way back
         # through the head or through a block.
         moments = [
             forward + each.inference * tokens,
             forward + ends + predicted * each.logits_in_forward,
             held + ends + head * rounding + predicted * each.logits,
-            held
-            + ends
-            + logits
-            + outside
-            + max(outside + in_blocks // 3, head * (rounding + FP32)),
+            held + ends + logits + through_head,
             in_block + waiting + outside + in_blocks,
         ]
         # Or it comes last of all, with the embeddings' gradient.
@@ -196,14 +204,6 @@ class SizedRun:
         outside = tables * lora.rank * (model.vocabulary + model.hidden) + classifier
         return model.layers * in_block + outside
 
-    @property
-    def _targets(self) -> list[str]:
-        return self.run.lora.target_names if self.run.lora else []
-
-    @property
-    def _packs(self) -> bool:
-        return self.run.kernels != "plain"
-
     @cached_property
     def _adapted(self) -> list[Linear]:
         """A block's layers that get an adapter. One that is named in any block counts in all."""
@@ -215,28 +215,6 @@ class SizedRun:
             for layer in self.model.linears
             if any(f".{block}.{layer.path}".endswith(endings) for block in blocks)
         ]
-
-    @property
-    def _size(self) -> int:
-        return FP32 if self.precision == "fp32" else 2
-
-    @property
-    def _weight_size(self) -> int:
-        return self._size if self.run.lora else FP32
-
-    @property
-    def _head(self) -> int:
-        return self.model.vocabulary * self.model.hidden if self.run.task_spec.generates else 0
-
-    @property
-    def _parameters(self) -> int:
-        """How many weights are loaded. A decoder that does not generate drops its output layer."""
-        unused = not (self.run.task_spec.generates or self.model.is_encoder)
-        return self.model.parameters - (self.model.head_parameters if unused else 0)
-
-    @property
-    def _largest_layer(self) -> int:
-        return max(layer.parameters for layer in self.model.linears)
 
     @property
     def _layer_scratch(self) -> int:
