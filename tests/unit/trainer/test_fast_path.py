@@ -12,8 +12,8 @@ from tests.trainer_support.runs import largest_difference, make_run, ready_to_st
 from tests.trainer_support.tiny import FAMILIES, tiny_model, tiny_tokenizer
 from tuneup_trainer.data.examples import Example
 from tuneup_trainer.fast import attention, elementwise
+from tuneup_trainer.fast.attention import Packing
 from tuneup_trainer.fast.blockwise import Scoring, blockwise
-from tuneup_trainer.fast.packing import Packing
 from tuneup_trainer.sizing.activations import QUERIES_AT_ONCE
 from tuneup_trainer.tasks.sft import TokenLoss
 from tuneup_trainer.training.batches import micro_batches

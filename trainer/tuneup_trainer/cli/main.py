@@ -15,16 +15,8 @@ from tuneup_trainer.runtime.machine import is_leader, is_worker, usual_patience
 from tuneup_trainer.runtime.placement import NodePlacement
 from tuneup_trainer.runtime.process import Process
 from tuneup_trainer.runtime.start import Start, inputs_for
-from tuneup_trainer.spec import (
-    RESULT,
-    BadInput,
-    Fault,
-    RunFailure,
-    RunFile,
-    RunResult,
-    read_document,
-)
-from tuneup_trainer.spec.documents import parse_document
+from tuneup_trainer.spec import RESULT, BadInput, Fault, RunFailure, RunFile, RunResult
+from tuneup_trainer.spec.documents import parse_document, read_document
 from tuneup_trainer.spec.run import FINISHING
 from tuneup_trainer.storage import open_store
 
@@ -113,8 +105,7 @@ def _run_in(variable: str) -> str:
 def _predict(options: argparse.Namespace, scratch: Path) -> None:
     if options.max_new_tokens < 1:
         raise BadInput.of("--max-new-tokens", options.max_new_tokens, "is too few", "use 1 or more")
-    from tuneup_trainer.cli.predict.command import predict
-    from tuneup_trainer.cli.predict.models import FinishedRun
+    from tuneup_trainer.cli.predict import FinishedRun, predict
 
     run = FinishedRun(options.output, scratch, options.base, options.trust_remote_code)
     predict(run, options.texts, options.system, options.max_new_tokens, options.json)
@@ -130,7 +121,7 @@ def _train(start: Start, process: Process, arguments: Sequence[str]) -> RunFailu
         raise BadInput.of("output", start.run.output, f"has lost its {RESULT}", remedy)
     if not is_worker():
         placement = NodePlacement.from_environment(start.run.device)
-        if not placement.is_alone:
+        if placement.nodes > 1 or placement.processes > 1:
             with _importing_torch():
                 from tuneup_trainer.runtime.launch import launch
 

@@ -1,5 +1,6 @@
 """Attention within each example of a packed row. Tensors have the shape (tokens, heads, size)."""
 
+from dataclasses import dataclass
 from functools import cache
 
 import torch
@@ -7,8 +8,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from tuneup_trainer.fast.blockwise import Scoring, blockwise
-from tuneup_trainer.fast.packing import Packing
 from tuneup_trainer.sizing.activations import takes_flash
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Where each example lies in a micro-batch that is one long row."""
+
+    lengths: list[int]
+    """The length of each example. A list, so that reading it never waits for the GPU."""
+    bounds: Tensor
+    """Where each example starts and the last one ends, in int32."""
+    position_ids: Tensor
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, packing: Packing, how: Scoring) -> Tensor:

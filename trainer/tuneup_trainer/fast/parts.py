@@ -1,6 +1,7 @@
 """Faster replacements for the `forward` of a model's attention, MLP and norms."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,13 +9,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tuneup_trainer.fast.attention import attend
+from tuneup_trainer.fast.attention import Packing, attend
 from tuneup_trainer.fast.blockwise import Scoring
 from tuneup_trainer.fast.elementwise import Arithmetic, gated, rms_norm, rotary
-from tuneup_trainer.fast.packing import Packing
 from tuneup_trainer.fast.projections import has_simple_adapter, project
-from tuneup_trainer.fast.swapping import Swap
 from tuneup_trainer.sizing.architecture import FAMILIES
+
+Swap = tuple[torch.nn.Module, Callable[..., Any]]
+
+
+@contextmanager
+def swapped(swaps: Sequence[Swap]) -> Iterator[None]:
+    """Give modules another `forward` for a while. Their classes and other models are untouched."""
+    earlier = [vars(module).get("forward") for module, _ in swaps]
+    for module, forward in swaps:
+        vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        for (module, _), own in zip(swaps, earlier, strict=True):
+            del vars(module)["forward"]
+            if own:
+                vars(module)["forward"] = own
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tuneup_trainer.fast.attention import Packing
 from tuneup_trainer.fast.elementwise import Arithmetic
-from tuneup_trainer.fast.packing import Packing
 from tuneup_trainer.fast.parts import Parts
 from tuneup_trainer.fast.projections import trained_rows, with_trained_rows
 from tuneup_trainer.sizing.architecture import ENCODERS
@@ -22,6 +22,7 @@ class FastPath:
         if self.is_encoder:
             self.swaps = list(parts.for_encoder(model.base_model))
         else:
+            self._decoder = getattr(model.base_model, "language_model", model.base_model)
             self.swaps = list(parts.for_decoder(self._decoder))
             if rows := trained_rows(head := model.get_output_embeddings()):
                 tokens = torch.tensor(rows, device=model.device)
@@ -47,11 +48,6 @@ class FastPath:
             inputs["token_type_ids"] = torch.zeros_like(tokens)
         logits: Tensor = self._model(**inputs).logits
         return logits
-
-    @property
-    def _decoder(self) -> Any:
-        base = self._model.base_model
-        return getattr(base, "language_model", base)
 
 
 def _inputs(tokens: Tensor, packing: Packing) -> dict[str, Any]:

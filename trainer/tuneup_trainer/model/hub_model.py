@@ -5,7 +5,9 @@ given one: each file in the commit's list is fetched here, or the start fails.
 """
 
 import logging
+import os
 import re
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,9 +24,10 @@ from huggingface_hub import (
 )
 from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
-from tuneup_trainer.model.cache import ModelCache
+from tuneup_trainer.model.cache import add_to_cache, fetch_cached
 from tuneup_trainer.spec.model_files import CONFIG, Algorithm, Contents, small_files
 from tuneup_trainer.spec.outputs import Stored
+from tuneup_trainer.spec.run import MODEL_CACHE
 from tuneup_trainer.storage import StorageError
 from tuneup_trainer.storage.hub import LISTING_SECONDS, ask_hub, provide_token
 from tuneup_trainer.storage.partial import partial_beside
@@ -102,20 +105,20 @@ class HubModel:
     def _fetch_weights(self, name: str) -> None:
         if (path := self.folder / name).exists():
             return
-        cache = ModelCache.of(self.commit, self._patience) if self._config == CONFIG else None
-        sha256 = self._sha256_on_hub(name) if cache else None
-        if cache and not sha256:
+        root = os.environ.get(MODEL_CACHE, "").strip().rstrip("/") if self._config == CONFIG else ""
+        cache, sha256 = f"{root}/{self.commit}", self._sha256_on_hub(name) if root else None
+        if root and not sha256:
             log.warning("%s is not cached, because the hub gives no SHA-256 for it.", name)
-        if cache and sha256 and cache.fetch(name, sha256, path):
+        if sha256 and fetch_cached(cache, name, sha256, path, self._patience):
             return
         self._download(name)
-        if cache and sha256:
-            cache.add_later(name, path)
+        if sha256:  # Neither training nor its end waits. An upload cut short leaves no object.
+            arguments = cache, name, path, self._patience
+            threading.Thread(target=add_to_cache, args=arguments, name="cache", daemon=True).start()
 
     def _download(self, name: str) -> Path:
-        return Path(
-            self._ask(name, lambda: hf_hub_download(self._name, name, revision=self.commit))
-        )
+        path = self._ask(name, lambda: hf_hub_download(self._name, name, revision=self.commit))
+        return Path(path)
 
     def _read(self, name: str) -> bytes:
         return self._download(name).read_bytes()

@@ -1,9 +1,11 @@
-"""The loss of a micro-batch, summed so that a step can divide it once."""
+"""A micro-batch as tensors, and its loss, summed so that a step can divide it once."""
 
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -11,11 +13,25 @@ from torch import Tensor
 from torch.nn import functional
 
 from tuneup_trainer.data.examples import Example
-from tuneup_trainer.fast.packing import Packing
+from tuneup_trainer.fast.attention import Packing
+from tuneup_trainer.fast.parts import swapped
 from tuneup_trainer.fast.path import FastPath
-from tuneup_trainer.fast.swapping import swapped
-from tuneup_trainer.model.batch import Batch, Placed, packed, padded
 from tuneup_trainer.spec.precision import Kernels
+
+Placed = list[tuple[Example, int]]
+"""Each example, with where it starts in the batch's flattened tokens."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: Tensor
+    """Of shape (rows, positions)."""
+    rows: Tensor | Packing
+    """The attention mask of rows that are padded on the right, or else how the row is packed."""
+    targets: Tensor
+    """The token or class that each prediction should be."""
+    positions: Tensor
+    """Which of the flattened positions predict a target."""
 
 
 class Objective(torch.nn.Module, ABC):
@@ -43,9 +59,23 @@ class Objective(torch.nn.Module, ABC):
         self.fast = None if kernels == "plain" else FastPath(self.model, self.dtype, compiled)
 
     def collate(self, examples: Sequence[Example], device: torch.device) -> Batch:
+        """One packed row for the fast path, or else a padded row for each example."""
+        lengths = [len(example.tokens) for example in examples]
+        rows: Tensor | Packing
         if self.fast:
-            return packed(examples, self.targets, device, self.fast.position_ids)
-        return padded(examples, self.targets, device, self.pad)
+            starts = list(accumulate(lengths, initial=0))
+            tokens = torch.tensor([[token for example in examples for token in example.tokens]])
+            bounds = torch.tensor(starts, dtype=torch.int32)
+            places = torch.cat([self.fast.position_ids(example.tokens) for example in examples])
+            rows = Packing(lengths, _sent(bounds, device), _sent(places[None], device))
+        else:
+            width, pad = max(lengths), self.pad
+            starts = [row * width for row in range(len(examples))]
+            tokens = torch.tensor([[*e.tokens, *[pad] * (width - len(e.tokens))] for e in examples])
+            # The mask goes by position and not by id, as the padding may also be the stop token.
+            rows = _sent((torch.arange(width) < torch.tensor(lengths)[:, None]).long(), device)
+        wanted, positions = self.targets(list(zip(examples, starts, strict=False)), tokens)
+        return Batch(_sent(tokens, device), rows, _sent(wanted, device), _sent(positions, device))
 
     def passes(self) -> AbstractContextManager[None]:
         """Swap the fast path in for a forward and backward pass, and out again after it."""
@@ -78,6 +108,11 @@ class Objective(torch.nn.Module, ABC):
             inputs = {"input_ids": batch.tokens, "attention_mask": batch.rows}
             hidden = self.model.base_model(**inputs, use_cache=False).last_hidden_state
         return hidden.flatten(0, 1).index_select(0, batch.positions)
+
+
+def _sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """The tensor on `device`. A copy from pinned memory does not wait for the GPU's queue."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def summed_loss(logits: Tensor, targets: Tensor) -> Tensor:

@@ -63,10 +63,8 @@ def find_model(
 def _in_bucket(key: str, location: str, config: str, inputs: Inputs, weights: bool) -> Source:
     from tuneup_trainer.storage.bucket import BucketStore
 
-    listed, folder = (
-        open_store(location, patience=inputs.patience).checksums(),
-        inputs.scratch / key,
-    )
+    listed = open_store(location, patience=inputs.patience).checksums()
+    folder = inputs.scratch / key
     _require(key, location, config, listed)
 
     def fetch(name: str) -> Path:

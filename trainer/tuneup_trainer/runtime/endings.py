@@ -5,13 +5,7 @@ import tempfile
 from collections.abc import Iterable
 
 from tuneup_trainer.runtime.machine import is_worker
-from tuneup_trainer.spec import (
-    EXIT_BAD_INPUT,
-    EXIT_FINAL,
-    EXIT_INTERRUPTED,
-    BadInput,
-    RunFailure,
-)
+from tuneup_trainer.spec import EXIT_BAD_INPUT, EXIT_FINAL, EXIT_INTERRUPTED, BadInput, RunFailure
 from tuneup_trainer.spec.secrets import fit_to_store
 from tuneup_trainer.storage import StorageError
 from tuneup_trainer.storage.folder import NO_ROOM
@@ -92,10 +86,8 @@ def failure_of(error: BaseException) -> RunFailure:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    from_torch = type(error).__name__ == "OutOfMemoryError" or _WORDS_OF_NO_MEMORY.search(
-        str(error)
-    )
-    return bool(from_torch) or isinstance(error, MemoryError)
+    by_type = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return by_type or bool(_WORDS_OF_NO_MEMORY.search(str(error)))
 
 
 def _is_full_disk(error: BaseException) -> bool:

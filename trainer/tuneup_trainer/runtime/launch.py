@@ -69,7 +69,8 @@ def _agree(
 ) -> RunFailure | None:
     """Node 0 hears how every node ended, and tells the rest of any cause that it finds."""
     if not ours or ours.exit_code != EXIT_INTERRUPTED:
-        peers.conclude(ours and _from_node(placement.node_rank, ours))
+        node = f"Node {placement.node_rank}"
+        peers.conclude(ours and ours.model_copy(update={"message": f"{node}: {ours.message}"}))
         return ours
     if placement.node_rank == 0:
         peers.tell(ours)
@@ -85,10 +86,6 @@ def _agree(
     if cause:
         start.report(cause)  # Only node 0 may write, so it stores the failure for the others.
     return ours
-
-
-def _from_node(rank: int, failure: RunFailure) -> RunFailure:
-    return failure.model_copy(update={"message": f"Node {rank}: {failure.message}"})
 
 
 def _within(seconds: float, condition: Callable[[], bool]) -> bool:

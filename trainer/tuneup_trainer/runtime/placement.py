@@ -49,10 +49,6 @@ class NodePlacement:
             processes = torch.cuda.device_count()
         return cls(processes or 1, nodes, rank, address)
 
-    @property
-    def is_alone(self) -> bool:
-        return self.processes * self.nodes == 1
-
 
 class _Task(BaseModel):
     type: str = _LEADERS[0]

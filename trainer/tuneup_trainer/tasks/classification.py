@@ -15,10 +15,9 @@ from transformers import AutoModelForSequenceClassification
 from tuneup_trainer.data.examples import Example
 from tuneup_trainer.data.rows import Notes
 from tuneup_trainer.data.shapes import Labelled
-from tuneup_trainer.fast.packing import Packing
-from tuneup_trainer.model.batch import Batch, Placed
+from tuneup_trainer.fast.attention import Packing
 from tuneup_trainer.model.loading import Head, LoadedModel
-from tuneup_trainer.model.objective import Objective, summed_loss
+from tuneup_trainer.model.objective import Batch, Objective, Placed, summed_loss
 from tuneup_trainer.model.stopping import Stopping
 from tuneup_trainer.spec import printable
 from tuneup_trainer.spec.outputs import DataRecord, Scores

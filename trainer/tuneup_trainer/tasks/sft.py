@@ -16,9 +16,8 @@ from tuneup_trainer.data.masking import with_system_shown
 from tuneup_trainer.data.rows import Notes
 from tuneup_trainer.data.shapes import Pair
 from tuneup_trainer.fast.head import frozen_head_loss
-from tuneup_trainer.model.batch import Batch, Placed
 from tuneup_trainer.model.loading import Head, LoadedModel
-from tuneup_trainer.model.objective import Objective, summed_loss
+from tuneup_trainer.model.objective import Batch, Objective, Placed, summed_loss
 from tuneup_trainer.model.stopping import Stopping
 from tuneup_trainer.sizing.architecture import CAPPING_LOGITS
 from tuneup_trainer.sizing.memory import ANSWERED_TOKENS

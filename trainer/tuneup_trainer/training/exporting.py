@@ -24,16 +24,6 @@ from tuneup_trainer.training.state import trained_parameters, weights_in
 log = logging.getLogger(__name__)
 
 
-def publish_exports(start: Start, saver: ModelSaver, result: RunResult) -> RunResult:
-    """Store each of the result's saved folders. Returns the result with their files."""
-    files: dict[str, ExportedFile] = {}
-    for artifact in result.artifacts:
-        files |= saver.files_with_card(result, artifact)
-    for name in files:
-        start.output.publish(name, saver.folder / name)
-    return result.model_copy(update={"files": files})
-
-
 def publish_result(start: Start, result: RunResult) -> None:
     """The scores go first, so that a run which this start finishes always has them."""
     try:

@@ -18,11 +18,11 @@ from tuneup_trainer.runtime.machine import (
 )
 from tuneup_trainer.runtime.start import Start
 from tuneup_trainer.spec import RunResult
-from tuneup_trainer.spec.outputs import Evaluation, Provenance
+from tuneup_trainer.spec.outputs import Evaluation, ExportedFile, Provenance
 from tuneup_trainer.training.checkpoints import Checkpointer
 from tuneup_trainer.training.chores import Chores
 from tuneup_trainer.training.evaluation import check_gate
-from tuneup_trainer.training.exporting import publish_exports, publish_result
+from tuneup_trainer.training.exporting import publish_result
 from tuneup_trainer.training.loop import non_finite, train_steps
 from tuneup_trainer.training.ranks import Ranks
 from tuneup_trainer.training.setup import Ready, get_ready
@@ -55,9 +55,13 @@ def train(start: Start) -> None:
     if chores:  # Only the leader has them, and it publishes.
         if start.run.export.merged:
             saver.save_merged()
-        result = publish_exports(start, saver, result)
+        files: dict[str, ExportedFile] = {}
+        for artifact in result.artifacts:
+            files |= saver.files_with_card(result, artifact)
+        for name in files:
+            start.output.publish(name, saver.folder / name)
         chores.close()
-        publish_result(start, result)
+        publish_result(start, result.model_copy(update={"files": files}))
         start.remove_examples(result)
         if tracker:
             tracker.close("FINISHED", result.eval.tuned)

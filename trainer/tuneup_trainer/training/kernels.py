@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from tuneup_trainer.data.examples import Example
-from tuneup_trainer.fast.attention import by_example, flash, has_flash
+from tuneup_trainer.fast.attention import Packing, by_example, flash, has_flash
 from tuneup_trainer.fast.blockwise import Scoring
-from tuneup_trainer.fast.packing import Packing
 from tuneup_trainer.model.objective import Objective
 from tuneup_trainer.spec.precision import Kernels
 from tuneup_trainer.training.ranks import Ranks
@@ -33,12 +32,23 @@ def proven_kernels(
     if wanted not in faster:
         return "plain"
     probe = [_shortened(examples[n % len(examples)], tokens) for n, tokens in enumerate(_TOKENS)]
-    objective.eval()
-    expected = _loss_and_gradients(objective, "plain", probe, ranks.device)
+    device, limit = ranks.device, _TOLERANCE[objective.dtype]
+    plain_loss, plain_gradients = _loss_and_gradients(objective.eval(), "plain", probe, device)
+
+    def check(kernels: Kernels) -> None:
+        # Dropout and activation checkpointing only happen in training, so that pass is only tried.
+        # Both passes come first, as a process that left early would leave FSDP's others waiting.
+        _loss_and_gradients(objective.train(), kernels, probe, device)
+        loss, gradients = _loss_and_gradients(objective.eval(), kernels, probe, device)
+        _compare("loss", [loss], [plain_loss], limit / 3)
+        _compare("gradient", gradients, plain_gradients, limit)
+        if has_flash(device, objective.dtype):
+            _check_sliding_window(device, objective.dtype)
+
     for kernels in faster[faster.index(wanted) :]:
         problem = ""
         try:
-            _check(objective, kernels, probe, ranks.device, expected)
+            check(kernels)
         except Exception as error:
             problem = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
             # A sharded model is still in the middle of the pass that failed.
@@ -48,24 +58,6 @@ def proven_kernels(
             return kernels
         log.warning("The %s kernels failed their check and are not used. %s", kernels, problems[0])
     return "plain"
-
-
-def _check(
-    objective: Objective,
-    kernels: Kernels,
-    probe: list[Example],
-    device: torch.device,
-    expected: tuple[Tensor, list[Tensor]],
-) -> None:
-    # Dropout and activation checkpointing only happen in training, so that pass is only tried.
-    # Both passes come first, as a process that left early would leave FSDP's others waiting.
-    _loss_and_gradients(objective.train(), kernels, probe, device)
-    loss, gradients = _loss_and_gradients(objective.eval(), kernels, probe, device)
-    limit = _TOLERANCE[objective.dtype]
-    _compare("loss", [loss], [expected[0]], limit / 3)
-    _compare("gradient", gradients, expected[1], limit)
-    if has_flash(device, objective.dtype):
-        _check_sliding_window(device, objective.dtype)
 
 
 def _loss_and_gradients(

@@ -160,13 +160,10 @@ class TrainingState:
             for name, parameter in self.parameters.items():
                 parameter.copy_(placed_like(file.get_tensor(f"weight/{name}"), parameter))
                 if f"step/{name}" in names:  # A weight that never had a gradient has no moments.
-                    self.optimizer.state[parameter] = {
-                        "step": file.get_tensor(f"step/{name}").to(self._ranks.device, copy=True),
-                        **{
-                            key: placed_like(file.get_tensor(f"{key}/{name}"), parameter)
-                            for key in _MOMENTS
-                        },
-                    }
+                    step = file.get_tensor(f"step/{name}").to(self._ranks.device, copy=True)
+                    own = self.optimizer.state[parameter] = {"step": step}
+                    for key in _MOMENTS:
+                        own[key] = placed_like(file.get_tensor(f"{key}/{name}"), parameter)
             self.scaler.load_state_dict(json.loads(metadata["scaler"]))
             lines = file.get_tensor("metrics").numpy().tobytes().decode().strip().splitlines()
             totals = metadata.get("totals")

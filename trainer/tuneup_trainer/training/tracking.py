@@ -81,8 +81,9 @@ class Tracker:
             self._sent = last
         if ending:
             status, tuned = ending
-            self._log(list(_scores("base", self._record.base_scores, 0)))
-            self._log(list(_scores("tuned", tuned, self._sent)))
+            sides = [("base", self._record.base_scores, 0), ("tuned", tuned, self._sent)]
+            for side, scores, step in sides:
+                self._log([(f"eval/{side}/{name}", value, step) for name, value in scores or ()])
             if self._monitor:
                 self._monitor.finish()
             self._client.set_terminated(self._run_id, status)
@@ -121,11 +122,6 @@ class Tracker:
         ]
         if metrics:
             self._client.log_batch(self._run_id, metrics)
-
-
-def _scores(side: str, scores: Scores | None, step: int) -> Iterator[tuple[str, float, int]]:
-    for name, value in (scores.model_dump() if scores else {}).items():
-        yield f"eval/{side}/{name}", value, step
 
 
 def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -1,20 +1,28 @@
-"""Load a finished run's base and tuned models, by the code that loaded them for training."""
+"""Answer a prompt or label a text with a finished run's base model and its tuned one."""
 
 import gc
 import json
+import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
+from tuneup_trainer.data.excerpts import told
+from tuneup_trainer.data.rows import BadRow
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.data.tokens import Encoder
+from tuneup_trainer.data.values import required_text
 from tuneup_trainer.model.adapters import make_tunable
 from tuneup_trainer.model.description import Description, describe_model
 from tuneup_trainer.model.loading import DTYPES, LoadedModel, gpu_has_bf16, load_model
 from tuneup_trainer.model.stopping import find_stopping
-from tuneup_trainer.spec import RESULT, BadInput, Fault, Recipe, RunResult
+from tuneup_trainer.spec import RESULT, BadInput, Fault, Recipe, RunResult, printable
 from tuneup_trainer.spec.outputs import EffectiveSettings
 from tuneup_trainer.storage import open_store
 from tuneup_trainer.storage.hub import MayNeedToken
@@ -25,6 +33,8 @@ _NAME_THE_BASE = "name the run's base model with --base"
 
 
 class FinishedRun:
+    """Loads a run's base and tuned models, by the code that loaded them for training."""
+
     def __init__(self, address: str, scratch: Path, base: str | None, trust: bool) -> None:
         store = open_store(address if "://" in address else str(Path(address).resolve()))
         stored = store.read(RESULT)
@@ -126,3 +136,55 @@ def _on_this_machine(trained: EffectiveSettings) -> EffectiveSettings:
             "attention": "eager" if trained.attention == "eager" else "",
         }
     )
+
+
+def predict(
+    run: FinishedRun, texts: Sequence[str], system: str | None, max_new_tokens: int, as_json: bool
+) -> None:
+    """With no `system`, that of the run's rows is used."""
+    texts = [_standard_input() if text == "-" else text for text in texts]
+    if system and not run.result.data.chat:
+        raise BadInput.of("--system", None, "is for a run that was trained on chats", "remove it")
+    encoder, system = run.encoder, run.result.data.system if system is None else system
+    predictor = run.task.predictor(encoder, run.result, system, max_new_tokens)
+    prompts = [_prompt(predictor, text) for text in texts]
+    rows = zip(texts, prompts, *run.base_then_tuned(predictor, prompts), strict=True)
+    if as_json:
+        predictions = [
+            {
+                "text": text,
+                "prompt": encoder.tokenizer.decode(prompt),
+                "base": asdict(base),
+                "tuned": asdict(tuned),
+            }
+            for text, prompt, base, tuned in rows
+        ]
+        whole = {"id": run.result.id, "base_model": run.base, "predictions": predictions}
+        print(json.dumps(whole, indent=2))
+        return
+    console = Console(highlight=False)
+    for text, _, base, tuned in rows:
+        console.print(Text(printable(text), "bold"))
+        headers = (Column(name, ratio=1, overflow="fold") for name in ("Base", "Tuned"))
+        table = Table(*headers, box=box.ROUNDED, expand=True)
+        table.add_row(base.shown(), tuned.shown())
+        console.print(table)
+
+
+def _prompt(predictor: Predictor, text: str) -> Sequence[int]:
+    try:
+        return predictor.prompt(required_text(text, "the text"))
+    except BadRow as why:
+        problem = f"cannot be used: {told(why.problem, quoting=True)}"
+        raise BadInput.of("the text", text, problem, "") from None
+
+
+def _standard_input() -> str:
+    """Without the last line's ending, which `echo` and editors add."""
+    given = sys.stdin.buffer.read()
+    try:
+        text = given.decode(json.detect_encoding(given), errors="surrogateescape")
+    except UnicodeDecodeError as error:
+        problem = f"is damaged or cut off ({error})"
+        raise BadInput.of("standard input", None, problem, "give it as UTF-8") from None
+    return text.replace("\r\n", "\n").removesuffix("\n")
