@@ -153,7 +153,7 @@ def predict(
         predictions = [
             {
                 "text": text,
-                "prompt": encoder.tokenizer.decode(prompt),
+                "prompt": encoder.tokenizer.decode(list(prompt)),
                 "base": asdict(base),
                 "tuned": asdict(tuned),
             }

@@ -44,8 +44,9 @@ class Scorer(ABC):
         """What the model is asked, and what it should answer."""
 
 
+@dataclass(frozen=True)
 class Prediction(ABC):
-    """A dataclass with one model's answer to one text. `predict --json` prints its fields."""
+    """One model's answer to one text. `predict --json` prints its fields."""
 
     @abstractmethod
     def shown(self) -> Text:
