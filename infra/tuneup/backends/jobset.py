@@ -8,8 +8,9 @@ from collections.abc import Iterator
 
 from tuneup.backends import job
 from tuneup.backends.base import Images, Manifest, Submitted, refuse_roles
-from tuneup.backends.kubernetes import KubernetesBackend, conditions
+from tuneup.backends.kubernetes import KubernetesBackend
 from tuneup.backends.pod import Variables, pod_template
+from tuneup.backends.pod_causes import conditions
 from tuneup.plan.stack import RunPlan
 from tuneup.plan.workload import Workload
 from tuneup_trainer.spec import Fault

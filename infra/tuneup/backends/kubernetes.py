@@ -22,6 +22,7 @@ from tuneup.backends.base import (
 )
 from tuneup.backends.cloud_logging import CloudLog
 from tuneup.backends.pod import TRAINER
+from tuneup.backends.pod_causes import conditions
 from tuneup.backends.pod_log import PodLog
 from tuneup.clients.kubernetes import NamespaceClient, last_seen
 from tuneup.config.stack import Stack
@@ -81,7 +82,7 @@ class KubernetesBackend(Backend):
                 fingerprint=metadata.get("annotations", {}).get(FINGERPRINT, ""),
                 uid=metadata["uid"],
                 name=metadata["name"],
-                seconds=_seconds_since(each.get("status", {}).get("startTime")),
+                seconds=seconds_active(each),
                 crashes=each.get("status", {}).get("failed", 0),
             )
             for each in found
@@ -200,20 +201,12 @@ def _why_queued(submitted: Submitted, workload: Manifest) -> str:
     queue = workload["metadata"].get("labels", {}).get(_QUEUE_LABEL)
     if queue is None:
         return "Someone has suspended it in the cluster."
-    said = [
-        each.get("message", "")
-        for entry in NamespaceClient(submitted.site).queue_entries(submitted.uid)
-        for each in entry.get("status", {}).get("conditions", [])
-        if (each["type"], each["status"]) == ("QuotaReserved", "False")
-    ]
-    return pod_causes.with_source(f"It waits for its turn in the queue {queue}.", " ".join(said))
+    entries = NamespaceClient(submitted.site).queue_entries(submitted.uid)
+    unmet = (conditions(entry, "False").get("QuotaReserved") for entry in entries)
+    said = " ".join(each.get("message", "") for each in unmet if each)
+    return pod_causes.with_source(f"It waits for its turn in the queue {queue}.", said)
 
 
-def conditions(workload: Manifest) -> dict[str, Manifest]:
-    """The conditions that are true of a workload, by type."""
-    listed = workload.get("status", {}).get("conditions") or []
-    return {each["type"]: each for each in listed if each["status"] == "True"}
-
-
-def _seconds_since(start: str | None) -> float:
+def seconds_active(workload: Manifest) -> float:
+    start = workload.get("status", {}).get("startTime")
     return (datetime.now(UTC) - datetime.fromisoformat(start)).total_seconds() if start else 0

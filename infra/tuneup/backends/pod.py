@@ -5,11 +5,10 @@ its unfinished runs, unless `Kind.earlier_settings` keeps the old form. A test h
 """
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from tuneup.backends import volumes
+from tuneup.backends.base import Images, Manifest
 from tuneup.backends.overlay import merge
 from tuneup.catalog.container import DRIVER_LIBRARIES, USER_ID
 from tuneup.catalog.labels import GPU, POOL_LABEL, QUEUED_LABEL, SPOT_LABEL
@@ -33,14 +32,10 @@ class PodField:
 Variables = dict[str, str | SecretValue | PodField]
 
 
-def pod_template(
-    workload: Workload,
-    role: Role,
-    images: Mapping[str, str],
-    variables: Mapping[str, str | SecretValue | PodField],
-) -> dict[str, Any]:
+def pod_template(workload: Workload, role: Role, images: Images, variables: Variables) -> Manifest:
     """A role's pod, with the user's overlay. `variables` are those that the backend adds."""
-    placement, mounts = role.placement, volumes.of(workload, shm_size=_shm(role.placement))
+    placement = role.placement
+    mounts = list(volumes.of(workload, shm_size=_size(max(placement.memory_mib // 4, 1))))
     spec = {
         "restartPolicy": "Never",
         "serviceAccountName": workload.account,
@@ -59,12 +54,12 @@ def pod_template(
             "fsGroup": USER_ID,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "containers": [_container(workload, role, images[role.image], dict(variables), mounts)],
-        "volumes": [mount.volume for mount in mounts],
+        "containers": [_container(workload, role, images[role.image], variables, mounts)],
+        "volumes": [volume for volume, _ in mounts],
     }
     ours = merge({}, {"metadata": {"annotations": _annotations(workload, placement)}, "spec": spec})
     labels = {"metadata": {"labels": workload.labels}}
-    template: dict[str, Any] = merge(merge(ours, workload.overlay), labels)
+    template: Manifest = merge(merge(ours, workload.overlay), labels)
     for kind in ["containers", "initContainers"]:  # so that a plain sidecar is admitted
         for container in template["spec"].get(kind, []):
             container["securityContext"] = merge(_RESTRICTED, container.get("securityContext", {}))
@@ -90,10 +85,11 @@ def _annotations(workload: Workload, placement: Placement) -> dict[str, str | No
 
 def _container(
     workload: Workload, role: Role, image: str, variables: Variables, mounts: list[volumes.Mount]
-) -> dict[str, Any]:
+) -> Manifest:
     placement, theirs = role.placement, workload.is_users_command
-    defaults = _SCRATCH | volumes.login_variables(workload)
-    limits = {"memory": _size(placement.memory_mib)}
+    defaults, limits = dict(_SCRATCH), {"memory": _size(placement.memory_mib)}
+    if workload.login:
+        defaults["GOOGLE_APPLICATION_CREDENTIALS"] = f"{volumes.LOGIN_FOLDER}/{volumes.LOGIN_FILE}"
     if theirs:  # PyTorch asks for the user's name, and their image has none for this id
         defaults["USER"] = TRAINER
     if placement.gpus:
@@ -111,11 +107,11 @@ def _container(
         "resources": {"requests": requests | limits, "limits": limits},
         "securityContext": {} if theirs else {"readOnlyRootFilesystem": True},
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [mount.in_container for mount in mounts],
+        "volumeMounts": [mount for _, mount in mounts],
     }
 
 
-def _variable(name: str, value: str | SecretValue | PodField) -> dict[str, Any]:
+def _variable(name: str, value: str | SecretValue | PodField) -> Manifest:
     if isinstance(value, str):
         return {"name": name, "value": literal(value)}
     if isinstance(value, PodField):
@@ -144,16 +140,12 @@ def _tolerations(role: Role) -> list[dict[str, str]]:
     ]
 
 
-def _apart(workload: Workload) -> dict[str, Any]:
+def _apart(workload: Workload) -> Manifest:
     rule = {
         "labelSelector": {"matchLabels": workload.labels},
         "topologyKey": "kubernetes.io/hostname",
     }
     return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [rule]}}
-
-
-def _shm(placement: Placement) -> str:
-    return _size(max(placement.memory_mib // 4, 1))
 
 
 def _size(mib: int) -> str:

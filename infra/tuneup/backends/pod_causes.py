@@ -71,12 +71,13 @@ def has_ended(pod: Manifest) -> bool:
 
 def unplaced(pod: Manifest) -> Manifest | None:
     """The scheduler's verdict, if it found no node."""
-    return _condition(pod["status"], "PodScheduled", "False")
+    return conditions(pod, "False").get("PodScheduled")
 
 
-def _condition(status: Manifest, kind: str, value: str) -> Manifest | None:
-    listed = status.get("conditions") or []
-    return next((x for x in listed if (x["type"], x["status"]) == (kind, value)), None)
+def conditions(holder: Manifest, status: str = "True") -> dict[str, Manifest]:
+    """The conditions of a pod or a workload that have this status, by type."""
+    listed = holder.get("status", {}).get("conditions") or []
+    return {each["type"]: each for each in listed if each["status"] == status}
 
 
 def described(pod: Manifest, events: Sequence[Manifest] = ()) -> Replica:
@@ -116,12 +117,12 @@ def _without_a_node(pod: Manifest, verdict: Manifest, events: Sequence[Manifest]
 
 def last_words(pods: Sequence[Manifest], container: str) -> str | None:
     """Why the newest pod that failed by itself did so. Pods that were stopped do not count."""
-    for status in (pod["status"] for pod in reversed(pods)):
-        if status.get("reason") == "Evicted":
+    for pod in reversed(pods):
+        if (status := pod["status"]).get("reason") == "Evicted":
             said = status.get("message", "")
             key = "memory" if "memory" in said else "disk"
             return with_source(f"Its node ran short of {key}. Raise compute.{key}.", said)
-        if _condition(status, "DisruptionTarget", "True"):
+        if "DisruptionTarget" in conditions(pod):
             continue
         for each in status.get("containerStatuses", []):
             ended = each["name"] == container and each.get("state", {}).get("terminated")

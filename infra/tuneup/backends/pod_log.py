@@ -23,22 +23,15 @@ class PodLog(Log):
 
     def fresh(self) -> list[Line]:
         pods = self._namespace.pods(self._selector)
-        read = {pod["metadata"]["uid"]: self._read(pod["metadata"]) for pod in pods}
-        lines = self._archived(pods)
-        for pod in pods:
-            uid, name = pod["metadata"]["uid"], pod["metadata"]["name"]
-            _, seen = self._last_read.get(uid, (0, set()))
-            stamped = (_line(name, text) for text in read[uid][1] if text not in seen)
-            lines += filter(None, stamped)
-        self._last_read = {uid: (when, set(texts)) for uid, (when, texts) in read.items()}
-        return sorted(lines, key=lambda line: line.time)
-
-    def _read(self, pod: Manifest) -> tuple[float, list[str]]:
-        now, seconds = time.monotonic(), None
-        if earlier := self._last_read.get(pod["uid"]):
-            seconds = math.ceil(now - earlier[0]) + _OVERLAP_SECONDS
-        text = self._namespace.container_log(pod["name"], self._container, seconds)
-        return now, text.split("\n")
+        lines, read = [], {}
+        for pod in (each["metadata"] for each in pods):
+            now, (then, seen) = time.monotonic(), self._last_read.get(pod["uid"], (None, set()))
+            seconds = None if then is None else math.ceil(now - then) + _OVERLAP_SECONDS
+            texts = self._namespace.container_log(pod["name"], self._container, seconds).split("\n")
+            lines += [_line(pod["name"], text) for text in texts if text not in seen]
+            read[pod["uid"]] = now, set(texts)
+        archived, self._last_read = self._archived(pods), read
+        return sorted([*archived, *filter(None, lines)], key=lambda line: line.time)
 
     def _archived(self, pods: list[Manifest]) -> list[Line]:
         archive, self._archive = self._archive, None  # Later pods are seen while they exist.

@@ -1,9 +1,7 @@
 """A workload as a Kubeflow TFJob, whose operator gives each pod `TF_CONFIG`."""
 
 import re
-import time
 from collections.abc import Iterator
-from datetime import datetime
 
 from tuneup.backends.base import (
     LINGER,
@@ -14,7 +12,7 @@ from tuneup.backends.base import (
     refuse_bare_torchrun,
     refuse_benchmark,
 )
-from tuneup.backends.kubernetes import KubernetesBackend
+from tuneup.backends.kubernetes import KubernetesBackend, seconds_active
 from tuneup.backends.pod import TRAINER, Variables, pod_template
 from tuneup.clients.kubernetes import NamespaceClient
 from tuneup.plan.stack import RunPlan
@@ -45,16 +43,12 @@ class TFJob(KubernetesBackend):
                 "activeDeadlineSeconds": workload.deadline_seconds,
                 "cleanPodPolicy": "Running",  # a parameter server never exits
             },
-            "tfReplicaSpecs": {
-                "PS" if role.name == "ps" else role.name.title(): self._replicas(
-                    workload, role, images
-                )
-                for role in workload.roles
-            },
+            "tfReplicaSpecs": dict(self._replicas(workload, x, images) for x in workload.roles),
         }
         return self._object(workload, spec)
 
-    def _replicas(self, workload: Workload, role: Role, images: Images) -> Manifest:
+    def _replicas(self, workload: Workload, role: Role, images: Images) -> tuple[str, Manifest]:
+        """The operator's name for a role, and its pods."""
         template = pod_template(workload, role, images, self._meeting(workload))
         pod = template["spec"]
         del pod["restartPolicy"]  # the operator writes its own
@@ -63,7 +57,8 @@ class TFJob(KubernetesBackend):
         for container in pod["containers"]:
             if container["name"] == TRAINER:
                 container["name"] = self.container
-        return {"replicas": role.replicas, "restartPolicy": "ExitCode", "template": template}
+        name = "PS" if role.name == "ps" else role.name.title()
+        return name, {"replicas": role.replicas, "restartPolicy": "ExitCode", "template": template}
 
     def _meeting(self, workload: Workload) -> Variables:
         if workload.is_users_command:
@@ -95,12 +90,10 @@ class TFJob(KubernetesBackend):
 
     def _phase(self, workload: Manifest) -> Phase:
         """Failed once past its deadline, which the operator misses while pods wait for a node."""
-        phase, started = super()._phase(workload), workload.get("status", {}).get("startTime")
+        phase = super()._phase(workload)
         limit = workload["spec"].get("runPolicy", {}).get("activeDeadlineSeconds")
-        if phase is Phase.ACTIVE and started and limit:
-            late = time.time() > datetime.fromisoformat(started).timestamp() + limit
-            return Phase.FAILED if late else phase
-        return phase
+        is_late = phase is Phase.ACTIVE and limit and seconds_active(workload) > limit
+        return Phase.FAILED if is_late else phase
 
 
 def _survives_eviction(workload: Workload) -> bool:

@@ -1,16 +1,14 @@
 """Wait for a service, with the backoff of Google's client libraries."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
 
+_FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 5
 """A wait ends rather than pause past its limit, so it can be up to this much shorter."""
-
-
-class _NotYet(Exception):
-    pass
 
 
 def retried(attempt: Callable[[], T], seconds: float, when: Callable[[Exception], bool]) -> T:
@@ -19,20 +17,18 @@ def retried(attempt: Callable[[], T], seconds: float, when: Callable[[Exception]
     from google.api_core.retry import Retry
 
     try:
-        return Retry(when, initial=0.25, maximum=LONGEST_PAUSE_SECONDS, timeout=seconds)(attempt)()
+        return Retry(when, _FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, timeout=seconds)(attempt)()
     except RetryError as error:
         raise error.cause from None
 
 
-def polled(look: Callable[[], T | None], seconds: float) -> T | None:
-    """The first true value that `look` gives, or None after `seconds`. Errors are not retried."""
+def polling(seconds: float) -> Iterator[None]:
+    """A loop that runs at once, and again after each pause, for at most `seconds`."""
+    from google.api_core.retry import exponential_sleep_generator
 
-    def attempt() -> T:
-        if found := look():
-            return found
-        raise _NotYet
-
-    try:
-        return retried(attempt, seconds, lambda error: isinstance(error, _NotYet))
-    except _NotYet:
-        return None
+    deadline = time.monotonic() + seconds
+    for pause in exponential_sleep_generator(_FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS):
+        yield
+        if time.monotonic() + pause > deadline:
+            return
+        time.sleep(pause)

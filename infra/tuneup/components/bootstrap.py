@@ -1,5 +1,7 @@
 """What the GitHub workflows need: a place for state, a key for secrets, and keyless logins."""
 
+from typing import Any
+
 import pulumi
 import pulumi_gcp as gcp
 from pulumi import ResourceOptions
@@ -138,7 +140,7 @@ class BootstrapComponent(Component):
         )
         own = Binding(f"projects/{project}/roles/{role_id}")
         for binding in [own, *self._plan.on_project(identity, project)]:
-            condition = {"title": f"tuneup {identity}", "expression": binding.condition}
+            condition: Any = {"title": f"tuneup {identity}", "expression": binding.condition}
             gcp.projects.IAMMember(
                 f"{identity}/{project}/{binding.role.rpartition('/')[2]}",
                 project=project,

@@ -1,5 +1,7 @@
 """An Artifact Registry repository, with who may pull from it and who builds for it."""
 
+from typing import Any
+
 import pulumi
 import pulumi_gcp as gcp
 from pulumi import ResourceOptions
@@ -24,7 +26,7 @@ class Registry(Component):
         self.address: pulumi.Input[str] = address
         if settings.create:
             # Every image that tuneup publishes keeps a tag, so this never matches a pinned one.
-            untagged = {"tag_state": "UNTAGGED", "older_than": "2592000s"}
+            untagged: Any = {"tag_state": "UNTAGGED", "older_than": "2592000s"}
             created = gcp.artifactregistry.Repository(
                 "registry",
                 project=project,

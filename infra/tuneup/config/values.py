@@ -37,6 +37,12 @@ def _label(what: str, longest: int, shortest: int = 1) -> AfterValidator:
     return rule(pattern, f"is not {what}", f"use {shortest} to {longest} {_LABEL_RULE}")
 
 
+def _in_kubernetes(what: str, longest: int, *, dots: bool) -> AfterValidator:
+    inner, marks = ("-.", ", dots and hyphens") if dots else ("-", " and hyphens")
+    pattern = rf"[a-z0-9]([{inner}a-z0-9]{{0,{longest - 2}}}[a-z0-9])?"
+    return rule(pattern, f"is not {what}", f"use 1 to {longest} lowercase letters, digits{marks}")
+
+
 def seconds(duration: str) -> int:
     return round(sum(float(n) * SECONDS[unit] for n, unit in re.findall(r"([\d.]+)(\w)", duration)))
 
@@ -99,30 +105,9 @@ MachineType = Annotated[
     rule(r"[\w.-]{1,63}", "is not a machine type", "use one such as g2-standard-8"),
 ]
 AccountId = Annotated[str, _label("a service account id", 30, shortest=6)]
-KubernetesName = Annotated[
-    str,
-    rule(
-        r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?",
-        "is not a Kubernetes name",
-        "use 1 to 63 lowercase letters, digits and hyphens",
-    ),
-]
-ObjectName = Annotated[
-    str,
-    rule(
-        r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?",
-        "is not a Kubernetes name",
-        "use lowercase letters, digits, dots and hyphens",
-    ),
-]
-QueueName = Annotated[
-    str,
-    rule(
-        r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?",
-        "is not a queue's name",
-        "use 1 to 63 lowercase letters, digits, dots and hyphens",
-    ),
-]
+KubernetesName = Annotated[str, _in_kubernetes("a Kubernetes name", 63, dots=False)]
+ObjectName = Annotated[str, _in_kubernetes("a Kubernetes name", 253, dots=True)]
+QueueName = Annotated[str, _in_kubernetes("a queue's name", 63, dots=True)]
 SecretKey = Annotated[
     str, rule(r"[-._a-zA-Z0-9]{1,253}", "is not allowed", "use letters, digits and - . _")
 ]

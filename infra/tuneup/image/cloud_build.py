@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tuneup.clients import Json
 from tuneup.clients.google import LOG_IN, GoogleClient, GoogleError, may_pass
-from tuneup.clients.waiting import polled, retried
+from tuneup.clients.waiting import polling, retried
 from tuneup.image.builders import LINES_OF_A_FAILURE, build_options
 from tuneup.image.errors import ImageError
 from tuneup.image.source import packed_context
@@ -53,12 +53,9 @@ class CloudBuild:
         try:
             build = retried(lambda: self._start(request), _SETTLING_SECONDS, _may_settle)
             print(f"Building {image} on Cloud Build: {build.get('logUrl', build['id'])}")
-            ended = polled(lambda: self._ended(build["id"]), 2 * _LONGEST_SECONDS)
+            ended = self._ended(build["id"])
         except GoogleError as error:
             raise self._refusal(error) from None
-        if ended is None:
-            problem = f"Cloud Build gave no word of the end of {build['id']}"
-            raise ImageError(problem, "Run `up` again.")
         if ended["status"] != "SUCCESS":
             raise self._failure(ended)
 
@@ -79,15 +76,17 @@ class CloudBuild:
                 return dict(build)
         return dict(self._google.call("POST", self._builds, json=request)["metadata"]["build"])
 
-    def _ended(self, build_id: str) -> Json | None:
-        """The build, once it is known to have ended."""
-        try:
-            build = self._google.call("GET", f"{self._builds}/{build_id}")
-        except GoogleError as error:
-            if may_pass(error):
-                return None
-            raise
-        return None if build["status"] in _UNDER_WAY else build
+    def _ended(self, build_id: str) -> Json:
+        """The build, once it has ended."""
+        for _ in polling(2 * _LONGEST_SECONDS):
+            try:
+                build = self._google.call("GET", f"{self._builds}/{build_id}")
+                if build["status"] not in _UNDER_WAY:
+                    return build
+            except GoogleError as error:
+                if not may_pass(error):
+                    raise
+        raise ImageError(f"Cloud Build gave no word of the end of {build_id}", "Run `up` again.")
 
     def _refusal(self, error: GoogleError) -> ImageError:
         remedy = "Run `pulumi up` again, or choose another tuneup:image.builder."

@@ -5,6 +5,7 @@ import io
 import struct
 import tarfile
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,8 +37,7 @@ def packed_context(folder: Path) -> bytes:
 
 
 def _context(folder: Path) -> bytes:
-    files = [p for p in _files(folder) if p.name == "Dockerfile" or p.suffix in (".py", ".txt")]
-    return _archive(folder, files, "")
+    return _archive(folder, "", lambda x: x.name == "Dockerfile" or x.suffix in (".py", ".txt"))
 
 
 @dataclass(frozen=True)
@@ -47,30 +47,20 @@ class Layer:
 
 
 def code_layer() -> Layer:
-    files = [
-        path
-        for path in _files(TRAINER)
-        if path.suffix in _CODE_SUFFIXES and not path.is_relative_to(TRAINER / "image")
-    ]
-    archive = _archive(TRAINER, files, f"{CODE_FOLDER}/{TRAINER.name}/")
+    def is_code(path: Path) -> bool:
+        return path.suffix in _CODE_SUFFIXES and path.parts[0] != "image"
+
+    archive = _archive(TRAINER, f"{CODE_FOLDER}/{TRAINER.name}/", is_code)
     return Layer(_gzip_without_compression(archive), digest_of(archive))
 
 
-def _files(folder: Path) -> list[Path]:
-    """The files below a folder, without what editors and Python leave lying about."""
-    return [
-        path
-        for path in folder.rglob("*")
-        if path.is_file()
-        and not any(
-            part.startswith((".", "__pycache__")) for part in path.relative_to(folder).parts
-        )
-    ]
-
-
-def _archive(folder: Path, files: list[Path], prefix: str) -> bytes:
+def _archive(folder: Path, prefix: str, is_wanted: Callable[[Path], bool]) -> bytes:
     """A tar with fixed times, owners, modes, order and line ends, as clones differ in them."""
-    contents = {prefix + path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+    contents = {}
+    for path in (each.relative_to(folder) for each in folder.rglob("*") if each.is_file()):
+        # Editors and Python leave files lying about.
+        if is_wanted(path) and not any(x.startswith((".", "__pycache__")) for x in path.parts):
+            contents[prefix + path.as_posix()] = (folder / path).read_bytes()
     folders = {parent.as_posix() for name in contents for parent in Path(name).parents} - {"."}
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.USTAR_FORMAT) as archive:

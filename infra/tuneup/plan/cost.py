@@ -37,13 +37,10 @@ def hourly(stack: Stack, placement: Placement, backend: BackendName) -> float | 
 
 def price_of(stack: Stack, workload: Workload) -> Price:
     """The price of all replicas of all roles together."""
-    return total(
-        [
-            price
-            for role in workload.roles
-            for price in [replica_price(stack, role.placement, workload.backend)] * role.replicas
-        ]
-    )
+    prices = []
+    for role in workload.roles:
+        prices += [replica_price(stack, role.placement, workload.backend)] * role.replicas
+    return total(prices)
 
 
 def total(prices: Sequence[Price]) -> Price:

@@ -1,7 +1,7 @@
 """The least access to buckets that a run, or a reader of results, needs."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -28,6 +28,9 @@ CONDITIONS_FOR_A_MEMBER = 20
 
 _FOR_READERS = ["adapter/**", "merged/**", "model/**", SCORES]
 _LONGEST_DESCRIPTION = 256
+
+_Tests = dict[str, dict[str, str]]
+"""By bucket, each test of an object's name, with the path that it stands for."""
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,12 @@ def _test(bucket: str, path: str, *, exact: bool) -> str:
 
 
 def to_write(folders: Iterable[str], *, and_their_names: bool = False) -> list[Grant]:
-    tests: dict[str, set[str]] = {}
-    for folder in folders:
-        bucket, path = split_address(f"{folder.rstrip('/')}/")
-        tests.setdefault(bucket, set()).add(_test(bucket, path, exact=False))
+    tests: _Tests = defaultdict(dict)
+    for bucket, path in (split_address(f"{folder.rstrip('/')}/") for folder in folders):
+        tests[bucket][_test(bucket, path, exact=False)] = path
         if and_their_names and path:
-            tests[bucket].add(_test(bucket, path.rstrip("/"), exact=True))
-    return _conditional("write", WRITE, tests)
+            tests[bucket][_test(bucket, path.rstrip("/"), exact=True)] = path
+    return list(_conditional("write", WRITE, tests))
 
 
 def to_add(folder: str) -> list[Grant]:
@@ -119,40 +121,24 @@ def to_read_models(results: str) -> list[Grant]:
 
 
 def _reads(addresses: Sequence[str], folders: Sequence[str], most_operators: int) -> list[Grant]:
-    plain: dict[str, set[str]] = {}
-    globs: dict[str, dict[str, str]] = {}
+    plain: _Tests = defaultdict(dict)
+    globs: _Tests = defaultdict(dict)
     for bucket, path in map(split_address, addresses):
         for test in _tests_for(bucket, path, most_operators):
-            if conditions.operators_in(test):
-                globs.setdefault(bucket, {})[test] = path
-            else:
-                plain.setdefault(bucket, set()).add(test)
+            (globs if conditions.operators_in(test) else plain)[bucket][test] = path
     for bucket, path in map(split_address, folders):
-        plain.setdefault(bucket, set()).add(_test(bucket, f"{path}/", exact=False))
-    matching = [
-        Grant(name, bucket, READ, " || ".join(group), _described(paths[test] for test in group))
-        for bucket, paths in sorted(globs.items())
-        for name, group in _numbered(READ_MATCHES, paths)
-    ]
-    return [*_conditional("read", READ, plain), *matching]
+        plain[bucket][_test(bucket, f"{path}/", exact=False)] = path
+    return [*_conditional("read", READ, plain), *_conditional(READ_MATCHES, READ, globs)]
 
 
-def _described(globs: Iterable[str]) -> str | None:
-    description = json.dumps(sorted(set(globs)))
-    return description if len(description) <= _LONGEST_DESCRIPTION else None
-
-
-def _conditional(purpose: str, role: str, tests: dict[str, set[str]]) -> list[Grant]:
-    return [
-        Grant(name, bucket, role, " || ".join(group))
-        for bucket, found in sorted(tests.items())
-        for name, group in _numbered(purpose, found)
-    ]
-
-
-def _numbered(purpose: str, tests: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
-    for number, group in enumerate(conditions.in_groups(tests), 1):
-        yield f"{purpose}-{number}" if number > 1 else purpose, group
+def _conditional(purpose: str, role: str, tests: _Tests) -> Iterator[Grant]:
+    """As many numbered grants on each bucket as it takes to hold its tests."""
+    for bucket, paths in sorted(tests.items()):
+        for number, group in enumerate(conditions.in_groups(paths), 1):
+            name = f"{purpose}-{number}" if number > 1 else purpose
+            globs = json.dumps(sorted({paths[test] for test in group}))
+            is_described = purpose == READ_MATCHES and len(globs) <= _LONGEST_DESCRIPTION
+            yield Grant(name, bucket, role, " || ".join(group), globs if is_described else None)
 
 
 def _tests_for(bucket: str, path: str, most_operators: int) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
+from tuneup.config.cluster import KeySecret
 from tuneup.config.run import Run, Runnable
 from tuneup.config.stack import Stack
 from tuneup.config.values import seconds
@@ -21,7 +22,6 @@ from tuneup.plan.workload import (
     RUN_LABEL,
     STACK_LABEL,
     FederatedLogin,
-    KeyLogin,
     SecretValue,
     Workload,
     in_cluster,
@@ -294,10 +294,8 @@ def _token(work: Work, stack: Stack, names: Names) -> dict[str, str | SecretValu
     return {TOKEN_VARIABLE: SecretValue(names.token_secret, TOKEN_SECRET_KEY, optional=True)}
 
 
-def _login(stack: Stack, names: Names) -> KeyLogin | FederatedLogin | None:
+def _login(stack: Stack, names: Names) -> KeySecret | FederatedLogin | None:
     cluster = stack.config.cluster
-    if cluster and cluster.key_secret:
-        return KeyLogin(cluster.key_secret.name, cluster.key_secret.key)
     if cluster and cluster.federation:
         return FederatedLogin(audience=names.identity_pool, config_map=names.login_config)
-    return None
+    return cluster.key_secret if cluster else None

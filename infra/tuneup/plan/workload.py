@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tuneup.config.cluster import KeySecret
 from tuneup.config.compute import BackendName
 from tuneup.plan.placement import Placement
 
@@ -17,14 +18,6 @@ class SecretValue:
     secret: str
     key: str
     optional: bool
-
-
-@dataclass(frozen=True)
-class KeyLogin:
-    """A service account's key, in a Secret."""
-
-    secret: str
-    key: str
 
 
 @dataclass(frozen=True)
@@ -69,7 +62,7 @@ class Workload:
     deadline_seconds: int
     retries: int
     queue: str | None
-    login: KeyLogin | FederatedLogin | None
+    login: KeySecret | FederatedLogin | None
     """How pods outside GKE reach Google Cloud."""
     pull_secrets: list[str]
     mounts: dict[str, str]

@@ -97,6 +97,7 @@ class Completion(dynamic.Resource, module="tuneup", name="Completion"):
         failure = None
         if going and not pulumi.runtime.is_dry_run():
             handles = pulumi.Output.all(*(x.inputs for run, x in runs if run.name not in finished))
-            failure = pulumi.Output.unsecret(handles.apply(partial(_first_failure, plan, going)))
+            ended: pulumi.Output[str | None] = handles.apply(partial(_first_failure, plan, going))
+            failure = pulumi.Output.unsecret(ended)
         inputs = {"runs": {run.id: {"uid": workload.uid} for run, workload in runs}}
         super().__init__(CompletionProvider(), "wait", inputs | {"failure": failure})

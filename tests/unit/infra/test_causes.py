@@ -1,7 +1,5 @@
 """What a cluster or Vertex AI says, in plain words."""
 
-from datetime import UTC, datetime
-
 import pytest
 
 from tuneup.backends import pod_causes
@@ -77,8 +75,13 @@ def test_last_words_are_those_of_the_newest_pod_that_failed_by_itself():
     ],
 )
 def test_why_a_job_on_vertex_ai_failed(error, minutes, plain):
-    times = [datetime(2027, 1, 1, 0, minute, tzinfo=UTC) for minute in (0, 0, minutes)]
-    assert _failure(CustomJob("job", "FAILED", {}, error, *times, 600)).reason.startswith(plain)
+    times = {
+        "startTime": "2027-01-01T00:00:00Z",
+        "endTime": f"2027-01-01T00:{minutes:02}:00.000000001Z",
+    }
+    spec = {"scheduling": {"timeout": "600s"}}
+    job = CustomJob(name="job", state="FAILED", error={"message": error}, jobSpec=spec, **times)
+    assert _failure(job).reason.startswith(plain)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from tests.stand_ins.vertex_ai import PROJECT_NUMBER, FakeVertex
 from tests.trainer_support.processes import wait_until
 from tuneup.backends.vertex.api import Api, VertexAccess, VertexError
 from tuneup.backends.vertex.jobs import CustomJobs
+from tuneup.clients import waiting
 from tuneup.providers.base import Failed
 from tuneup.providers.vertex import VertexJobProvider
 
@@ -49,7 +50,7 @@ class Clock:
 @pytest.fixture
 def fake(monkeypatch):
     clock = Clock()
-    for module in (retry_base, retry_unary):
+    for module in (retry_base, retry_unary, waiting):
         monkeypatch.setattr(module, "time", clock)
     # The stand-in counts its lag in lists, so the pauses between them must not be random.
     monkeypatch.setattr(retry_base, "random", SimpleNamespace(uniform=max))

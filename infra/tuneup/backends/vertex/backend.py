@@ -200,7 +200,7 @@ def _phase(job: CustomJob) -> Phase:
 
 def _failure(job: CustomJob) -> Status:
     lasted = (job.ended - job.started).total_seconds() if job.started and job.ended else 0
-    if job.timeout_seconds and lasted >= job.timeout_seconds:
+    if 0 < float(job.timeout.removesuffix("s")) <= lasted:
         return Status(Phase.FAILED, PAST_DEADLINE, is_past_deadline=True)
     said = job.error or job.state
     plain = [words for pattern, words in _CAUSES.items() if re.search(pattern, said, re.I)]

@@ -5,11 +5,12 @@ are the only way to recognise the first, and a list may lag behind it.
 """
 
 import builtins
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, AliasPath, BaseModel, Field
 
 from tuneup.backends.vertex.api import (
     Api,
@@ -22,7 +23,7 @@ from tuneup.backends.vertex.api import (
     WrongState,
 )
 from tuneup.clients import Json
-from tuneup.clients.waiting import LONGEST_PAUSE_SECONDS, polled, retried
+from tuneup.clients.waiting import LONGEST_PAUSE_SECONDS, polling, retried
 from tuneup.plan.workload import GOOGLE_STACK_LABEL
 
 JOB_RUN_LABEL = "tuneup-run"
@@ -37,38 +38,22 @@ _STOP_SECONDS = 900
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
-@dataclass(frozen=True)
-class CustomJob:
+class CustomJob(BaseModel, frozen=True):
+    """What tuneup reads of the API's description of a job."""
+
     name: str
-    state: str
-    labels: Mapping[str, str]
-    error: str | None = None
-    created: datetime = field(default=_NEVER, compare=False)
-    started: datetime | None = field(default=None, compare=False)
-    ended: datetime | None = field(default=None, compare=False)
-    timeout_seconds: float | None = field(default=None, compare=False)
+    state: Annotated[str, AfterValidator(lambda x: x.removeprefix("JOB_STATE_"))] = "UNSPECIFIED"
+    labels: dict[str, str] = Field(default_factory=dict)
+    error: str | None = Field(None, validation_alias=AliasPath("error", "message"))
+    created: datetime = Field(_NEVER, validation_alias="createTime")
+    started: datetime | None = Field(None, validation_alias="startTime")
+    ended: datetime | None = Field(None, validation_alias="endTime")
+    timeout: str = Field("0s", validation_alias=AliasPath("jobSpec", "scheduling", "timeout"))
 
     @property
     def active(self) -> bool:
         """A state that we do not know counts as active, since the job may be billing."""
         return self.state not in _ENDED
-
-
-def _parsed(job: Json) -> CustomJob:
-    def time(key: str) -> datetime | None:
-        return datetime.fromisoformat(job[key]) if key in job else None
-
-    timeout = job.get("jobSpec", {}).get("scheduling", {}).get("timeout")
-    return CustomJob(
-        name=job["name"],
-        state=str(job.get("state", "UNSPECIFIED")).removeprefix("JOB_STATE_"),
-        labels=job.get("labels", {}),
-        error=job.get("error", {}).get("message") or None,
-        created=time("createTime") or _NEVER,
-        started=time("startTime"),
-        ended=time("endTime"),
-        timeout_seconds=float(timeout.removesuffix("s")) if timeout else None,
-    )
 
 
 def _age_order(job: CustomJob) -> tuple[datetime, str]:
@@ -92,7 +77,7 @@ class CustomJobs:
         jobs: dict[str, CustomJob] = {}  # by name, as one may move between pages
         while True:
             page = self._api.call("GET", self._path, params=query)
-            jobs |= {job["name"]: _parsed(job) for job in page.get("customJobs", [])}
+            jobs |= {job["name"]: CustomJob(**job) for job in page.get("customJobs", [])}
             if not page.get("nextPageToken"):
                 break
             query["pageToken"] = page["nextPageToken"]
@@ -102,7 +87,7 @@ class CustomJobs:
 
     def get(self, name: str) -> CustomJob | None:
         try:
-            return _parsed(self._api.call("GET", name))
+            return CustomJob(**self._api.call("GET", name))
         except Missing:
             return None
 
@@ -131,18 +116,13 @@ class CustomJobs:
 
     def remove(self, name: str) -> None:
         """Returns once the job has stopped and its record is gone."""
-
-        def has_gone() -> bool:
-            job = self.get(name)
-            if job is None:
-                return True
+        for _ in _while_stopping(name):
+            if (job := self.get(name)) is None:
+                return
             with suppress(Missing, WrongState):  # the next look says whether it has gone
                 if job.state != "CANCELLING" and not (job.active and self._cancel(name)):
                     self._await(self._api.call("DELETE", name), name)
-                    return True
-            return False
-
-        _wait_until(has_gone, name)
+                    return
 
     def _cancel(self, name: str) -> bool:
         try:
@@ -153,15 +133,13 @@ class CustomJobs:
 
     def _await(self, first: Json, name: str) -> None:
         """Follow the operation that deletes a job, from its `first` state."""
-
-        def is_done() -> bool:
+        for _ in _while_stopping(name):
             latest = first if first.get("done") else self._api.call("GET", first["name"])
             if "error" in latest and self.get(name):
                 reason = latest["error"].get("message")
                 raise VertexError(f"Vertex AI did not delete {name} ({reason}). Try again.")
-            return bool(latest.get("done"))
-
-        _wait_until(is_done, name)
+            if latest.get("done"):
+                return
 
     def _remove_orphans(self, labels: Mapping[str, str]) -> None:
         """Remove what an interrupted create started, if the run's settings have changed since."""
@@ -178,39 +156,31 @@ class CustomJobs:
 
     def _uncancelled(self, listed: CustomJob) -> CustomJob | None:
         """Asks for the job itself, because a list may still show one that has gone."""
-        job: CustomJob | None = None
-
-        def is_settled() -> bool:
-            nonlocal job
+        for _ in _while_stopping(listed.name):
             job = self.get(listed.name)
-            return job is None or job.state != "CANCELLING"
-
-        _wait_until(is_settled, listed.name)
+            if job is None or job.state != "CANCELLING":
+                break
         return job if job and job.state != "CANCELLED" else None
 
     def _start(self, request: Json) -> tuple[CustomJob, bool]:
         """The job, and whether another POST of ours may have started one too."""
-        failures: builtins.list[Passing] = []
-
-        def post() -> CustomJob | None:
-            try:
-                return _parsed(self._api.call_once("POST", self._path, json=request))
-            except Passing as error:
-                failures.append(error)
-            # Look even after a plain refusal: the quota may have gone to our own job.
-            seconds = _LIST_LAG_SECONDS if isinstance(failures[-1], Unanswered) else 0
-            return polled(lambda: self._adoptable(request["labels"]), seconds)
-
-        def is_in_doubt() -> bool:
-            return any(isinstance(each, Unanswered) for each in failures)
-
+        doubtful = False
         try:
             # Polled, not retried: when the look itself fails, no POST may follow it.
-            if job := polled(post, self._patience):
-                return job, is_in_doubt()  # It may be an earlier create's, with ours still to show.
-            raise failures[-1]
+            for _ in polling(self._patience):
+                try:
+                    started = self._api.call_once("POST", self._path, json=request)
+                    return CustomJob(**started), doubtful
+                except Passing as error:
+                    failure = error
+                doubtful |= isinstance(failure, Unanswered)
+                # Look even after a plain refusal: the quota may have gone to our own job.
+                for _ in polling(_LIST_LAG_SECONDS if isinstance(failure, Unanswered) else 0):
+                    if job := self._adoptable(request["labels"]):
+                        return job, doubtful  # It may be an earlier create's, with ours to come.
+            raise failure
         except VertexError as error:
-            if not is_in_doubt():
+            if not doubtful:
                 raise
             raise type(error)(
                 f"{error}\nThe job may have started all the same. Run `pulumi up` again to adopt "
@@ -219,15 +189,12 @@ class CustomJobs:
 
     def _only(self, job: CustomJob, *, doubtful: bool) -> CustomJob:
         """Keeps the oldest job of the request, and removes its duplicates."""
-        listed: builtins.list[CustomJob] = []
-
-        def is_complete() -> bool:
-            # A list that shows this job should show any older one. With a POST unaccounted for, a
-            # newer one may yet appear, so watch for the whole time.
-            listed[:] = self._same(job.labels)
-            return not doubtful and any(other.name == job.name for other in listed)
-
-        polled(is_complete, _LIST_LAG_SECONDS)
+        # A list that shows this job should show any older one. With a POST unaccounted for, a
+        # newer one may yet appear, so watch for the whole time.
+        for _ in polling(_LIST_LAG_SECONDS):
+            listed = self._same(job.labels)
+            if not doubtful and any(other.name == job.name for other in listed):
+                break
         others = (self._uncancelled(other) for other in listed if other.name != job.name)
         oldest, *duplicates = sorted([job, *filter(None, others)], key=_age_order)
         for duplicate in duplicates:
@@ -236,9 +203,10 @@ class CustomJobs:
         return oldest
 
 
-def _wait_until(has_stopped: Callable[[], bool], name: str) -> None:
-    if not polled(has_stopped, _STOP_SECONDS):
-        raise VertexError(
-            f"{name} has not stopped and gone after {_STOP_SECONDS // 60} minutes. "
-            f"See `gcloud ai custom-jobs describe {name}`, then try again."
-        )
+def _while_stopping(name: str) -> Iterator[None]:
+    """A loop in which to wait for a job to stop. It raises an error if that takes too long."""
+    yield from polling(_STOP_SECONDS)
+    raise VertexError(
+        f"{name} has not stopped and gone after {_STOP_SECONDS // 60} minutes. "
+        f"See `gcloud ai custom-jobs describe {name}`, then try again."
+    )

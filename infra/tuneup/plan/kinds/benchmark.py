@@ -53,19 +53,14 @@ class BenchmarkKind(Kind[Benchmark]):
             disk_gib=1 + samples * _BYTES_IN_A_ROW // 2**30,
             command=["python", "-m", "tuneup_trainer.storagebench"],
         )
+        reads = grants.to_mount(mounts) or grants.to_read([glob.escape(each) for each in folders])
         return Work(
             id=job,
             output=output,
             backend=backend,
             roles=[readers],
             environment={"TUNEUP_BENCHMARK": as_json(document)},
-            grants=[
-                *grants.to_write([output, *generated]),
-                *(
-                    grants.to_mount(mounts)
-                    or grants.to_read([glob.escape(each) for each in folders])
-                ),
-            ],
+            grants=[*grants.to_write([output, *generated]), *reads],
             mounts=mounts,
             one_per_node=benchmark.one_per_node,
         )
