@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tuneup_trainer.spec import Fault
-from tuneup_trainer.spec.faults import UNKNOWN_KEY
+from tuneup_trainer.spec.faults import UnknownKey
 
 DEFAULTS = "tuneup:defaults"
 _KEY = re.compile(r"tuneup:runs\.([^.\[]+)(.*)", re.DOTALL)
@@ -42,11 +42,11 @@ class Origins:
     def fault(self, fault: Fault) -> Fault:
         key, value, remedy = self.key(fault.key), fault.value, self.text(fault.remedy)
         found = _KEY.fullmatch(fault.key)
-        if fault.problem == UNKNOWN_KEY and key != fault.key and key.endswith("]"):
+        if isinstance(fault, UnknownKey) and key != fault.key and key.endswith("]"):
             key, value = key.rpartition("[")[0], None  # or each swept value would repeat it
         elif found and found[1] in self.runs and found[2] in self.runs[found[1]].merged:
             remedy = _and_then(remedy, f"It is merged with {DEFAULTS}{found[2]}")
-        return Fault(key, value, self.text(fault.problem), remedy)
+        return replace(fault, key=key, value=value, problem=self.text(fault.problem), remedy=remedy)
 
     def faults(self, faults: Iterable[Fault]) -> list[Fault]:
         """The faults under the user's keys, each once. One about only some runs names them."""

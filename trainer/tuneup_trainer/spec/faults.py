@@ -15,7 +15,6 @@ from tuneup_trainer.spec.shapes import alternatives, shape_of
 
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_VALUE = 120
-UNKNOWN_KEY = "is not a known key"
 
 
 def printable(text: str) -> str:
@@ -52,6 +51,10 @@ class Fault:
             remedy = remedy[0].upper() + remedy[1:]
         text = f"{_sentence(self.problem)} {_sentence(remedy)}".rstrip()
         return printable(f"{where}: {text}" if where else text)
+
+
+class UnknownKey(Fault):
+    """A fault of the key itself, whatever its value is."""
 
 
 class BadInput(Exception):
@@ -182,7 +185,7 @@ def unknown_key(key: str, name: str, value: object, owner: type[BaseModel]) -> F
     # Tidying turns a dotted key into sections, unless its section already has that value.
     if "." in name and name not in shape_of(owner).tidied({name: None}):
         return Fault(key, value, f"is also set under {name.partition('.')[0]}", "keep one of them")
-    return Fault(key, value, UNKNOWN_KEY, _suggestion(name, owner))
+    return UnknownKey(key, value, "is not a known key", _suggestion(name, owner))
 
 
 def _suggestion(name: str, owner: type[BaseModel]) -> str:
