@@ -12,7 +12,7 @@ from tuneup_trainer.spec import RunResult
 from tuneup_trainer.spec.outputs import ExportedFile
 from tuneup_trainer.spec.tasks import stored_task
 from tuneup_trainer.storage.output import LEDGER, Ledger, SavedCheckpoint
-from tuneup_trainer.storage.store import Entry, Store, crc32c_of
+from tuneup_trainer.storage.store import Entry, Store, checksum_of
 
 CARD = "README.md"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
@@ -59,8 +59,7 @@ def holds_weights(name: str) -> bool:
 
 
 def described(path: Path) -> ExportedFile:
-    with path.open("rb") as file:
-        return ExportedFile(size=path.stat().st_size, crc32c=crc32c_of(file))
+    return ExportedFile(size=path.stat().st_size, crc32c=checksum_of("crc32c", path))
 
 
 def is_copy(entry: Entry | None, file: ExportedFile) -> bool:

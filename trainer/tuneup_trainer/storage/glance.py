@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Protocol
 
 from tuneup_trainer.spec.model_files import TEMPLATES
-from tuneup_trainer.storage.store import Entry, StorageError
+from tuneup_trainer.storage.folder import FolderStore
+from tuneup_trainer.storage.store import Entry
 
 
 class Glance(Protocol):
@@ -28,9 +29,4 @@ class FolderGlance:
         return {n: Entry(path.stat().st_size) for n, path in files.items() if n.startswith(prefix)}
 
     def part(self, name: str, start: int, size: int) -> bytes:
-        try:
-            with (self.root / name).open("rb") as file:
-                file.seek(start)
-                return file.read(size)
-        except OSError as error:
-            raise StorageError(f"Cannot read {self.root / name}: {error.strerror}.") from error
+        return FolderStore(self.root).part(name, start, size)

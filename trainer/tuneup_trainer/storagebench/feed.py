@@ -40,13 +40,11 @@ class Feed:
             return self._queue.get_nowait()
         began = perf_counter()
         while True:
-            try:
+            with suppress(queue.Empty):
                 sample = self._queue.get(timeout=0.1)
-            except queue.Empty:
-                self._check()
-            else:
                 self.waiting_seconds += perf_counter() - began
                 return sample
+            self._check()
 
     def pause(self, seconds: float) -> None:
         """Sleep, unless a thread fails."""
