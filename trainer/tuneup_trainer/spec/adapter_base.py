@@ -76,9 +76,8 @@ class AdapterBase:
             name = BASE_RECORD if error.title == BaseRecord.__name__ else ADAPTER_CONFIG
             problem = f"has a damaged {name} ({error.errors()[0]['msg']})"
             raise BadInput.of("lora.start_from", adapter.name, problem, "copy it again") from None
-        in_card = None
-        if _CARD in adapter.files and not (record or config.revision):
-            in_card = _REVISION_IN_CARD.search(adapter.read(_CARD))
+        needs_card = _CARD in adapter.files and not (record or config.revision)
+        in_card = _REVISION_IN_CARD.search(adapter.read(_CARD)) if needs_card else None
         checksum = in_card[1].decode() if in_card else None
         return cls(config.base_model_name_or_path or "", config.revision, record, checksum)
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -32,21 +32,13 @@ _MOST_ALIASED_VALUES = 200_000
 _MOST_ALIASED_CHARACTERS = 16 << 20
 
 
-class _PastALimit(yaml.MarkedYAMLError):
-    """A document is too deep, or its aliases stand for too much. `note` holds the remedy."""
-
-
 @dataclass(frozen=True)
 class _Size:
     """How large a node is, with every alias in it written out."""
 
-    values: int = 0
-    characters: int = 0
-    depth: int = 0
-
-    def __add__(self, other: "_Size") -> "_Size":
-        values, characters = self.values + other.values, self.characters + other.characters
-        return _Size(values, characters, max(self.depth, other.depth))
+    values: int
+    characters: int
+    depth: int
 
 
 class _Loader(yaml.SafeLoader):
@@ -59,24 +51,25 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, stream: str) -> None:
         super().__init__(stream)
         self._sizes: dict[yaml.Node, _Size] = {}
-        self._aliased = _Size()
+        self._aliased_values = self._aliased_characters = 0
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event: Any = self.peek_event()  # type: ignore[no-untyped-call]
         node: Any = super().compose_node(parent, index)
 
-        def refusal(problem: str, remedy: str) -> _PastALimit:
-            return _PastALimit(problem=problem, problem_mark=event.start_mark, note=remedy)
+        def refusal(problem: str, remedy: str) -> yaml.MarkedYAMLError:
+            return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark, note=remedy)
 
         if not isinstance(event, yaml.AliasEvent):
             self._sizes[node] = self._size_of(node)
         elif node not in self._sizes:
             raise refusal(f"has the alias *{event.anchor} inside its own anchor", "remove it")
         else:
-            self._aliased += self._sizes[node]
+            self._aliased_values += self._sizes[node].values
+            self._aliased_characters += self._sizes[node].characters
         if self._sizes[node].depth > _DEEPEST:
             raise refusal(_TOO_DEEP, "check that this is the right file")
-        values, characters = self._aliased.values, self._aliased.characters
+        values, characters = self._aliased_values, self._aliased_characters
         if values > _MOST_ALIASED_VALUES or characters > _MOST_ALIASED_CHARACTERS:
             limit = f"{_MOST_ALIASED_VALUES:,} values or {_MOST_ALIASED_CHARACTERS >> 20} MiB"
             raise refusal(f"has aliases that stand for more than {limit}", "use fewer of them")
@@ -84,11 +77,12 @@ class _Loader(yaml.SafeLoader):
 
     def _size_of(self, node: yaml.Node) -> _Size:
         if isinstance(node, yaml.ScalarNode):
-            return _Size(1, len(node.value))
+            return _Size(1, len(node.value), depth=0)
         is_mapping = isinstance(node, yaml.MappingNode)
         inner = [each for pair in node.value for each in pair] if is_mapping else node.value
-        size = sum((self._sizes[each] for each in inner), _Size(1))
-        return replace(size, depth=size.depth + 1)
+        sizes = [self._sizes[each] for each in inner]
+        depth = 1 + max((size.depth for size in sizes), default=0)
+        return _Size(1 + sum(x.values for x in sizes), sum(x.characters for x in sizes), depth)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         # Checked here, before merge keys bring in entries that may rightly be overridden.
@@ -127,9 +121,8 @@ def read_document(path: Path | str, *, mark_unquoted: bool = False) -> object:
         with Path(path).open("rb") as file:
             raw = file.read(_MOST_BYTES + 1)
     except OSError as error:
-        raise BadInput.of(
-            str(path), None, f"cannot be read ({error.strerror})", "check the path"
-        ) from None
+        problem = f"cannot be read ({error.strerror})"
+        raise BadInput.of(str(path), None, problem, "check the path") from None
     if len(raw) > _MOST_BYTES:
         problem = f"is larger than the {_MOST_BYTES >> 20} MiB that settings may take"
         raise BadInput.of(str(path), None, problem, "check that this is the right file")
@@ -156,8 +149,8 @@ def parse_document(text: str, source: str, *, mark_unquoted: bool = False) -> ob
         documents = [d for d in yaml.load_all(text, loader) if d is not None]
     except yaml.MarkedYAMLError as error:
         where = f"{source}:{error.problem_mark.line + 1}" if error.problem_mark else source
-        if isinstance(error, _PastALimit):
-            raise BadInput.of(where, None, str(error.problem), str(error.note)) from None
+        if error.note:  # PyYAML sets none, so this is the remedy for one of our limits.
+            raise BadInput.of(where, None, str(error.problem), error.note) from None
         remedy = "indent with spaces" if "'\\t'" in str(error.problem) else "correct that line"
         if "'`'" in str(error.problem) and "```" in text:
             remedy = "remove the ``` lines, which come with text copied from Markdown"

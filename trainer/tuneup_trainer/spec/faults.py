@@ -74,20 +74,13 @@ class BadInput(Exception):
 
 # Errors that say "this is not that kind of thing", by what was expected.
 _EXPECTED = {
-    "string_type": "text",
-    "int_type": "a whole number",
-    "int_parsing": "a whole number",
-    "int_from_float": "a whole number",
-    "float_type": "a number",
-    "float_parsing": "a number",
-    "finite_number": "a finite number",
-    "bool_type": "true or false",
-    "bool_parsing": "true or false",
-    "list_type": "a list",
-    "tuple_type": "a list",
-    "dict_type": "a section of keys",
-    "model_type": "a section of keys",
-    "model_attributes_type": "a section of keys",
+    "text": ("string_type",),
+    "a whole number": ("int_type", "int_parsing", "int_from_float"),
+    "a number": ("float_type", "float_parsing"),
+    "a finite number": ("finite_number",),
+    "true or false": ("bool_type", "bool_parsing"),
+    "a list": ("list_type", "tuple_type"),
+    "a section of keys": ("dict_type", "model_type", "model_attributes_type"),
 }
 _BOUNDS = {"gt": "above", "ge": "of at least", "lt": "below", "le": "of at most"}
 
@@ -153,7 +146,7 @@ def _expected(detail: ErrorDetails) -> str | None:
     if detail["type"] in ("literal_error", "enum"):
         choices = str(detail["ctx"]["expected"]).replace("'", "")
         return choices.replace("False", "false").replace("True", "true")
-    return _EXPECTED.get(detail["type"])
+    return next((what for what, kinds in _EXPECTED.items() if detail["type"] in kinds), None)
 
 
 def _explain(key: str, detail: ErrorDetails, owner: type[BaseModel]) -> Fault:

@@ -1,8 +1,9 @@
 """The log that a run keeps in its output: for each start of each node, a series of small files."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Self
 
 from pydantic import AwareDatetime
@@ -10,7 +11,6 @@ from pydantic import AwareDatetime
 from tuneup_trainer.spec.outputs import Stored
 
 LOGS = "logs/"
-_TIME = "%Y%m%dT%H%M%S.%fZ"
 _NAME = re.compile(rf"{LOGS}(\d{{8}}T\d{{6}}\.\d{{6}}Z)-node(\d+)-(\d+)\.jsonl")
 
 
@@ -33,14 +33,11 @@ class LogFile:
 
     @property
     def name(self) -> str:
-        return f"{LOGS}{self.began:{_TIME}}-node{self.node}-{self.part:04}.jsonl"
+        return f"{LOGS}{self.began:%Y%m%dT%H%M%S.%fZ}-node{self.node}-{self.part:04}.jsonl"
 
     @classmethod
     def named(cls, name: str) -> Self | None:
-        if not (found := _NAME.fullmatch(name)):
-            return None
-        try:
-            began = datetime.strptime(found[1], _TIME).replace(tzinfo=UTC)
-        except ValueError:
-            return None
-        return cls(began, int(found[2]), int(found[3]))
+        if found := _NAME.fullmatch(name):
+            with suppress(ValueError):
+                return cls(datetime.fromisoformat(found[1]), int(found[2]), int(found[3]))
+        return None

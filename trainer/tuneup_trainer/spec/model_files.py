@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -53,12 +53,10 @@ class Contents:
         return names
 
 
-def small_files(names: Iterable[str]) -> list[str]:
+def small_files(names: Collection[str]) -> list[str]:
     """All that loading may read beside the weights: settings, tokenizer, templates and code."""
-    names = list(names)
-    return sorted(
-        {*checksummed_files(names, weights=False), *filter(_ALSO_LOADED.fullmatch, names)}
-    )
+    others = filter(_ALSO_LOADED.fullmatch, names)
+    return sorted({*checksummed_files(names, weights=False), *others})
 
 
 def checksummed_files(names: Collection[str], *, weights: bool) -> list[str]:

@@ -5,22 +5,15 @@ import json
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    Field,
-    StringConstraints,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from tuneup_trainer.spec import addresses, spellings
+from tuneup_trainer.spec.precision import Precision
 from tuneup_trainer.spec.settings import Settings
 from tuneup_trainer.spec.spellings import Share, Spelled
 from tuneup_trainer.spec.tasks import DEFAULT_TASK, TASKS, TaskName, TaskSpec
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Texts = Annotated[list[Text], Field(min_length=1)]
 OffIsUnset = Spelled(spellings.unset_if_off, takes=(str, bool))
 _DataPlace = Annotated[Text, Spelled(addresses.data)]
 _DataPlaces = Annotated[list[_DataPlace], Field(min_length=1)]
@@ -83,7 +76,7 @@ class Lora(Settings):
     """The scale of each update. By default twice the rank."""
     dropout: Share = Field(0.0, ge=0, lt=1)
     """Dropout on the adapter's input."""
-    targets: _Targets | Texts = "all-linear"
+    targets: _Targets | Annotated[list[Text], Field(min_length=1)] = "all-linear"
     """Names of the layers to adapt, such as `[q_proj, v_proj]`."""
     rslora: bool = False
     """Scale by the square root of the rank (rsLoRA)."""
@@ -129,9 +122,7 @@ class Train(Settings):
     """Tokens kept of each example. By default whole rows, up to what the model takes."""
     seed: int = Field(42, ge=0, lt=2**63)
     """Decides the held-out slice, the order of examples, initial weights and dropout."""
-    precision: Annotated[Literal["auto", "bf16", "fp16", "fp32"], Spelled(spellings.precision)] = (
-        "auto"
-    )
+    precision: Annotated[Literal["auto", Precision], Spelled(spellings.precision)] = "auto"
     """The precision of frozen weights and arithmetic. Trained weights are always fp32."""
     quantize: Annotated[Literal["nf4"], OffIsUnset] | None = None
     """Hold the frozen weights in 4 bits (QLoRA)."""
@@ -183,39 +174,34 @@ class Recipe(Settings):
     def map_locations(self, fn: Callable[[str, str], str | list[str]]) -> Self:
         """A copy with each location replaced by `fn(key, location)`. Unset fields stay unset."""
 
-        def one(key: str, location: str) -> str:
-            mapped = fn(key, location)
-            (only,) = [mapped] if isinstance(mapped, str) else mapped
-            return only
+        def mapped(key: str, location: str) -> list[str]:
+            found = fn(key, location)
+            return [found] if isinstance(found, str) else found
 
         def several(key: str, locations: str | list[str]) -> str | list[str]:
             if isinstance(locations, str):
                 return fn(key, locations)
-            mapped = [fn(key, location) for location in locations]
-            return [each for m in mapped for each in ([m] if isinstance(m, str) else m)]
+            return [each for location in locations for each in mapped(key, location)]
 
         data = {"train": several("data.train", self.data.train)}
         if self.data.eval:
             data["eval"] = several("data.eval", self.data.eval)
-        update = {"model": one("model", self.model), "data": self.data.model_copy(update=data)}
+        (model,) = mapped("model", self.model)
+        update = {"model": model, "data": self.data.model_copy(update=data)}
         if self.lora and self.lora.start_from:
-            start_from = one("lora.start_from", self.lora.start_from)
+            (start_from,) = mapped("lora.start_from", self.lora.start_from)
             update["lora"] = self.lora.model_copy(update={"start_from": start_from})
         return self.model_copy(update=update)
 
 
-def recipe_as_set(recipe: Recipe) -> dict[str, Any]:
-    """The recipe's fields that the user set, as JSON values."""
-    return {k: v for k, v in _set_fields(recipe).items() if k in Recipe.model_fields}
-
-
 def recipe_hash(recipe: Recipe) -> str:
     """The recipe's SHA-256. It leaves defaults out, so a new field changes no earlier hash."""
-    canonical = json.dumps(recipe_as_set(recipe), sort_keys=True, separators=(",", ":"))
+    given = {k: v for k, v in _set_fields(recipe).items() if k in Recipe.model_fields}
+    canonical = json.dumps(given, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
-def _set_fields(model: BaseModel) -> dict[str, Any]:
+def _set_fields(model: Settings) -> dict[str, Any]:
     values = {name: getattr(model, name) for name in sorted(model.model_fields_set)}
-    values = {k: _set_fields(v) if isinstance(v, BaseModel) else v for k, v in values.items()}
+    values = {k: _set_fields(v) if isinstance(v, Settings) else v for k, v in values.items()}
     return {name: value for name, value in values.items() if value not in (None, {})}

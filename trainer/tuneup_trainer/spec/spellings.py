@@ -11,13 +11,7 @@ from decimal import Decimal
 from typing import Annotated, Any
 
 SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
-_TIME_UNITS = {
-    "w": "w|wks?|weeks?",
-    "d": "d|days?",
-    "h": "h|hrs?|hours?",
-    "m": "m|mins?|minutes?",
-    "s": "s|secs?|seconds?",
-}
+_TIME_UNIT = "w|wks?|weeks?|d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?"
 _NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?"
 _IN_THOUSANDS = r"[-+]?[1-9][0-9]{0,2}([,\s'\u2019_])[0-9]{3}(\1[0-9]{3})*(\.[0-9]+)?"
 
@@ -126,9 +120,9 @@ def duration(text: str) -> str:
         return "".join(f"{count}{unit}" for count, unit in parts if count) or text
     clean = ""
     while rest:
-        part = re.match(r"([0-9.][0-9.,]*)\s*([a-z]+)[\s,]*(and\s+)?", rest)
-        unit = part and next((u for u, x in _TIME_UNITS.items() if re.fullmatch(x, part[2])), None)
-        if not (part and unit and (count := digits(part[1], whole=unit in "ms"))):
+        part = re.match(rf"([0-9.][0-9.,]*)\s*({_TIME_UNIT})(?![a-z])[\s,]*(and\s+)?", rest)
+        unit = part[2][0] if part else ""
+        if not (part and (count := digits(part[1], whole=unit in "ms"))):
             return text
         clean += f"{Decimal(count) * 7}d" if unit == "w" else count + unit
         rest = rest[part.end() :]
