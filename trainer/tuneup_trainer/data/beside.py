@@ -76,12 +76,8 @@ def _lines(value: Any, name: str) -> str:
 
 def _belongs(key: str, extra: str, parts: list[str], others: list[str]) -> bool:
     """Whether to join a column. Not if it repeats the row, which could give the answer away."""
-    if key in _OFTEN_A_TAG and len(extra.split()) < 3:
-        return False
-    if key in _OFTEN_THE_WHOLE_ROW and any(
-        [*(part in extra for part in parts), *map(extra.endswith, others)]
-    ):
-        return False
-    return extra not in others and not any(
-        len(extra) >= _SHORTEST_COPY and extra in each for each in [*parts, *others]
-    )
+    is_a_tag = key in _OFTEN_A_TAG and len(extra.split()) < 3
+    holds_the_row = any(part in extra for part in parts) or extra.endswith(tuple(others))
+    is_a_copy = len(extra) >= _SHORTEST_COPY and any(extra in each for each in [*parts, *others])
+    repeats = is_a_copy or extra in others or (key in _OFTEN_THE_WHOLE_ROW and holds_the_row)
+    return not (is_a_tag or repeats)

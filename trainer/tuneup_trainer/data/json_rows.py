@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, Self, TextIO
+from typing import Any, TextIO
 
 from tuneup_trainer.data.excerpts import excerpt
 from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, RowTooLarge, foreign_line
@@ -18,12 +18,8 @@ _SPANS_LINES = re.compile(r'[\s\ufeff]*(\[|\{\s*\n|\{[^\n]*[,\[{][ \t]*\n(\s+|(?
 class _Number(float):
     """A float that remembers its spelling, so that the answer 1.50 is not learnt as 1.5."""
 
-    spelling: str
-
-    def __new__(cls, spelling: str) -> Self:
-        number = super().__new__(cls, spelling)
-        number.spelling = spelling
-        return number
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
 
     def __str__(self) -> str:
         return self.spelling

@@ -1,5 +1,6 @@
 """Bring each data file to this machine, one at a time."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -132,17 +133,10 @@ def select_hub_files(key: str, location: str, listed: list[str], pattern: str) -
         raise no_data_files(location)
     if names_one_file(pattern or "/") or GLOB.search(pattern):
         return names
-    return _one_split(key, location, names)
-
-
-def _one_split(key: str, location: str, names: list[str]) -> list[str]:
-    """The files of the split that `key` wants. Training on all splits would spoil the test."""
+    # Take only the split that `key` wants. Training on all splits would spoil the test.
     words = {name: re.split(r"[^a-z]+", name.lower()) for name in names}
-    by_split = {
-        split: [name for name in names if split in words[name]]
-        for splits in _SPLITS.values()
-        for split in splits
-    }
+    splits = itertools.chain(*_SPLITS.values())
+    by_split = {split: [name for name in names if split in words[name]] for split in splits}
     chosen = next((by_split[split] for split in _SPLITS[key] if by_split[split]), [])
     if key == "data.train" and not any(by_split.values()):
         chosen = names

@@ -6,7 +6,8 @@ import json
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any, Literal, Protocol, TextIO, cast
+from pathlib import Path
+from typing import IO, Any, TextIO, cast
 
 from tuneup_trainer.data.rows import MAX_ROW_CHARS, BadRow, Notes, Row, RowTooLarge
 from tuneup_trainer.spec import BadInput
@@ -23,10 +24,8 @@ _NOT_TEXT = {
 }
 
 
-class Openable(Protocol):
-    """A path, or a remote file that is fetched as it is read."""
-
-    def open(self, mode: Literal["rb"], /) -> io.BufferedReader: ...
+Openable = Path | RangedFile
+"""A path, or a remote file that is fetched as it is read."""
 
 
 def is_gzipped(path: Openable, name: str) -> bool:

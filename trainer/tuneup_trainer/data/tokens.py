@@ -127,12 +127,9 @@ class Encoder:
     def _chat(self, conversation: Conversation, notes: Notes) -> MaskedText:
         template = self.template(conversation.is_thinking)
         own = [*template.terminators, self._eos]
-        messages = [
-            turn | {"content": _without_stop_tokens(turn["content"], own, notes)}
-            if is_trained(turn)
-            else turn
-            for turn in conversation.messages
-        ]
+        messages = [dict(turn) for turn in conversation.messages]
+        for turn in filter(is_trained, messages):
+            turn["content"] = _without_stop_tokens(turn["content"], own, notes)
         masked = mask_conversation(replace(conversation, messages=messages), template, notes)
         self.used_template = True
         if self.tokenizer.chat_template == PLAIN_TEMPLATE:
