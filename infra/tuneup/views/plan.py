@@ -88,21 +88,20 @@ def settings_as_json(plan: Plan) -> dict[str, Any]:
 
 def preview_messages(checked: Checked) -> tuple[str, list[str]]:
     """What Pulumi is to show: one note, and the warnings."""
-    shown = [
-        x for x in checked.findings if x.verdict is Verdict.PASSED and x.check in _WORTH_A_NOTE
-    ]
-    notes = "\n".join(f"{each.run or 'The stack'}, {each.check}: {each.message}" for each in shown)
+    notes = []
     # Many runs go unchecked for one reason, which is worth saying once.
     runs: dict[tuple[str, str, str], list[str]] = {}
     for each in checked.findings:
         if each.verdict is not Verdict.PASSED:
             runs.setdefault((each.verdict, each.check, each.message), []).append(each.run or "")
+        elif each.check in _WORTH_A_NOTE:
+            notes.append(f"{each.run or 'The stack'}, {each.check}: {each.message}")
     warnings = [
         f"{'Check' if verdict == Verdict.WARNING else verdict.capitalize()}: "
         f"{check}{f' of {names}' if (names := ', '.join(filter(None, about))) else ''}. {message}"
         for (verdict, check, message), about in runs.items()
     ]
-    return printable(notes), list(map(printable, [*warnings, *checked.warnings]))
+    return printable("\n".join(notes)), list(map(printable, [*warnings, *checked.warnings]))
 
 
 def _run_as_json(run: RunPlan, checked: Checked) -> dict[str, Any]:
@@ -134,31 +133,22 @@ def plan_as_text(checked: Checked) -> str:
     lines = [f"Stack {plan.stack.name}{where}"]
     for pool, most in plan.node_pools.items():
         lines.append(f"  pool      {pool.name}, of 0 to {most} nodes")
+    found: dict[str | None, list[str]] = {}
+    for each in checked.findings:
+        found.setdefault(each.run, []).append(f"  {each.check:<9} {each.verdict}: {each.message}")
     for name, run in plan.runs.items():
-        rows = [
-            *([("model", run.recipe.model)] if run.recipe else []),
-            ("runs as", _backend(run)),
-            *((role.name, _where(role)) for role in run.workload.roles),
-            ("output", run.output),
-            *(
-                ("uploads", f"{path} as {name}")
-                for each in run.uploads
-                for name, path in each.files
-            ),
-            *(("may", f"{grant.purpose} in gs://{grant.bucket}") for grant in run.grants),
-        ]
+        rows = [("model", run.recipe.model)] if run.recipe else []
+        rows += [("runs as", _backend(run)), *((x.name, _where(x)) for x in run.workload.roles)]
+        rows += [("output", run.output)]
+        rows += [("uploads", f"{path} as {to}") for x in run.uploads for to, path in x.files]
+        rows += [("may", f"{grant.purpose} in gs://{grant.bucket}") for grant in run.grants]
         lines += ["", f"{run.id} ({_state(run, checked)})"]
         lines += [f"  {label:<9} {value}" for label, value in rows]
-        lines += _findings(checked, name)
-    if about_the_stack := _findings(checked, None):
+        lines += found.get(name, [])
+    if about_the_stack := found.get(None):
         lines += ["", "The stack", *about_the_stack]
     lines += [f"\nwarning: {warning}" for warning in checked.warnings]
     return printable("\n".join(lines))
-
-
-def _findings(checked: Checked, run: str | None) -> list[str]:
-    own = [each for each in checked.findings if each.run == run]
-    return [f"  {each.check:<9} {each.verdict}: {each.message}" for each in own]
 
 
 def _backend(run: RunPlan) -> str:

@@ -17,7 +17,7 @@ from tests.support.controllers import crd_file
 from tests.support.project import eventually, items, kubectl, needs_sandbox
 from tests.support.stacks import RUN, settings, shipped
 from tuneup.cli import app
-from tuneup.cli.doctor import cluster, services
+from tuneup.cli.doctor import checks, cluster
 
 pytestmark = needs_sandbox
 
@@ -109,7 +109,7 @@ def test_a_stack_on_gke_from_no_login_to_a_running_controller(
 ):
     config = settings(image={"builder": "cloud_build"})
     with serving(google, project.folder) as (endpoint, environment):
-        monkeypatch.setattr(services, "_RESOURCE_MANAGER", endpoint)
+        monkeypatch.setattr(checks, "_RESOURCE_MANAGER", endpoint)
         monkeypatch.setattr(cluster, "_GKE", endpoint)
         found = doctor(config)
         assert "gcloud auth application-default login" in found["credentials"]

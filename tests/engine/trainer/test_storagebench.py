@@ -11,7 +11,7 @@ from tests.stand_ins.delaying_proxy import DelayingProxy
 from tests.trainer_support.benchmarks import ORDERS, SAMPLES, fill, readers, samples_read
 from tests.trainer_support.gateway import CUT_OFF
 from tests.trainer_support.processes import free_port, wait_until
-from tuneup.cli.storage_report.files import read_report
+from tuneup.cli.storage_report.command import read_report
 from tuneup_trainer.storage import open_store
 
 DELAY_MS = 100

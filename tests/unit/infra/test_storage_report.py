@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy
 import pytest
 
-from tuneup.cli.storage_report.files import read_report
+from tuneup.cli.storage_report.command import read_report
 from tuneup.cli.storage_report.plot import as_svg
 from tuneup.cli.storage_report.text import as_text
 from tuneup_trainer.spec import BadInput, RunFailure

@@ -1,15 +1,13 @@
 """The stack's cluster, and the controllers that its runs need."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from http import HTTPStatus
 
 from kubernetes.config import ConfigException
 
 from tuneup.backends import BACKENDS
 from tuneup.backends.kubernetes import KubernetesBackend
-from tuneup.cli.doctor.diagnosis import Diagnosis
-from tuneup.cli.doctor.services import CHECK_NETWORK
+from tuneup.cli.doctor.checks import CHECK_NETWORK, Diagnosis
 from tuneup.clients.google import GoogleClient, GoogleError, may_pass
 from tuneup.clients.kubernetes import KUEUE, ClusterAccess, ClusterError
 from tuneup.config.cluster import Cluster
@@ -20,14 +18,8 @@ from tuneup_trainer.spec import BadInput
 
 _GKE = "https://container.googleapis.com/v1"
 _KUEUE_DEPLOYMENT = "kueue-controller-manager"
-
-
-@dataclass(frozen=True)
-class _Controller:
-    name: str
-    api_version: str
-    deployment: str
-    fix: str
+_START_ONE = "Start a cluster, such as with `kind create cluster`, and set tuneup:cluster.context."
+_LOG_IN_AGAIN = "Log in to the cluster again."
 
 
 def examine(plan: Plan, settings: Cluster, google: GoogleClient) -> Iterator[Diagnosis]:
@@ -42,18 +34,22 @@ def examine(plan: Plan, settings: Cluster, google: GoogleClient) -> Iterator[Dia
     try:
         groups = access.read("/apis/")["groups"]
     except ClusterError as error:
-        yield Diagnosis("cluster", "failed", f"{str(error).rstrip('.')}.", _reach(plan, error))
+        fix = "Check that it is running, and that its API admits this machine's address."
+        if isinstance(error.__cause__, ConfigException):
+            fix = _START_ONE
+        elif error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            fix = "Run `gcloud auth login`." if plan.stack.on_gke else _LOG_IN_AGAIN
+        yield Diagnosis("cluster", "failed", f"{str(error).rstrip('.')}.", fix)
         return
     yield Diagnosis("cluster", "ok", f"{settings.name or settings.context} answers.")
     served = {version["groupVersion"] for group in groups for version in group["versions"]}
-    for controller in _controllers(plan):
-        if controller.api_version in served:
-            yield _running(access, controller)
-        elif getattr(settings.install, controller.name, False):
-            yield Diagnosis(controller.name, "ok", "`pulumi up` will install it.")
+    for name, api_version, deployment, fix in _controllers(plan):
+        if api_version in served:
+            yield _running(access, name, f"{api_version} is served", deployment, fix)
+        elif getattr(settings.install, name, False):
+            yield Diagnosis(name, "ok", "`pulumi up` will install it.")
         else:
-            problem = f"The cluster does not serve {controller.api_version}."
-            yield Diagnosis(controller.name, "failed", problem, controller.fix)
+            yield Diagnosis(name, "failed", f"The cluster does not serve {api_version}.", fix)
 
 
 def _access(plan: Plan, settings: Cluster, google: GoogleClient) -> ClusterAccess | None:
@@ -79,39 +75,28 @@ def _access(plan: Plan, settings: Cluster, google: GoogleClient) -> ClusterAcces
     return ClusterAccess(kubeconfig(name, found.get("endpoint", ""), authority))
 
 
-def _reach(plan: Plan, error: ClusterError) -> str:
-    if isinstance(error.__cause__, ConfigException):
-        return (
-            "Start a cluster, such as with `kind create cluster`, and set tuneup:cluster.context."
-        )
-    if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-        return "Run `gcloud auth login`." if plan.stack.on_gke else "Log in to the cluster again."
-    return "Check that it is running, and that its API admits this machine's address."
-
-
-def _controllers(plan: Plan) -> Iterator[_Controller]:
+def _controllers(plan: Plan) -> Iterator[tuple[str, str, str, str]]:
+    """The name, API version and Deployment of each that the runs need, and how to install it."""
     for name in sorted({run.workload.backend for run in plan.in_cluster}):
         backend = BACKENDS[name]
         if isinstance(backend, KubernetesBackend) and backend.controller:
             fix = f"Set tuneup:cluster.install.{name} to true, or run `{backend.controller}`."
-            yield _Controller(name, backend.api_version, backend.deployment, fix)
+            yield name, backend.api_version, backend.deployment, fix
     if plan.queues:
-        fix = f"Run `{INSTALL_KUEUE}`, and make a queue."
-        yield _Controller("kueue", KUEUE, _KUEUE_DEPLOYMENT, fix)
+        yield "kueue", KUEUE, _KUEUE_DEPLOYMENT, f"Run `{INSTALL_KUEUE}`, and make a queue."
 
 
-def _running(access: ClusterAccess, controller: _Controller) -> Diagnosis:
-    """Whether a controller runs. Its API can be served without it, but then nothing starts."""
-    name, served = controller.deployment, f"{controller.api_version} is served"
+def _running(access: ClusterAccess, check: str, served: str, name: str, install: str) -> Diagnosis:
+    """Whether the Deployment `name` runs. Its API can be served without it, but nothing starts."""
     try:
         listed = access.read("/apis/apps/v1/deployments", fieldSelector=f"metadata.name={name}")
     except ClusterError:
-        return Diagnosis(controller.name, "not checked", f"{served}; Deployments cannot be listed.")
+        return Diagnosis(check, "not checked", f"{served}; Deployments cannot be listed.")
     if not (found := listed["items"]):
         problem = f"{served}, but there is no Deployment {name}."
-        fix = f"That is fine if the controller runs under another name. If not: {controller.fix}"
-        return Diagnosis(controller.name, "warning", problem, fix)
+        fix = f"That is fine if the controller runs under another name. If not: {install}"
+        return Diagnosis(check, "warning", problem, fix)
     if any(each["status"].get("availableReplicas") for each in found):
-        return Diagnosis(controller.name, "ok", f"{served}, and {name} is running.")
+        return Diagnosis(check, "ok", f"{served}, and {name} is running.")
     fix = f"See why with `kubectl describe pods --namespace {found[0]['metadata']['namespace']}`."
-    return Diagnosis(controller.name, "failed", f"{name} has no pod that is ready.", fix)
+    return Diagnosis(check, "failed", f"{name} has no pod that is ready.", fix)

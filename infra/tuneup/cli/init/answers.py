@@ -77,9 +77,8 @@ class Answers(Settings):
         given = [key for key in ON_GOOGLE if key in self.model_fields_set]
         if self.data_is_in_a_bucket:
             given.append("data")
-        for key in [] if self.project else given:
-            faults.append(
-                Fault(f"--{key}", getattr(self, key), "is for Google Cloud", "give --project too")
-            )
+        if not self.project:
+            problem, remedy = "is for Google Cloud", "give --project too"
+            faults += [Fault(f"--{key}", getattr(self, key), problem, remedy) for key in given]
         if faults:
             raise BadInput(faults)

@@ -11,7 +11,7 @@ import typer
 from tuneup.cli.files import print_json, say
 from tuneup.cli.init.answers import ON_GOOGLE, Answers
 from tuneup.cli.init.ignoring import PRIVATE, ignore_in_this_clone, is_in_git, pattern_for
-from tuneup.cli.init.pin import Pin, choose_pin
+from tuneup.cli.init.pin import choose_pin, requirement_for
 from tuneup.cli.options import AsJson
 from tuneup.config.sources import from_file
 from tuneup.pipeline import plan_and_check
@@ -69,14 +69,26 @@ def init(
     if any(name.endswith(".gitignore") for name in kept):
         ignore_in_this_clone(place, [*PRIVATE, *filter(None, [private])])
 
-    stack = answers.stack
+    stack, requirement = answers.stack, requirement_for(pin)
     warnings = [f"{name} is yours, and was left as it is." for name in kept]
-    warnings += _cautions(place, pin)
+    if "+file://" in requirement:
+        warnings.append(
+            "requirements.txt names a repository on this machine, which workflows and other "
+            "clones cannot reach. Before you share the project, put its remote URL there."
+        )
+    if not (place / ".git").exists() and any((up / ".git").exists() for up in place.parents):
+        warnings.append(
+            "GitHub runs workflows only from a repository's root, and this folder is below one."
+        )
     if rows:
         warnings += _about_git(place, rows, commit_data=commit_data)
-    warnings += _faults(place, stack)
+    file = f"stacks/Pulumi.{stack}.yaml"
+    try:
+        plan_and_check(from_file(place / file, place), offline=True)
+    except BadInput as error:  # such as the name of a column, which only the user knows
+        warnings += [f"{file} needs a change. {fault}" for fault in error.faults]
     if as_json:
-        about = {"folder": str(place), "stack": stack, "requirement": pin.requirement}
+        about = {"folder": str(place), "stack": stack, "requirement": requirement}
         print_json(about | {"new": new, "kept": kept, "warnings": warnings})
         return
     for warning in warnings:
@@ -87,7 +99,7 @@ def init(
         f"pulumi stack init {stack}",
         "pulumi up",
     ]
-    summary = f"Wrote {len(new)} files. The run is in stacks/Pulumi.{stack}.yaml. Next:\n"
+    summary = f"Wrote {len(new)} files. The run is in {file}. Next:\n"
     print(printable("\n  ".join([summary, *steps])))
 
 
@@ -97,22 +109,18 @@ def _ask(given: dict[str, Any]) -> Answers:
         is_moot = (key in ON_GOOGLE and not answers.project) or (key == "task" and not answers.data)
         while key not in given and not is_moot:
             default = answers.default_model if key == "model" else getattr(answers, key)
-            typed = _read(question, default)
             try:
+                typed = typer.prompt(question, default or "", show_default=bool(default), err=True)
+                typed = typed.strip().strip("'\"")  # a terminal quotes a file that is dropped on it
                 answers = Answers.of(given | {key: typed or None})
                 given = given | {key: typed or None}
+            except typer.Abort:
+                problem = "\nNo answer came, so nothing was written"
+                remedy = "give flags and --yes to be asked nothing"
+                raise BadInput.of("", None, problem, remedy) from None
             except BadInput as error:
                 typer.echo(str(error).removeprefix("--"), err=True)
     return answers
-
-
-def _read(question: str, default: str | None) -> str:
-    try:
-        typed = typer.prompt(question, default=default or "", show_default=bool(default), err=True)
-    except typer.Abort:
-        remedy = "give flags and --yes to be asked nothing"
-        raise BadInput.of("", None, "\nNo answer came, so nothing was written", remedy) from None
-    return str(typed).strip().strip("'\"")  # a terminal quotes a file that is dropped on it
 
 
 def _about_git(folder: Path, rows: str, *, commit_data: bool) -> Iterator[str]:
@@ -131,23 +139,3 @@ def _about_git(folder: Path, rows: str, *, commit_data: bool) -> Iterator[str]:
             "and list the bucket under tuneup:bootstrap.data_buckets. Or, if all who can read the "
             f"repository may read it, run `git add --force {shlex.quote(rows)}`."
         )
-
-
-def _cautions(folder: Path, pin: Pin) -> Iterator[str]:
-    if "+file://" in pin.requirement:
-        yield (
-            "requirements.txt names a repository on this machine, which workflows and other "
-            "clones cannot reach. Before you share the project, put its remote URL there."
-        )
-    if not (folder / ".git").exists() and any((up / ".git").exists() for up in folder.parents):
-        yield "GitHub runs workflows only from a repository's root, and this folder is below one."
-
-
-def _faults(folder: Path, stack: str) -> list[str]:
-    """What the user must still change in the stack file, such as the name of a column."""
-    name = f"stacks/Pulumi.{stack}.yaml"
-    try:
-        plan_and_check(from_file(folder / name, folder), offline=True)
-    except BadInput as error:
-        return [f"{name} needs a change. {fault}" for fault in error.faults]
-    return []

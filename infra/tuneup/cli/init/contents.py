@@ -15,7 +15,7 @@ import yaml
 from tuneup.cli.files import add_files
 from tuneup.cli.init.answers import SMALL_MODEL, Answers
 from tuneup.cli.init.ignoring import PRIVATE, pattern_for
-from tuneup.cli.init.pin import VENDOR, Pin
+from tuneup.cli.init.pin import VENDOR, Pin, requirement_for
 from tuneup.config.schema import schema_text
 from tuneup.config.values import LONGEST_RUN_NAME
 from tuneup_trainer.data import local_files
@@ -65,8 +65,7 @@ def project_files(folder: Path, answers: Answers, pin: Pin, private: str | None)
     data, data_files = _data(folder, answers.data)
     if private and data_files:  # A project's own .gitignore may be the user's.
         data_files.insert(0, File("data/.gitignore", _IGNORE_DATA))
-    own_run = {"name": _run_name(answers.data), "task": answers.task, "data": data}
-    local_run = own_run
+    local_run = own_run = {"name": _run_name(answers.data), "task": answers.task, "data": data}
     if answers.data_is_in_a_bucket:  # which the local stack's emulator does not have
         example, data_files = _data(folder, None)
         local_run = {"name": _run_name(None), "task": "sft", "data": example}
@@ -85,12 +84,12 @@ def project_files(folder: Path, answers: Answers, pin: Pin, private: str | None)
     ignored = [*PRIVATE, *filter(None, [private])]
     locked = (_REPOSITORY / "requirements.txt").read_text(encoding="utf-8").splitlines()
     versions = [line for line in locked if not line.startswith(("#", "-e"))]
-    requirements = rendered("requirements", pin=pin, versions=versions)
+    requirements = rendered("requirements", tuneup=requirement_for(pin), versions=versions)
     return [
         File("Pulumi.yaml", rendered("project", name=name), is_essential=True),
         File("__main__.py", "from tuneup.program import run\n\nrun()\n", is_essential=True),
         File("requirements.txt", requirements, is_essential=True),
-        *([File(f"{VENDOR}/{pin.wheel.name}", pin.wheel, is_essential=True)] if pin.wheel else []),
+        *([File(f"{VENDOR}/{pin.name}", pin, is_essential=True)] if isinstance(pin, Path) else []),
         *(File(f"stacks/Pulumi.{each}.yaml", text) for each, text in stacks.items()),
         File("stack.schema.json", schema_text()),
         File(".gitignore", rendered("gitignore", patterns=map(pattern_for, ignored))),

@@ -9,7 +9,6 @@ import json
 import re
 import sys
 import zipfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,12 +23,8 @@ _REMEDY = "give --source a wheel of tuneup, or git+URL@COMMIT"
 _GIT = re.compile(r"git\+(https?|ssh|file)://[^/\s]*/[^\s@#]+@[^\s@#]+")
 _WHEEL = re.compile(r"tuneup-[\w.+!-]+\.whl")
 
-
-@dataclass(frozen=True)
-class Pin:
-    requirement: str
-    wheel: Path | None = None
-    """A wheel to copy into the project, so that its clones and workflows can install it."""
+Pin = str | Path
+"""An address, or a wheel to copy into the project so that its clones and workflows have it."""
 
 
 def choose_pin(source: str | None, scratch: Path) -> Pin:
@@ -42,23 +37,21 @@ def choose_pin(source: str | None, scratch: Path) -> Pin:
         raise BadInput.of("--source", None, "holds a login, which would be committed", remedy)
     is_wheel = _WHEEL.fullmatch(address.path.rpartition("/")[2]) and not re.search(r"\s", source)
     if _GIT.fullmatch(source) or (address.scheme in ("http", "https") and is_wheel):
-        return Pin(f"tuneup @ {source}")
+        return source
     path = Path(source).expanduser()
     if not (_WHEEL.fullmatch(path.name) and zipfile.is_zipfile(path)):
         raise BadInput.of("--source", source, "pins no build of tuneup", _REMEDY)
-    return _vendored(path)
+    return path
 
 
-def _vendored(wheel: Path) -> Pin:
-    return Pin(f"./{VENDOR}/{wheel.name}", wheel)
+def requirement_for(pin: Pin) -> str:
+    return f"./{VENDOR}/{pin.name}" if isinstance(pin, Path) else f"tuneup @ {pin}"
 
 
 def _origin() -> dict[str, Any]:
     """What the installer recorded (PEP 610). It leaves out any login."""
-    try:
-        recorded = importlib.metadata.distribution("tuneup").read_text("direct_url.json")
-    except importlib.metadata.PackageNotFoundError:
-        recorded = None
+    installed = importlib.metadata.distributions(name="tuneup")
+    recorded = next((each.read_text("direct_url.json") for each in installed), None)
     return dict(json.loads(recorded or "{}"))
 
 
@@ -66,17 +59,17 @@ def _installed(scratch: Path) -> Pin:
     origin = _origin()
     if not origin:
         raise BadInput.of("--source", None, "is needed, as this install has no origin", _REMEDY)
-    url = origin["url"]
+    url: str = origin["url"]
     if vcs := origin.get("vcs_info"):
-        return Pin(f"tuneup @ {vcs['vcs']}+{url}@{vcs['commit_id']}")
+        return f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     checksum = origin.get("archive_info", {}).get("hashes", {}).get("sha256")
     if not url.startswith("file:"):
-        return Pin(f"tuneup @ {url}" + (f"#sha256={checksum}" if checksum else ""))
+        return f"{url}#sha256={checksum}" if checksum else url
     path = Path(url2pathname(urlsplit(url).path))
     if not path.exists() or (checksum and checksum != sha256_of(path)):
         problem = f"is needed, as tuneup was installed from {path}, which has gone or changed"
         raise BadInput.of("--source", None, problem, _REMEDY)
-    return _vendored(path if path.suffix == ".whl" else build_wheel(path, scratch))
+    return path if path.suffix == ".whl" else build_wheel(path, scratch)
 
 
 def build_wheel(checkout: Path, folder: Path) -> Path:

@@ -8,14 +8,14 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tuneup.cli.review.documents import flattened
+from tuneup.cli.documents import flattened
 from tuneup.cli.review.git import Change
 from tuneup.config.load import load
-from tuneup.config.project import Project, mapping_in, stack_name
+from tuneup.config.project import Project, stack_name
 from tuneup.config.run import Run
 from tuneup.config.sources import from_file
 from tuneup.plan.kinds.recipe import locations
@@ -30,11 +30,9 @@ _ABOUT_THE_PROJECT = re.compile(
 )
 # The usual program reads these only where a stack names them.
 _DATA_OR_PROSE = re.compile(r".*\.(jsonl|ndjson|csv|tsv|parquet|md|rst)(\.gz)?")
-# `pulumi stack init` writes one of these, unless Pulumi Cloud keeps the stack's key.
-_KEYS_OF_INIT = {"encryptionsalt", "secretsprovider", "encryptedkey"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Affected:
     name: str
     folder: Path
@@ -46,7 +44,7 @@ class Affected:
     changed_inputs: dict[str, list[str]] = field(default_factory=dict)
     """By run, the local data and models whose content changed."""
     values: dict[str, object] = field(default_factory=dict)
-    named_files: frozenset[Path] = frozenset()
+    named_files: set[Path] = field(default_factory=set)
     """The changed files that its settings name."""
     may_read_anything: bool = False
     """Whether some of its settings, and so some of the files that it reads, are not known."""
@@ -67,11 +65,25 @@ class Affected:
             return "runs on a developer's own machine"
         return "still holds a placeholder" if self.placeholders else None
 
-    @property
-    def looks_initialised(self) -> bool:
-        """A guess at whether `pulumi stack init` has run. Asking Pulumi would need credentials."""
-        in_cloud = bool(os.environ.get("PULUMI_ACCESS_TOKEN"))
-        return in_cloud or not _KEYS_OF_INIT.isdisjoint(mapping_in(self.file))
+    def read(self, changed: frozenset[Path]) -> None:
+        """Fill in what its file says, and which of the `changed` files it names."""
+        try:
+            raw = from_file(self.file, self.folder, offline=True)
+        except BadInput:  # removed, or broken in a way that its preview will report
+            self.may_read_anything = True
+            return
+        loaded = load(raw)
+        self.values, self.placeholders = raw.values, loaded.placeholders
+        self.may_read_anything = bool(raw.unseen)
+        find = functools.cache(lambda location: _touched(self.folder, location, changed))
+        for key, location in flattened(raw.values.get("tuneup:cluster")).items():
+            if key.startswith(("install.", "federation.jwks")):
+                self.named_files |= find(str(location))
+        for name, run in loaded.stack.config.runs.items():
+            for _, location in locations(run) if isinstance(run, Run) else []:
+                if "://" not in location and (touched := find(location)):
+                    self.changed_inputs.setdefault(name, []).append(location)
+                    self.named_files |= touched
 
 
 def affected_stacks(
@@ -89,10 +101,13 @@ def affected_stacks(
     for name in sorted(set(named) or files):
         own = {stacks_folder / files[name].name, files[name].resolve()}
         asked_for = bool(named) or not own.isdisjoint(changed)
-        stacks.append(_read(Affected(name, folder, files[name], asked_for), changed))
-    roots = [folder.resolve(), *([change.root] if change else [])]
+        stacks.append(stack := Affected(name, folder, files[name], asked_for))
+        stack.read(changed)
     # Another stack's file, or a page about the project, changes nothing for any program.
-    others = {path for path in changed - edited if not _is_about_the_project(path, roots)}
+    others = changed - edited
+    for root in [folder.resolve(), change.root] if change else []:
+        within = {x: x.relative_to(root).as_posix() for x in others if x.is_relative_to(root)}
+        others -= {x for x, name in within.items() if _ABOUT_THE_PROJECT.fullmatch(name.lower())}
     named_files = {path for stack in stacks for path in stack.named_files}
     affects_all = any(_touched(folder, name, changed) for name in _CODE) or any(
         path not in named_files and not _DATA_OR_PROSE.fullmatch(path.name.lower())
@@ -103,38 +118,6 @@ def affected_stacks(
         for each in stacks
         if affects_all or each.asked_for or each.named_files or (others and each.may_read_anything)
     ]
-
-
-def _is_about_the_project(path: Path, roots: list[Path]) -> bool:
-    names = (path.relative_to(root).as_posix() for root in roots if path.is_relative_to(root))
-    return any(_ABOUT_THE_PROJECT.fullmatch(name.lower()) for name in names)
-
-
-def _read(stack: Affected, changed: frozenset[Path]) -> Affected:
-    try:
-        raw = from_file(stack.file, stack.folder, offline=True)
-    except BadInput:  # removed, or broken in a way that its preview will report
-        return replace(stack, may_read_anything=True)
-    loaded = load(raw)
-    changed_inputs: dict[str, list[str]] = {}
-    find = functools.cache(lambda location: _touched(stack.folder, location, changed))
-    named_files: set[Path] = set()
-    for key, location in flattened(raw.values.get("tuneup:cluster")).items():
-        if key.startswith(("install.", "federation.jwks")):
-            named_files |= find(str(location))
-    for name, run in loaded.stack.config.runs.items():
-        for _, location in locations(run) if isinstance(run, Run) else []:
-            if "://" not in location and (touched := find(location)):
-                changed_inputs.setdefault(name, []).append(location)
-                named_files |= touched
-    return replace(
-        stack,
-        placeholders=loaded.placeholders,
-        changed_inputs=changed_inputs,
-        values=raw.values,
-        named_files=frozenset(named_files),
-        may_read_anything=bool(raw.unseen),
-    )
 
 
 def _touched(folder: Path, location: str, changed: frozenset[Path]) -> set[Path]:

@@ -10,18 +10,20 @@ from typing import Annotated
 
 import typer
 
+from tuneup.cli.documents import named_as_secret
 from tuneup.cli.files import say, write
 from tuneup.cli.review.affected import NOT_INITIALISED, Affected, affected_stacks
-from tuneup.cli.review.documents import named_as_secret
 from tuneup.cli.review.git import Change, change_since
 from tuneup.cli.review.markdown import comment_for
 from tuneup.cli.review.offline import planned
 from tuneup.cli.review.outcome import Outcome
 from tuneup.cli.review.preview import previewed
-from tuneup.config.project import project_folder
+from tuneup.config.project import mapping_in, project_folder
 from tuneup_trainer.spec import BadInput
 
 _ACTIONS = "github-actions[bot]"
+# `pulumi stack init` writes one of these, unless Pulumi Cloud keeps the stack's key.
+_KEYS_OF_INIT = {"encryptionsalt", "secretsprovider", "encryptedkey"}
 
 
 def comment(
@@ -88,23 +90,22 @@ def _outcomes(
             project = stacks[0].folder.relative_to(change.root)
             base_folder = change.copy_base(Path(scratch)) / project
         for stack in stacks:
-            found = _set_aside(stack) or (
-                planned(stack, base_folder) if offline else previewed(stack)
-            )
+            if not stack.file.exists():
+                found = Outcome(stack.name, removed=True)
+            elif stack.placeholders and stack.asked_for and not stack.is_bootstrap:
+                found = Outcome(stack.name, report={"faults": list(map(vars, stack.placeholders))})
+            elif stack.obstacle:
+                found = Outcome(stack.name, skipped=stack.obstacle)
+            else:
+                found = planned(stack, base_folder) if offline else previewed(stack)
             yield replace(found, secrets=found.secrets | ambient | named_as_secret(stack.values))
 
 
-def _set_aside(stack: Affected) -> Outcome | None:
-    """The outcome of a stack that is not to be previewed, or None."""
-    if not stack.file.exists():
-        return Outcome(stack.name, removed=True)
-    if stack.placeholders and stack.asked_for and not stack.is_bootstrap:
-        return Outcome(stack.name, report={"faults": [vars(x) for x in stack.placeholders]})
-    return Outcome(stack.name, skipped=stack.obstacle) if stack.obstacle else None
-
-
 def _is_deployable(stack: Affected) -> bool:
-    obstacle = stack.obstacle or (None if stack.looks_initialised else NOT_INITIALISED)
+    """Guesses whether `pulumi stack init` has run. Asking Pulumi would need credentials."""
+    obstacle, in_cloud = stack.obstacle, os.environ.get("PULUMI_ACCESS_TOKEN")
+    if not (obstacle or in_cloud) and _KEYS_OF_INIT.isdisjoint(mapping_in(stack.file)):
+        obstacle = NOT_INITIALISED
     if obstacle:
         say(f"Left out: {stack.name} {obstacle}.")
     return not obstacle

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,10 +40,8 @@ def _merge_base(reference: str | None, root: Path) -> str:
     if not reference and (target := os.environ.get("GITHUB_BASE_REF")):
         reference = f"origin/{target}"
     for candidate in [reference] if reference else _USUAL_BASES:
-        try:
+        with suppress(BadInput):
             return _git(root, "merge-base", "--end-of-options", candidate, "HEAD").strip()
-        except BadInput:
-            continue
     problem = "names no commit that shares history with HEAD" if reference else "is needed"
     remedy = "name the branch to merge into, and fetch it whole (actions/checkout: fetch-depth: 0)"
     raise BadInput.of("--base", reference, problem, remedy)

@@ -28,12 +28,14 @@ class Quoter:
         return _span(self.line(str(text), _LONGEST_CODE))
 
     def value(self, value: object) -> str:
+        if value is None:
+            return "unset"
         return self.code(value if isinstance(value, str) and value else as_text(value))
 
     def prose(self, text: str) -> str:
         """A message, which may quote anything. It must not open a line."""
         words = _WORD.findall(self.line(" ".join(self._scrub(text).split()), _LONGEST_PROSE))
-        return " ".join(word if _is_plain(word) else _as_code(word) for word in words)
+        return " ".join(map(_made_inert, words))
 
     def lines(self, text: str) -> list[str]:
         return [self.line(line) for line in self._scrub(text).splitlines()]
@@ -61,12 +63,10 @@ def table(header: Sequence[str], rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in escaped)
 
 
-def _is_plain(word: str) -> bool:
-    return word == "=" or (bool(_PLAIN.fullmatch(word)) and not _REFERENCE.search(word))
-
-
-def _as_code(word: str) -> str:
+def _made_inert(word: str) -> str:
     """Punctuation after it stays outside, and what a message wrote as code is not quoted twice."""
+    if word == "=" or (_PLAIN.fullmatch(word) and not _REFERENCE.search(word)):
+        return word
     body = word.rstrip(",.;:") or word
     quoted = re.fullmatch(r"`([^`]+)`", body)
     return _span(quoted[1] if quoted else body) + word[len(body) :]

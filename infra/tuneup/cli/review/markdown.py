@@ -1,26 +1,31 @@
 """The whole comment, in as much detail as GitHub has room for."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
 from tuneup.cli.review.inert import Quoter
 from tuneup.cli.review.outcome import Outcome
-from tuneup.cli.review.sections import Detail, Sections
-from tuneup.cli.review.summary import summary
+from tuneup.cli.review.runs import Fate
+from tuneup.cli.review.sections import Detail, Sections, ceiling, counted
+from tuneup.preflight.findings import Verdict
 
 MARKER = "<!-- tuneup comment -->"
 LIMIT = 65536
 """The longest comment that GitHub takes. It counts characters, so counting bytes is safe."""
 
 _ALL = sys.maxsize
-_LEVELS = {
+_LEVELS: dict[Detail | None, str] = {
     Detail(_ALL): "",
     Detail(_ALL, properties=False): "the resources' properties are left out",
     Detail(_ALL, resources=False): "the resource diff is left out",
     Detail(50, resources=False): "the resource diff is left out, and lists end at 50 rows",
     Detail(15, resources=False): "the resource diff is left out, and lists end at 15 rows",
     Detail(3, resources=False): "the resource diff is left out, and lists end at 3 rows",
+    None: "each stack gets one line",
 }
+_PLURAL = {Fate.GOES: "are removed"}
+_CHECKS = {Verdict.WAIVED: "waived", Verdict.NOT_CHECKED: "not made"}
 _OFFLINE = (
     "Planned with no credentials, against the base branch's stack files and not what is deployed. "
     "Replacements, deletions and grants beyond buckets are not known."
@@ -30,9 +35,11 @@ _OFFLINE = (
 def comment_for(outcomes: Sequence[Outcome]) -> str:
     quote = Quoter(secret for outcome in outcomes for secret in outcome.secrets)
     ordered = sorted(outcomes, key=_urgency)
-    return next(
-        text for text in _shorter_and_shorter(ordered, quote) if len(text.encode()) <= LIMIT
-    )
+    forms = [(ordered, detail, left_out) for detail, left_out in _LEVELS.items()]
+    shown = len(ordered)
+    while shown := shown // 2:
+        forms.append((ordered[:shown], None, f"only {shown} of {len(ordered)} stacks are listed"))
+    return next(text for form in forms if len((text := _written(quote, *form)).encode()) <= LIMIT)
 
 
 def _urgency(outcome: Outcome) -> tuple[bool, bool, bool, str]:
@@ -40,21 +47,11 @@ def _urgency(outcome: Outcome) -> tuple[bool, bool, bool, str]:
     return not outcome.failed, not harmful, not outcome.changes_something, outcome.stack
 
 
-def _shorter_and_shorter(outcomes: list[Outcome], quote: Quoter) -> Iterator[str]:
-    for detail, left_out in _LEVELS.items():
-        yield _written(outcomes, quote, detail, left_out)
-    yield _written(outcomes, quote, None, "each stack gets one line")
-    shown = len(outcomes)
-    while shown := shown // 2:
-        left_out = f"only {shown} of {len(outcomes)} stacks are listed"
-        yield _written(outcomes[:shown], quote, None, left_out)
-
-
-def _written(outcomes: list[Outcome], quote: Quoter, detail: Detail | None, left_out: str) -> str:
+def _written(quote: Quoter, outcomes: list[Outcome], detail: Detail | None, left_out: str) -> str:
     looked_at = [outcome for outcome in outcomes if not outcome.skipped]
     parts = [f"{MARKER}\n### What merging this would do"]
     if looked_at:
-        parts.append("\n".join(f"- {quote.code(x.stack)}: {summary(x)}" for x in looked_at))
+        parts.append("\n".join(f"- {quote.code(x.stack)}: {_summary(x)}" for x in looked_at))
     else:
         which = " that can be previewed" if outcomes else ""
         parts.append(f"Nothing: it affects no stack{which}.")
@@ -73,3 +70,39 @@ def _written(outcomes: list[Outcome], quote: Quoter, detail: Detail | None, left
     if skipped := [f"{quote.code(x.stack)} {x.skipped}" for x in outcomes if x.skipped]:
         parts.append(f"<sub>Skipped: {'; '.join(skipped)}.</sub>")
     return "\n\n".join(parts) + "\n"
+
+
+def _summary(outcome: Outcome) -> str:
+    """One stack in one line."""
+    if outcome.removed:
+        return (
+            "⚠️ **Its file is removed, which destroys nothing.** What it made goes on running and "
+            "billing. Run `pulumi destroy` on it before merging."
+        )
+    if faults := outcome.report.get("faults"):
+        return f"❌ **Refused**, with {counted(len(faults), 'fault')}."
+    if outcome.error:
+        return "❌ **The preview failed**, so what merging would do is not known."
+    lost = Counter(step.operation for step in outcome.destructive if not step.retained)
+    gone = ", ".join(f"{count} {operation}d" for operation, count in lost.items())
+    parts = [f"⚠️ **{gone}**"] if gone else []
+    for fate, count in Counter(run.fate for run in outcome.runs).items():
+        verb = fate if count == 1 else _PLURAL.get(fate, fate.removesuffix("s"))
+        parts.append(f"{counted(count, 'run')} {verb}")
+    if any(run.bills for run in outcome.runs):
+        parts.append(ceiling(outcome.report.get("cost") or {}))
+    for word, permissions in [("gained", outcome.access.gained), ("lost", outcome.access.lost)]:
+        if permissions:
+            parts.append(f"{counted(len(permissions), 'permission')} {word}")
+    if not outcome.runs and outcome.steps:
+        parts.append(f"{counted(len(outcome.steps), 'resource')} to change, and no run")
+    if not outcome.changes_something:
+        parts = ["No run or bucket grant changes" if outcome.offline else "Nothing changes"]
+    if outcome.is_partial:
+        parts = ["⚠️ **Some of its settings were not read**, so merging may do more", *parts]
+    checks = {(each["verdict"], each["check"]) for each in outcome.report.get("checks", [])}
+    verdicts = Counter(verdict for verdict, _ in checks)
+    parts += [
+        f"{counted(verdicts[v], 'check')} {what}" for v, what in _CHECKS.items() if verdicts[v]
+    ]
+    return " · ".join(parts)

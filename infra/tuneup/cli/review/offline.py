@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
 
 from tuneup.backends.fingerprint import fingerprint
+from tuneup.cli.documents import named_as_secret
 from tuneup.cli.review.affected import Affected
-from tuneup.cli.review.documents import named_as_secret
 from tuneup.cli.review.outcome import Outcome
 from tuneup.cli.review.permissions import Access, Permission, on_bucket
 from tuneup.cli.review.runs import run_changes
@@ -18,6 +18,9 @@ from tuneup.plan.stack import Plan
 from tuneup.preflight.checked import Checked, Refused
 from tuneup.views import plan as views
 from tuneup_trainer.spec import BadInput
+
+_limits = attrgetter("workload.deadline_seconds", "workload.retries")
+"""What only a Job can change without a restart."""
 
 
 def planned(stack: Affected, base_folder: Path | None) -> Outcome:
@@ -32,12 +35,7 @@ def planned(stack: Affected, base_folder: Path | None) -> Outcome:
         return Outcome(stack.name, offline=True, is_partial=bool(unseen), report=refusal)
     base = _at_base(stack, base_folder) if base_folder else None
     report, before = views.plan_as_json(checked), views.plan_as_json(base) if base else {}
-    old, new = _workloads(base.plan) if base else {}, _workloads(checked.plan)
-    operations = {
-        name: [_operation(old.get(name), new.get(name))]
-        for name in old | new
-        if old.get(name) != new.get(name)
-    }
+    operations = _operations(base.plan if base else None, checked.plan)
     return Outcome(
         stack.name,
         offline=True,
@@ -61,34 +59,25 @@ def _at_base(stack: Affected, base_folder: Path) -> Checked | None:
     return None
 
 
-class _Workload(NamedTuple):
-    fixed: tuple[str, str]
-    limits: tuple[int, int]
-    """The deadline and the retries, which only a Job can change without a restart."""
-
-
-def _workloads(plan: Plan) -> dict[str, _Workload]:
-    return {
-        run.name: _Workload(
-            (run.id, fingerprint(plan, run)), (run.workload.deadline_seconds, run.workload.retries)
-        )
-        for run in plan.runs.values()
-        if run.settings.starts
-    }
-
-
-def _operation(old: _Workload | None, new: _Workload | None) -> str:
-    if old and new:
-        return "update" if old.fixed == new.fixed else "replace"
-    return "delete" if old else "create"
+def _operations(before: Plan | None, after: Plan) -> dict[str, list[str]]:
+    """By run, what a preview would do to its workload."""
+    old = {name: run for name, run in before.runs.items() if run.settings.starts} if before else {}
+    new = {name: run for name, run in after.runs.items() if run.settings.starts}
+    found = {name: ["delete"] for name in old if name not in new}
+    for name, now in new.items():
+        if not (before and (was := old.get(name))):
+            found[name] = ["create"]
+        elif (was.id, fingerprint(before, was)) != (now.id, fingerprint(after, now)):
+            found[name] = ["replace"]
+        elif _limits(was) != _limits(now):
+            found[name] = ["update"]
+    return found
 
 
 def _access(plan: Plan) -> Iterator[Permission]:
     """The permissions on buckets. The others depend on what a preview finds in the project."""
-    holders = [
-        *((f"run {run.name}", run.grants) for run in plan.runs.values()),
-        *((reader, to_read_models(plan.names.results)) for reader in plan.stack.config.readers),
-    ]
-    for member, grants in holders:
+    holders = {f"run {run.name}": run.grants for run in plan.runs.values()}
+    holders |= dict.fromkeys(plan.stack.config.readers, to_read_models(plan.names.results))
+    for member, grants in holders.items():
         for grant in grants:
             yield from on_bucket(member, grant)

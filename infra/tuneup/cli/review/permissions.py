@@ -14,7 +14,7 @@ _TEST = re.compile(
     r'resource\.name(?P<how> == |\.startsWith\()"projects/_/buckets/(?P<bucket>[^/"]+)/objects/'
     r'(?P<path>(?:[^"\\]|\\.)*)"\)?(?: \|\| |$)'
 )
-_KUBERNETES_ACCOUNT = re.compile(
+KUBERNETES_ACCOUNT = re.compile(
     r"principal://.*/subject/(?:ns/.+/sa/|system:serviceaccount:.+:)(.+)"
     r"|serviceAccount:.*\[.+/(.+)\]"
 )
@@ -47,11 +47,6 @@ class Access:
     def between(cls, old: Iterable[Permission], new: Iterable[Permission]) -> "Access":
         before, after = set(old), set(new)
         return cls(tuple(sorted(after - before)), tuple(sorted(before - after)))
-
-
-def kubernetes_account(member: str) -> str | None:
-    found = _KUBERNETES_ACCOUNT.fullmatch(member)
-    return found[1] or found[2] if found else None
 
 
 def is_grant(step: PreviewStep) -> bool:
@@ -95,20 +90,16 @@ def _granted(inputs: dict[str, Any]) -> Iterator[Permission]:
     given = inputs.get("condition") or {}
     condition = given.get("expression")
     globs = given.get("description") if grants.READ_MATCHES in given.get("title", "") else None
+    key = next((key for key in _PLACES if key in inputs), "name")
+    name = str(inputs.get(key))
+    whole = {"project": f"project {name}", "repository": f"{inputs.get('project')}/{name}"}
+    place = _limited(whole.get(key, name.rpartition("/")[2]), condition)
     for member in [inputs["member"]] if "member" in inputs else inputs.get("members", []):
         if "bucket" in inputs:
-            yield from on_bucket(
-                member, grants.Grant("", inputs["bucket"], inputs["role"], condition, globs)
-            )
+            grant = grants.Grant("", inputs["bucket"], inputs["role"], condition, globs)
+            yield from on_bucket(member, grant)
         else:
-            key = next((key for key in _PLACES if key in inputs), "name")
-            place = str(inputs.get(key))
-            whole = {
-                "project": f"project {place}",
-                "repository": f"{inputs.get('project')}/{place}",
-            }
-            place = whole.get(key, place.rpartition("/")[2])
-            yield Permission(member, inputs["role"], _limited(place, condition))
+            yield Permission(member, inputs["role"], place)
 
 
 def _limited(place: str, condition: str | None) -> str:

@@ -5,11 +5,12 @@ import os
 import shutil
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tuneup.cli.documents import named_as_secret
 from tuneup.cli.review.affected import NOT_INITIALISED, Affected
-from tuneup.cli.review.documents import named_as_secret
 from tuneup.cli.review.outcome import Outcome
 from tuneup.cli.review.permissions import access_of
 from tuneup.cli.review.runs import run_changes
@@ -53,10 +54,11 @@ def previewed(stack: Affected) -> Outcome:
         done = run(*command, folder=stack.folder, environment=environment)
         report = _parsed(file.read_text(encoding="utf-8")) if file.exists() else {}
     preview = _parsed(done.stdout)
-    if report.get("faults"):
-        return Outcome(stack.name, report=report, secrets=secrets)
+    outcome = Outcome(stack.name, report=report, secrets=secrets)
+    if outcome.failed:
+        return outcome
     if done.returncode or not (report and preview):
-        return Outcome(stack.name, error=_errors(preview, done), report=report, secrets=secrets)
+        return replace(outcome, error=_errors(preview, done))
 
     steps = steps_of(preview)
     operations: dict[str, set[str]] = {}
@@ -64,9 +66,7 @@ def previewed(stack: Affected) -> Outcome:
         if step.is_workload:
             operations.setdefault(step.name, set()).add(step.operation)
     runs = run_changes(deployed, report, operations, stack.changed_inputs)
-    return Outcome(
-        stack.name, report=report, steps=steps, runs=runs, access=access_of(steps), secrets=secrets
-    )
+    return replace(outcome, steps=steps, runs=runs, access=access_of(steps))
 
 
 def _errors(preview: dict[str, Any], done: subprocess.CompletedProcess[str]) -> str:

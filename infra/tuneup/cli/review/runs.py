@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum
 from typing import Any
 
-from tuneup.cli.review.documents import Difference, differences, flattened
+from tuneup.cli.documents import Difference, differences, flattened
 from tuneup.config.run import Run
 from tuneup.preflight.findings import Verdict
 from tuneup_trainer.spec import Recipe
 
 _LACKING = ("damaged", "finishing")
+_OUTSIDE_THE_ID = Run.model_fields.keys() - Recipe.model_fields.keys()
 
 
 class _Going(Enum):
@@ -83,8 +84,9 @@ def run_changes(
             otherwise = "a new run"
         elif old_id != new_id:
             otherwise = "the content of its local data or model"
-            inputs = [x for x in changed_inputs.get(name, []) if x in _texts(old)]
-            settings.sort(key=lambda each: not _decides_id(each.key))
+            named = [x if isinstance(x, list) else [x] for x in flattened(old).values()]
+            inputs = [x for x in changed_inputs.get(name, []) if any(x in each for each in named)]
+            settings.sort(key=lambda each: each.key.partition(".")[0] in _OUTSIDE_THE_ID)
         elif fate is Fate.STARTS and now.get("state") in _LACKING:
             otherwise, detail = "files that its output lacks", "to export, with no training"
         elif done == {"create"}:
@@ -131,13 +133,3 @@ def _going(report: Mapping[str, Any], run_id: str | None) -> _Going:
             return _Going.YES if told["certain"] else _Going.MAYBE
     in_doubt = any(x["verdict"] != Verdict.PASSED and "interrupts" not in x for x in found)
     return _Going.MAYBE if in_doubt else _Going.NO
-
-
-def _decides_id(key: str) -> bool:
-    section = key.partition(".")[0]
-    return section in Recipe.model_fields or section not in Run.model_fields
-
-
-def _texts(settings: object) -> list[object]:
-    values = flattened(settings).values()
-    return [item for value in values for item in (value if isinstance(value, list) else [value])]

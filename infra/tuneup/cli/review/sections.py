@@ -1,17 +1,15 @@
 """One stack's part of the comment."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 from tuneup.cli.review.inert import Quoter, as_text, fenced, table
 from tuneup.cli.review.outcome import Outcome
-from tuneup.cli.review.permissions import ROLES, kubernetes_account
-from tuneup.cli.review.runs import RunChange
+from tuneup.cli.review.permissions import KUBERNETES_ACCOUNT, ROLES
 from tuneup.cli.review.steps import PreviewStep
-from tuneup.cli.review.summary import ceiling, counted
 from tuneup.formatting import dollars
 from tuneup.preflight.findings import Verdict
 from tuneup_trainer.spec import Fault
@@ -40,7 +38,6 @@ class Sections:
         yield from self._failure()
         yield from self._destruction()
         yield from self._runs()
-        yield from self._cost()
         yield from self._permissions()
         yield from self._checks()
         yield from self._resources()
@@ -68,26 +65,20 @@ class Sections:
         yield from self._section("Replaced or deleted", lines)
 
     def _runs(self) -> Iterator[str]:
-        rows = [
-            [
-                self.quote.code(run.name),
-                f"**{run.fate}**<br>{run.detail}" if run.detail else f"**{run.fate}**",
-                self._cause(run),
-                *((self._fit(run.name), self._price(run.name)) if run.bills else ("", "")),
-            ]
-            for run in self.outcome.runs
-        ]
+        code, value, rows = self.quote.code, self.quote.value, []
+        for run in self.outcome.runs:
+            fate = f"**{run.fate}**<br>{run.detail}" if run.detail else f"**{run.fate}**"
+            causes = [f"{code(x.key)}: {value(x.old)} → {value(x.new)}" for x in run.settings]
+            causes += [f"the content of {code(location)}" for location in run.inputs]
+            billing = [self._fit(run.name), self._price(run.name)] if run.bills else ["", ""]
+            rows.append([code(run.name), fate, _few(causes, "<br>") or run.otherwise, *billing])
         yield from self._section("Runs", rows, ["Run", "On merge", "Because of", "Fit", "Cost"])
-
-    def _cause(self, run: RunChange) -> str:
-        def shown(value: object) -> str:
-            return "unset" if value is None else self.quote.value(value)
-
-        causes = [
-            *(f"{self.quote.code(x.key)}: {shown(x.old)} → {shown(x.new)}" for x in run.settings),
-            *(f"the content of {self.quote.code(location)}" for location in run.inputs),
-        ]
-        return _few(causes, "<br>") or run.otherwise
+        cost = self.outcome.report.get("cost") or {}
+        if cost.get("most") and any(run.bills for run in self.outcome.runs):
+            yield (
+                f"If every unfinished run lasts until its deadline: **{ceiling(cost)}**, "
+                f"at prices of {self.quote.prose(str(cost['prices_dated']))}."
+            )
 
     def _fit(self, run: str) -> str:
         findings = self.outcome.report.get("checks", [])
@@ -108,20 +99,13 @@ class Sections:
             parts.insert(0, f"estimated {low} to {high}, in {soon:.3g} to {late:.3g} h")
         return "<br>".join(parts)
 
-    def _cost(self) -> Iterator[str]:
-        cost = self.outcome.report.get("cost") or {}
-        if cost.get("most") and any(run.bills for run in self.outcome.runs):
-            yield (
-                f"If every unfinished run lasts until its deadline: **{ceiling(cost)}**, "
-                f"at prices of {self.quote.prose(str(cost['prices_dated']))}."
-            )
-
     def _permissions(self) -> Iterator[str]:
         access, rows = self.outcome.access, []
         for word, permissions in [("**gains**", access.gained), ("loses", access.lost)]:
             for (member, role), alike in groupby(permissions, key=lambda x: (x.member, x.role)):
-                account = kubernetes_account(member)
-                who = f"pods of {self.quote.code(account)}" if account else self.quote.code(member)
+                who = self.quote.code(member)
+                if account := KUBERNETES_ACCOUNT.fullmatch(member):
+                    who = f"pods of {self.quote.code(account[1] or account[2])}"
                 what = ROLES.get(role) or self.quote.code(role)
                 places = [self.quote.code(each.place) for each in alike]
                 for start in range(0, len(places), _IN_A_CELL):
@@ -131,19 +115,15 @@ class Sections:
     def _checks(self) -> Iterator[str]:
         told = [{"id": run.old_id, "certain": True} for run in self.outcome.runs]
         runs: dict[tuple[str, str, str], list[str]] = {}
-        for each in self.outcome.report.get("checks", []):
-            verdict, message = each["verdict"], each["message"]
-            if verdict in _VERDICTS and not (
-                verdict == "warning" and each.get("interrupts") in told
-            ):
-                about = runs.setdefault((verdict, each["check"], message), [])
+        doubts = [x for x in self.outcome.report.get("checks", []) if x["verdict"] in _VERDICTS]
+        for each in sorted(doubts, key=lambda x: _VERDICTS.index(x["verdict"])):
+            if each["verdict"] != Verdict.WARNING or each.get("interrupts") not in told:
+                about = runs.setdefault((each["verdict"], each["check"], each["message"]), [])
                 about += [self.quote.code(each["run"])] if each["run"] else []
         lines = [
             f"**{verdict.capitalize()}**: {check}{f' of {_few(about)}' if about else ''}. "
             + self.quote.prose(message)
-            for (verdict, check, message), about in sorted(
-                runs.items(), key=lambda item: _VERDICTS.index(Verdict(item[0][0]))
-            )
+            for (verdict, check, message), about in runs.items()
         ]
         warnings = self.outcome.report.get("warnings", [])
         lines += [f"**Warning**: {self.quote.prose(warning)}" for warning in warnings]
@@ -174,6 +154,19 @@ class Sections:
             body = table(header, shown) if header else "\n".join(f"- {line}" for line in shown)
             more = len(rows) - len(shown)
             yield f"**{title}**\n\n{body}" + (f"\n\n…and {more} more." if more else "")
+
+
+def ceiling(cost: Mapping[str, Any]) -> str:
+    """The most that a stack or a run can cost, or a lower bound if a price is missing."""
+    if cost.get("most") is None:
+        return "cost not known"
+    runs = cost["runs"].values() if "runs" in cost else [cost]
+    in_part = any(each.get("leaves_out") for each in runs)
+    return f"{dollars(cost['most'])} or more" if in_part else f"at most {dollars(cost['most'])}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _few(parts: Sequence[str], separator: str = ", ") -> str:

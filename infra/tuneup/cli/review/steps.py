@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuneup.cli.review.documents import Difference, differences
+from tuneup.cli.documents import Difference, differences
 
 UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 """What Pulumi writes for a value that only `up` will know."""
+_PROVIDER = "pulumi:providers:"
 _WORKLOADS = {"Job", "JobSet", "TFJob", "VertexJob"}
 _OPERATIONS = {"create", "update", "replace", "delete", "import"}
 
@@ -28,7 +29,7 @@ class PreviewStep:
 
     @property
     def kind(self) -> str:
-        return "Provider" if self._is_provider else self.type.rpartition(":")[2]
+        return "Provider" if self.type.startswith(_PROVIDER) else self.type.rpartition(":")[2]
 
     @property
     def is_workload(self) -> bool:
@@ -43,7 +44,7 @@ class PreviewStep:
     @property
     def holds_secrets(self) -> bool:
         """Whether to show none of its values, since Pulumi masks only those marked as secret."""
-        return self._is_provider or self.kind in ("Secret", "SecretVersion", "Key")
+        return self.kind in ("Provider", "Secret", "SecretVersion", "Key")
 
     @property
     def changes(self) -> list[Difference]:
@@ -51,10 +52,6 @@ class PreviewStep:
             return []
         found = differences(_opened(self.old), _opened(self.new))
         return [each for each in found if not each.key.startswith("__")]  # such as pickled code
-
-    @property
-    def _is_provider(self) -> bool:
-        return self.type.startswith("pulumi:providers:")
 
 
 def steps_of(preview: dict[str, Any]) -> list[PreviewStep]:

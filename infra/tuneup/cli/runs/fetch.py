@@ -15,10 +15,10 @@ from tuneup.cli.runs.local import OUTPUTS, local_folder
 from tuneup.plan.work import FINISHED
 from tuneup_trainer.spec import METRICS, RESULT, BadInput, Fault
 from tuneup_trainer.spec.log_files import LOGS
-from tuneup_trainer.storage import sha256_of
+from tuneup_trainer.spec.model_files import Algorithm
 from tuneup_trainer.storage.output import LEDGER
 from tuneup_trainer.storage.partial import PARTIAL
-from tuneup_trainer.storage.store import crc32c_of
+from tuneup_trainer.storage.store import checksum_of
 
 _FOR_RESUMING = ("checkpoints/", LEDGER)
 
@@ -49,16 +49,27 @@ def fetch_output(
     run: FoundRun, folder: Path, *, checkpoints: bool, on_file: Callable[[str], None]
 ) -> tuple[list[str], list[str]]:
     """Returns the names of the files that were downloaded, and of those that were here already."""
-    checksums = _wanted_files(run, checkpoints)
+    if is_recipe := not run.store.exists(FINISHED):
+        run.result()
+    left_out = _FOR_RESUMING if is_recipe and not checkpoints else ()
+    checksums = {n: x for n, x in run.store.checksums().items() if not n.startswith(left_out)}
+    checksums.pop(METRICS + PARTIAL, None)  # Rows that a killed start was about to append.
+    for name in checksums:
+        if {"", ".", ".."} & set(name.split("/")):
+            problem = "has a name that no file in a folder can have"
+            raise BadInput.of(f"{run.address}/{name}", None, problem, "rename or delete it")
+
     # The file that says "finished" comes last, so that a copy that was cut short does not say so.
     names = sorted(checksums, key=lambda name: (name in (RESULT, FINISHED), name))
     here = [name for name in names if os.path.lexists(folder / name)]
+    algorithm: Algorithm = "crc32c" if run.address.startswith("gs://") else "sha256"
     remedy = "move it away, or name another folder with --out"
+    # A log still grows for a moment after the result.
+    fixed = {folder / name: checksums[name] for name in here if not name.startswith(LOGS)}
     if clashes := [
-        Fault(str(folder / name), None, "differs from the run's, so nothing was fetched", remedy)
-        for name in here
-        # A log still grows for a moment after the result.
-        if not name.startswith(LOGS) and not _has_checksum(folder / name, checksums[name], run)
+        Fault(str(path), None, "differs from the run's, so nothing was fetched", remedy)
+        for path, checksum in fixed.items()
+        if not path.is_file() or checksum_of(algorithm, path) != checksum
     ]:
         raise BadInput(clashes)
 
@@ -68,26 +79,3 @@ def fetch_output(
 
     add_files(folder, {name: partial(download, name) for name in names})
     return [name for name in names if name not in here], here
-
-
-def _wanted_files(run: FoundRun, checkpoints: bool) -> dict[str, str]:
-    is_recipe = not run.store.exists(FINISHED)
-    if is_recipe:
-        run.result()
-    left_out = _FOR_RESUMING if is_recipe and not checkpoints else ()
-    files = {n: sum_ for n, sum_ in run.store.checksums().items() if not n.startswith(left_out)}
-    files.pop(METRICS + PARTIAL, None)  # Rows that a killed start was about to append.
-    for name in files:
-        if {"", ".", ".."} & set(name.split("/")):
-            problem = "has a name that no file in a folder can have"
-            raise BadInput.of(f"{run.address}/{name}", None, problem, "rename or delete it")
-    return files
-
-
-def _has_checksum(path: Path, checksum: str, run: FoundRun) -> bool:
-    if not path.is_file():
-        return False
-    if not run.address.startswith("gs://"):
-        return sha256_of(path) == checksum
-    with path.open("rb") as file:
-        return crc32c_of(file) == checksum

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from tuneup.cli.options import raw_stack
-from tuneup.cli.runs.status.runs import gone_outputs
+from tuneup.cli.runs.status.deployed import read_deployment
+from tuneup.cli.runs.status.runs import STUCK_AFTER, look_at
+from tuneup.cli.runs.status.verdict import State
 from tuneup.config.load import Loaded, load, without_secret
 from tuneup.config.run import Run
 from tuneup.config.sources import RawStack
@@ -141,8 +143,12 @@ def find_runs(
     loaded = read_stack(raw := raw_stack(stack, file))
     runs = _runs_of(loaded, given)
     if lacking := [run.address for run in runs if run.lacks_its_last_file()]:
-        gone = gone_outputs(stack or raw.name, raw, lacking)
-        runs = [replace(run, gone=gone.get(run.address, "")) for run in runs]
+        with suppress(BadInput):  # Only the state and the workloads know of a result that is gone.
+            deployment = read_deployment(stack or raw.name, raw)
+            asked = deployment.only([run.id for run in deployment.runs if run.output in lacking])
+            found = look_at(asked, STUCK_AFTER)
+            gone = {each.run.output: each.reason for each in found if each.state is State.GONE}
+            runs = [replace(run, gone=gone.get(run.address, "")) for run in runs]
     return loaded, runs
 
 

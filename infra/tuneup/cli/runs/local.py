@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -58,15 +59,10 @@ def call_trainer(
     if emulator:
         environment["STORAGE_EMULATOR_HOST"] = emulator
     command = [sys.executable, "-P", "-m", "tuneup_trainer", *arguments]
-    with subprocess.Popen(command, cwd=folder, env=environment) as trainer:
+    with subprocess.Popen(command, cwd=folder, env=environment) as trainer, ExitStack() as after:
         # It saves its last step when it is told to stop, so wait for it.
-        handlers = {
-            number: signal.signal(number, lambda *_: trainer.terminate())
-            for number in (signal.SIGINT, signal.SIGTERM)
-        }
-        try:
-            code = trainer.wait()
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            earlier = signal.signal(number, lambda *_: trainer.terminate())
+            after.callback(signal.signal, number, earlier)
+        code = trainer.wait()
     return code if code >= 0 else 128 - code

@@ -38,12 +38,13 @@ def logs(
 ) -> None:
     """Print a run's log, from every start and node. Exits with 1 if it cannot be read."""
     name = stack or selected_stack()
-    deployment = _only(run, read_deployment(name))
-    (deployed,), printer = deployment.runs, _Printer(deployment, as_json)
+    deployment = read_deployment(name)
+    deployed, printer = _named(run, deployment), _Printer(deployment, as_json)
+    alone = partial(Deployment.only, ids=[deployed.id])
     output = RunOutput.at(deployed.output, deployment.stack.emulator, deployed.planned)
     stored = StoredLog(output) if output.is_recipe and not raw else None
     from_backend = _backend_log(deployment.stack, deployed, deployed.since)
-    for found in runs.watch(deployment, partial(_reread, name, deployed.id)):
+    for found in runs.watch(alone(deployment), lambda: alone(read_deployment(name))):
         printer.print(stored or from_backend)
         if not found:
             printer.note(f"{deployed.id} is no longer deployed.")
@@ -74,14 +75,9 @@ def _backend_log(stack: Stack, run: Deployed, since: datetime) -> Log | None:
     return None
 
 
-def _reread(stack: str, run_id: str) -> Deployment:
-    now = read_deployment(stack)
-    return replace(now, runs=[run for run in now.runs if run.id == run_id])
-
-
-def _only(name: str, deployment: Deployment) -> Deployment:
+def _named(name: str, deployment: Deployment) -> Deployed:
     if found := [run for run in deployment.runs if name in (run.name, run.id)]:
-        return replace(deployment, runs=found[:1])
+        return found[0]
     known = [run.name for run in deployment.runs]
     if name in deployment.stack.config.runnables or not known:
         raise BadInput.of("RUN", name, "is not deployed", "run `pulumi up`")
@@ -111,7 +107,8 @@ class _Printer:
         try:
             for line in lines:
                 named = replace(line, text=self._deployment.with_file_names(line.text))
-                print(_as_json(named) if self._as_json else _as_text(named))
+                fields = vars(named) | {"time": line.time.isoformat()}
+                print(json.dumps(fields) if self._as_json else _as_text(named))
             sys.stdout.flush()
         except BrokenPipeError:  # `head` has had enough, and Python would flush again at its exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -124,10 +121,6 @@ class _Printer:
         if (gist := lines[:2]) not in self._noted:  # Later lines may hold a time, which changes.
             self._noted.add(gist)
             say("\n".join(lines))
-
-
-def _as_json(line: Line) -> str:
-    return json.dumps(vars(line) | {"time": line.time.isoformat()})
 
 
 def _as_text(line: Line) -> str:

@@ -77,14 +77,11 @@ def _local_run(run: RunPlan, project: Path, steps: int | None, out: str | None) 
         document["train"] = document.get("train", {}) | {"max_steps": steps, "epochs": None}
         rows = min(recipe.evaluate.max_rows, _TRIAL_ROWS)
         document["evaluate"] = document.get("evaluate", {}) | {"max_rows": rows, "gate": None}
-    return document | {"id": name, "output": str(_output(out or str(OUTPUTS / name), run.id))}
 
-
-def _output(given: str, deployed_id: str) -> Path:
-    folder = local_folder(given)
-    if folder.name == deployed_id:  # It may be the bucket, mounted, or where `fetch` will write.
+    folder = local_folder(given := out or str(OUTPUTS / name))
+    if folder.name == run.id:  # It may be the bucket, mounted, or where `fetch` will write.
         raise BadInput.of("--out", given, "is named as the deployed run is", "name another folder")
     if folder.exists() and any(folder.iterdir()) and not (folder / LEDGER).is_file():
         problem = "holds files that no local run wrote"
         raise BadInput.of("--out", given, problem, "name a new or empty folder")
-    return folder
+    return document | {"id": name, "output": str(folder)}

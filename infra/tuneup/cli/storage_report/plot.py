@@ -11,52 +11,39 @@ from tuneup.cli.storage_report.text import faults, milliseconds
 from tuneup.views.charts import SVG, drawn, markup, new_chart
 from tuneup_trainer.spec import printable
 
-_WIDTH, _HEIGHT, _LINE = 600, 320, 22
+_WIDTH, _HEIGHT, _LINE, _ABOVE_A_HEADING = 600, 320, 22, 10
 _MOST_LABELS = 8
 
 
 def as_svg(report: Report) -> str:
-    """Four charts for each benchmark, below two that compare them if there are several."""
-    page = _Page()
+    root, top = Element(f"{{{SVG}}}svg"), 8
+    SubElement(root, f"{{{SVG}}}rect", width="100%", height="100%", fill="white")
+    for heading, notes, charts in _sections(report):
+        top += _ABOVE_A_HEADING
+        lines = [(_plain(heading, 100), "bold 18px"), *((_plain(x, 170), "13px") for x in notes)]
+        for text, font in lines:
+            top += _LINE
+            style = f"font: {font} sans-serif"
+            SubElement(root, f"{{{SVG}}}text", x="20", y=str(top - 6), style=style).text = text
+        for number, chart in enumerate(charts):
+            row, column = divmod(number, 2)
+            root.append(panel := drawn(chart))
+            panel.attrib.update(x=str(column * _WIDTH), y=str(top + row * _HEIGHT))
+            panel.attrib.update(width=str(_WIDTH), height=str(_HEIGHT))
+        top += math.ceil(len(charts) / 2) * _HEIGHT
+    width, height = str(2 * _WIDTH), str(top + 8)
+    root.attrib.update(width=width, height=height, viewBox=f"0 0 {width} {height}")
+    return markup(root)
+
+
+def _sections(report: Report) -> Iterator[tuple[str, list[str], list[Any]]]:
+    """A heading, notes and four charts for each benchmark, below two that compare them."""
     measured = [benchmark for benchmark in report.benchmarks if benchmark.samples]
     if len(measured) > 1:
-        page.write(report.place, heading=True)
-        page.draw([_percentiles(measured), _totals(measured)])
-    for benchmark in report.benchmarks:
-        page.write(benchmark.name, heading=True)
-        for note in [*faults(benchmark), *benchmark.warnings]:
-            page.write(note)
-        if benchmark.samples:
-            page.draw(_by_minute(benchmark))
-            page.draw([_percentiles([benchmark]), *_time_shares(benchmark)])
-    return page.finish()
-
-
-class _Page:
-    def __init__(self) -> None:
-        self._root, self._height = Element(f"{{{SVG}}}svg"), 8
-        SubElement(self._root, f"{{{SVG}}}rect", width="100%", height="100%", fill="white")
-
-    def write(self, text: str, *, heading: bool = False) -> None:
-        self._height += _LINE + 10 if heading else _LINE
-        style = f"font: {'bold 18px' if heading else '13px'} sans-serif"
-        line = SubElement(
-            self._root, f"{{{SVG}}}text", x="20", y=str(self._height - 6), style=style
-        )
-        line.text = _plain(text, 100 if heading else 170)
-
-    def draw(self, charts: Sequence[Any]) -> None:
-        for column, chart in enumerate(charts):
-            panel = drawn(chart)
-            box = {"x": column * _WIDTH, "y": self._height, "width": _WIDTH, "height": _HEIGHT}
-            panel.attrib.update({name: str(value) for name, value in box.items()})
-            self._root.append(panel)
-        self._height += _HEIGHT
-
-    def finish(self) -> str:
-        width, height = str(2 * _WIDTH), str(self._height + 8)
-        self._root.attrib.update(width=width, height=height, viewBox=f"0 0 {width} {height}")
-        return markup(self._root)
+        yield report.place, [], [_percentiles(measured), _totals(measured)]
+    for x in report.benchmarks:
+        charts = [*_by_minute(x), _percentiles([x]), *_time_shares(x)] if x.samples else []
+        yield x.name, [*faults(x), *x.warnings], charts
 
 
 def _plain(text: str, longest: int) -> str:

@@ -1,12 +1,12 @@
 """One benchmark's figures, from the files of its ranks."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 from tuneup.cli.storage_report.figures import BenchmarkFigures, Minute, Rank
-from tuneup.cli.storage_report.latencies import Latencies
-from tuneup.cli.storage_report.rows import Rows
+from tuneup.cli.storage_report.rows import Latencies, Rows
 from tuneup_trainer.spec.benchmark import RankFailure, RankSummary, results_name
 
 Span = tuple[float, float]
@@ -45,7 +45,7 @@ def summarize(
         retries=sum(s.retries for s in known.values()) if known else None,
         ranks=ranks,
         missing_ranks=[rank for rank in range(max(expected, default=0)) if rank not in rows],
-        minutes=list(_minutes(rows.values(), running, size)),
+        minutes=list(_minutes(list(rows.values()), running, size)),
         failure=f"Rank {failure.rank} failed: {failure.message}" if failure else None,
         warnings=list(dict.fromkeys(_warnings(files, known, list(spans.values())))),
     )
@@ -86,18 +86,14 @@ def _shares(summaries: list[RankSummary]) -> dict[str, Any]:
     }
 
 
-def _minutes(files: Iterable[Rows], running: list[Span], size: float | None) -> Iterator[Minute]:
+def _minutes(files: list[Rows], running: list[Span], size: float | None) -> Iterator[Minute]:
     # A minute in which the readers ran and got nothing is the one most worth seeing.
-    parts: dict[int, list[Latencies]] = {
-        minute: [] for start, end in running for minute in range(int(start // 60), -int(-end // 60))
-    }
-    for rows in files:
-        for minute, latencies in rows.by_minute.items():
-            parts.setdefault(minute, []).append(latencies)
-    for minute in sorted(parts):
+    minutes = {x for start, end in running for x in range(int(start // 60), math.ceil(end / 60))}
+    for minute in sorted(minutes.union(*(rows.by_minute for rows in files))):
+        parts = (rows.by_minute[minute] for rows in files if minute in rows.by_minute)
         spans = [(max(start, minute * 60), min(end, minute * 60 + 60)) for start, end in running]
         when = datetime.fromtimestamp(minute * 60, UTC)
-        yield Minute(start=when, **_period(Latencies(parts[minute]), spans, size))
+        yield Minute(start=when, **_period(Latencies(parts), spans, size))
 
 
 def _warnings(

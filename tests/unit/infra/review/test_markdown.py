@@ -5,7 +5,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from tuneup.cli.review.documents import Difference
+from tuneup.cli.documents import Difference
 from tuneup.cli.review.markdown import LIMIT, MARKER, comment_for
 from tuneup.cli.review.outcome import Outcome
 from tuneup.cli.review.permissions import Access, Permission, access_of

@@ -1,26 +1,33 @@
 """Read each run's output into figures. One that cannot be read does not stop the rest."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import fmean
+from typing import Any
 
+from tuneup.cli.documents import flattened
 from tuneup.cli.runs.finding import FoundRun
+from tuneup.cli.runs.local import LOCAL_VERSION
 from tuneup.cli.runs.report.figures import Comparison, RunFigures, State
-from tuneup.cli.runs.report.settings import differing, is_local, settings_of
 from tuneup.cli.runs.status.runs import priced
 from tuneup.config.compute import AUTO
 from tuneup.config.load import Loaded
 from tuneup.config.stack import Stack
 from tuneup.plan.cost import price_of
-from tuneup_trainer.spec import METRICS, BadInput, RunFailure, RunRecord, RunResult
+from tuneup.plan.stack import RunPlan
+from tuneup_trainer.spec import METRICS, BadInput, Recipe, RunFailure, RunFile, RunRecord, RunResult
 from tuneup_trainer.spec.outputs import Step, steps_in
 from tuneup_trainer.storage import StorageError
 from tuneup_trainer.storage.output import Ledger
 
 _MOST_POINTS = 200
+_EFFECTIVE = {"precision", "device", "processes", "sharded", "activation_checkpointing"}
+_PLACEMENT = {"backend", "gpu", "gpus", "nodes", "spot"}
+_CHECKSUM_DIGITS = 12
 
 
 def compare(
@@ -39,15 +46,18 @@ def compare(
 
     names = Counter(run.name for run in runs)
     sets = list(dict.fromkeys(run.scored_on for run in runs if run.scored_on))
+    values: dict[str, set[str]] = {}
     for figures in runs:
         figures.name = figures.name if names[figures.name] == 1 else figures.output
         figures.held_out_set = sets.index(figures.scored_on) + 1 if figures.scored_on else None
         figures.samples = figures.samples if samples else []
-    keys = differing([run.settings for run in runs])
-    return Comparison(stack=loaded.stack.name if loaded else None, runs=runs, differing=keys)
+        for key, value in figures.settings.items():
+            values.setdefault(key, set()).add(json.dumps(value))
+    differing = [key for key in values if len(values[key]) > 1]
+    return Comparison(stack=loaded.stack.name if loaded else None, runs=runs, differing=differing)
 
 
-def _figures(run: FoundRun, stack: Stack | None, hourly_price: float | None) -> RunFigures:
+def _figures(run: FoundRun, stack: Stack | None, hourly: float | None) -> RunFigures:
     if run.planned and not run.planned.recipe:
         problem = "is a command of your own, and has no loss to report"
         raise BadInput.of(run.planned.name, None, problem, "leave it out")
@@ -55,9 +65,18 @@ def _figures(run: FoundRun, stack: Stack | None, hourly_price: float | None) -> 
     named = partial(RunFigures, name=name, id=run.folder_name, output=run.address)
     try:
         figures = _read(run, named)
-        _add_cost(figures, run, stack, hourly_price)
+        # The cost that `tuneup status` gives. Which GPU `auto` came to is not in the stack file.
+        if stack and run.planned and run.planned.settings.compute.gpu != AUTO:
+            price = price_of(stack, run.planned.workload)
+            if price.hourly is not None and figures.state != "not started":
+                hourly, gaps = price.hourly, price.gaps
+                figures.notes += [f"The price leaves out {x.what}; set {x.key}." for x in gaps]
+                figures.cost = priced(stack, run.planned, run.machine_seconds()).dollars
     except (BadInput, StorageError) as error:
         return named(state="unreadable", notes=[str(error)])
+    figures.hourly_price = hourly
+    if figures.cost is None and hourly is not None and figures.steps:
+        figures.cost, figures.steps_only = hourly * figures.seconds / 3600, True
     return figures
 
 
@@ -76,9 +95,10 @@ def _read(run: FoundRun, named: Callable[..., RunFigures]) -> RunFigures:
         notes.append(str(damage))
     if damaged:
         notes.append(f"Rows of {METRICS} that cannot be read are left out: {damaged}.")
+    is_local = record is not None and str(record.recipe.get("version")).startswith(LOCAL_VERSION)
     figures = named(
         state=state,
-        local=is_local(record),
+        local=is_local,
         notes=notes,
         steps=steps[-1].step if steps else 0,
         planned_steps=record.settings.steps if record else None,
@@ -86,7 +106,7 @@ def _read(run: FoundRun, named: Callable[..., RunFigures]) -> RunFigures:
         seconds=sum(step.seconds for step in steps),
         on_training_rows=bool(record and record.data.is_scored_on_training_rows),
         base=record.base_scores if record else None,
-        settings=settings_of(record, run.planned),
+        settings=_settings(record, run.planned, is_local),
         curve=_curve(steps),
     )
     if result:
@@ -100,20 +120,27 @@ def _read(run: FoundRun, named: Callable[..., RunFigures]) -> RunFigures:
     return figures
 
 
-def _add_cost(
-    figures: RunFigures, run: FoundRun, stack: Stack | None, hourly: float | None
-) -> None:
-    """Add the cost that `tuneup status` gives, or else that of the steps at `hourly`."""
-    # Which GPU `auto` came to is not in the stack file.
-    if stack and run.planned and run.planned.settings.compute.gpu != AUTO:
-        price = price_of(stack, run.planned.workload)
-        if price.hourly is not None and figures.state != "not started":
-            hourly = price.hourly
-            figures.notes += [f"The price leaves out {x.what}; set {x.key}." for x in price.gaps]
-            figures.cost = priced(stack, run.planned, run.machine_seconds()).dollars
-    figures.hourly_price = hourly
-    if figures.cost is None and hourly is not None and figures.steps:
-        figures.cost, figures.steps_only = hourly * figures.seconds / 3600, True
+def _settings(record: RunRecord | None, planned: RunPlan | None, is_local: bool) -> dict[str, Any]:
+    """The settings that the run recorded, or else those that its stack would start it with."""
+    tree: dict[str, Any] = {}
+    if record:
+        checksums = [file.sha256[:_CHECKSUM_DIGITS] for file in record.data.train.files]
+        used = record.settings.model_dump(include=_EFFECTIVE)
+        used |= {"model_revision": record.model_revision, "data_sha256": checksums}
+        tree = record.recipe | {"used": used}
+    elif planned and planned.recipe:
+        handed_over = RunFile.model_validate_json(str(planned.workload.environment["TUNEUP_RUN"]))
+        tree = handed_over.model_dump(mode="json", include=set(Recipe.model_fields))
+    if planned:
+        tree["compute"] = planned.settings.compute.model_dump(mode="json", include=_PLACEMENT)
+    if is_local:
+        tree["version"] = None  # It differs for every local run, and only marks it as one.
+    settings: dict[str, Any] = {}
+    for key, value in flattened(tree).items():
+        if key.startswith("lora."):  # The one section that can also be `false`.
+            settings["lora"] = True
+        settings[key] = value
+    return settings
 
 
 def _curve(steps: Sequence[Step]) -> list[tuple[float, float]]:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
@@ -14,6 +14,7 @@ from tuneup.cli.runs.report.figures import Comparison, RunFigures
 from tuneup.formatting import dollars, length_of_time
 from tuneup.views.charts import COLOURS, drawn, markup, new_chart
 from tuneup_trainer.spec import printable
+from tuneup_trainer.spec.outputs import Sample
 
 _MARK = '<meta name="generator" content="tuneup report">'
 _MEASURES = {
@@ -35,15 +36,6 @@ class Measure:
     """The best runs' names. Empty unless several runs were scored, all on the same tokens."""
 
 
-@dataclass
-class AnsweredPrompt:
-    prompt: str
-    reference: str
-    base: dict[str, list[RunFigures]] = field(default_factory=dict)
-    """Each different answer before tuning, with the runs that gave it."""
-    tuned: list[tuple[RunFigures, str]] = field(default_factory=list)
-
-
 def as_html(comparison: Comparison) -> str:
     runs = comparison.runs
     environment = jinja2.Environment(
@@ -55,7 +47,7 @@ def as_html(comparison: Comparison) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "score": _score,
+        "score": lambda value, key: f"{value:.3f}" if key == "loss" else f"{value:.1%}",
         "duration": length_of_time,
         "dollars": dollars,
         "setting": _setting,
@@ -141,18 +133,13 @@ def _measures(runs: Sequence[RunFigures], comparable: bool) -> Iterator[Measure]
             yield Measure(key, title, full_bar or 1, best if has_winner else set())
 
 
-def _questions(runs: Sequence[RunFigures]) -> list[AnsweredPrompt]:
-    questions: dict[tuple[str, str], AnsweredPrompt] = {}
+def _questions(runs: Sequence[RunFigures]) -> dict[tuple[str, str], dict[str, Sample]]:
+    """By prompt and reference, the sample of each run that was asked."""
+    questions: dict[tuple[str, str], dict[str, Sample]] = {}
     for run in runs:
-        for key, sample in {(s.prompt, s.reference): s for s in run.samples}.items():
-            question = questions.setdefault(key, AnsweredPrompt(*key))
-            question.base.setdefault(sample.base, []).append(run)
-            question.tuned.append((run, sample.tuned))
-    return list(questions.values())
-
-
-def _score(value: float, key: str) -> str:
-    return f"{value:.3f}" if key == "loss" else f"{value:.1%}"
+        for sample in run.samples:
+            questions.setdefault((sample.prompt, sample.reference), {})[run.name] = sample
+    return questions
 
 
 def _setting(value: object) -> str:

@@ -2,8 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import Annotated
 
@@ -31,16 +30,22 @@ def status(
     ] = "1h",
 ) -> None:
     """Show each deployed run. Exits with 1 if one failed, is lost or stuck, or cannot be seen."""
-    with _display(in_place=watch and not as_json) as show:
-        limit, name = _duration(stuck_after), stack or selected_stack()
-        shown = None
+    from rich.live import Live  # Slow to import.
+    from rich.text import Text
+
+    limit, name = _duration(stuck_after), stack or selected_stack()
+    redraws, shown = watch and not as_json, None
+    with Live(auto_refresh=False) if redraws and sys.stdout.isatty() else nullcontext() as live:
         for found in runs.watch(read_deployment(name), lambda: read_deployment(name), limit):
             if as_json:
                 view = json.dumps(text.as_json(name, found), indent=None if watch else 2)
             else:
                 view = text.as_text(name, found)
-            if view != shown:
-                show(shown := view)
+            if live:
+                live.update(Text(view), refresh=True)  # A Text has no markup.
+            elif view != shown:
+                print(f"{view}\n" if redraws else view, flush=True)
+            shown = view
             if not watch:
                 break
     raise typer.Exit(0 if text.is_ok(found) else 1)
@@ -53,15 +58,3 @@ def _duration(given: str) -> timedelta:
     except (ValidationError, OverflowError):
         problem = "is not a length of time"
         raise BadInput.of("--stuck-after", given, problem, "write it as 90m or 6h") from None
-
-
-@contextmanager
-def _display(*, in_place: bool) -> Iterator[Callable[[str], None]]:
-    if not (in_place and sys.stdout.isatty()):
-        yield lambda view: print(f"{view}\n" if in_place else view, flush=True)
-        return
-    from rich.live import Live
-    from rich.text import Text
-
-    with Live(auto_refresh=False) as live:
-        yield lambda view: live.update(Text(view), refresh=True)  # A Text has no markup.

@@ -1,7 +1,7 @@
 """The runs that a stack's state holds, which may differ from those in its file."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -18,10 +18,9 @@ from tuneup.config.compute import BackendName
 from tuneup.config.load import load
 from tuneup.config.stack import Config, Stack
 from tuneup.observe.state import Owned, Resource, StackState, name_of, of_kind, read_state
-from tuneup.plan.stack import RunPlan, plan_stack
+from tuneup.plan.stack import RunPlan, plan_run
 from tuneup_trainer.spec import BadInput
 
-_SECTIONS = ["runs", "benchmarks"]
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -52,6 +51,9 @@ class Deployment:
     runs: list[Deployed]
     file_names: Mapping[str, str] = field(default_factory=dict)
     """The local name of each upload, by its address. The trainer knows only the address."""
+
+    def only(self, ids: Collection[str]) -> "Deployment":
+        return replace(self, runs=[run for run in self.runs if run.id in ids])
 
     def with_file_names(self, text: str) -> str:
         for address, name in self.file_names.items():
@@ -96,7 +98,6 @@ def deployment_in(resources: list[Resource], stack: Stack) -> Deployment:
     stops = {x["inputs"]["run_id"]: x for x in reversed(of_kind("GracefulStop", resources))}
     # A paused workload goes at once, but leaves the state only when an `up` ends well.
     paused = {w["uid"] for x in of_kind("Pause", resources) for w in x["inputs"]["workloads"]}
-
     state = StackState.of(resources)
 
     def deployed(folder: Resource) -> Deployed:
@@ -128,10 +129,8 @@ def deployment_in(resources: list[Resource], stack: Stack) -> Deployment:
 def _planned(stack: Stack, name: str, run_id: str, exports: dict[str, Any]) -> RunPlan | None:
     """Plan the run from the settings that the last whole `up` exported, or else the file's."""
     config = stack.config
-    for section in _SECTIONS:
+    for section in ["runs", "benchmarks"]:
         if (exports.get(section) or {}).get(name, {}).get("id") == run_id:
             with suppress(KeyError, ValidationError):  # Another release may have deployed it.
                 config = Config.model_validate({section: {name: exports["settings"][name]}})
-    own = {key: {n: x for n, x in getattr(config, key).items() if n == name} for key in _SECTIONS}
-    alone = replace(stack, config=stack.config.model_copy(update=own))
-    return plan_stack(alone, {}).runs.get(name)
+    return plan_run(name, config.runnables[name], stack, {}) if name in config.runnables else None

@@ -1,22 +1,22 @@
 """Look at a deployment's runs, once or until they have ended."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
-from tuneup.cli.runs.status.deployed import Deployed, Deployment, read_deployment
+from tuneup.cli.runs.status.deployed import Deployed, Deployment
 from tuneup.cli.runs.status.signs import Signs, StepProgress, gather
 from tuneup.cli.runs.status.verdict import State, joined, judge
 from tuneup.config.compute import AUTO
-from tuneup.config.sources import RawStack
 from tuneup.config.stack import Stack
 from tuneup.observe.data_changes import stale_runs
 from tuneup.observe.hub import local_token
 from tuneup.plan.cost import price_of
-from tuneup.plan.stack import RunPlan, plan_stack
+from tuneup.plan.names import Names
+from tuneup.plan.stack import Plan, RunPlan
 from tuneup_trainer.spec import BadInput, RunResult
 from tuneup_trainer.spec.secrets import Scrubber
 from tuneup_trainer.storage import StorageError
@@ -37,7 +37,7 @@ class Cost:
     """What the price does not count, each with the setting that would supply it."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunStatus:
     run: Deployed
     state: State
@@ -59,36 +59,15 @@ def look_at(deployment: Deployment, stuck_after: timedelta) -> list[RunStatus]:
         return summarise(deployment, run, signs, stuck_after, datetime.now(UTC))
 
     with ThreadPoolExecutor(max_workers=8) as pool:
-        return _with_staleness(deployment, list(pool.map(look, deployment.runs)))
-
-
-def _with_staleness(deployment: Deployment, found: list[RunStatus]) -> list[RunStatus]:
+        found = list(pool.map(look, deployment.runs))
     planned = {x.run.name: x.run.planned for x in found if x.result and x.run.planned}
-    if not planned:
-        return found
-    trained = {x.run.name: x.result.data for x in found if x.result and x.run.name in planned}
-    bare = deployment.stack.config.model_copy(update={"runs": {}, "benchmarks": {}})
-    plan = replace(plan_stack(replace(deployment.stack, config=bare), {}), runs=planned)
-    stale = stale_runs(plan, trained, local_token())
-    return [
-        replace(x, reason=joined(x.reason, stale[x.run.name]), is_stale=True)
-        if x.run.name in stale
-        else x
-        for x in found
-    ]
-
-
-def gone_outputs(stack: str, raw: RawStack, outputs: Collection[str]) -> dict[str, str]:
-    """Which of these outputs once had a result and have lost it, with a sentence about each.
-
-    Only the stack's state and workloads know that. Where they are out of reach, none is found.
-    """
-    with suppress(BadInput):
-        deployment = read_deployment(stack, raw)
-        asked = replace(deployment, runs=[run for run in deployment.runs if run.output in outputs])
-        found = look_at(asked, STUCK_AFTER)
-        return {each.run.output: each.reason for each in found if each.state is State.GONE}
-    return {}
+    trained = {x.run.name: x.result.data for x in found if x.result and x.run.planned}
+    plan = Plan(deployment.stack, Names.of(deployment.stack), planned)
+    stale = stale_runs(plan, trained, local_token()) if trained else {}
+    for each in found:
+        if words := stale.get(each.run.name):
+            each.reason, each.is_stale = joined(each.reason, words), True
+    return found
 
 
 def summarise(
@@ -103,13 +82,11 @@ def summarise(
     counts = [max(signs.starts - 1, 0)] if progress else []
     if activity and activity.restarts is not None:
         counts.append(activity.restarts)
-    seconds, cost = signs.machine_seconds, Cost(machine_seconds=signs.machine_seconds)
-    if run.planned:
-        # A command or a benchmark keeps no log to measure its time by.
-        if activity and activity.began and not run.planned.recipe:
-            held = (activity.ended or now) - activity.began
-            seconds = max(held.total_seconds(), 0) * run.planned.workload.replicas
-        cost = priced(deployment.stack, run.planned, seconds)
+    seconds = signs.machine_seconds
+    # A command or a benchmark keeps no log to measure its time by.
+    if run.planned and not run.planned.recipe and activity and activity.began:
+        held = (activity.ended or now) - activity.began
+        seconds = max(held.total_seconds(), 0) * run.planned.workload.replicas
     return RunStatus(
         run=run,
         state=state,
@@ -117,7 +94,7 @@ def summarise(
         reason=Scrubber([])(deployment.with_file_names(reason)),
         progress=progress,
         restarts=max(counts, default=None),
-        cost=cost,
+        cost=priced(deployment.stack, run.planned, seconds) if run.planned else Cost(None, seconds),
         result=signs.result,
     )
 
@@ -140,14 +117,14 @@ def watch(
     found: list[RunStatus] = []
     while True:
         earlier = found
-        others = replace(deployment, runs=[x for x in deployment.runs if x.id not in settled])
-        known = settled | {each.run.id: each for each in look_at(others, stuck_after)}
+        unsettled = deployment.only({run.id for run in deployment.runs} - settled.keys())
+        known = settled | {each.run.id: each for each in look_at(unsettled, stuck_after)}
         found = [known[run.id] for run in deployment.runs]
         yield found
         # It takes two looks: a workload that is being replaced seems lost, and a log ends late.
         if not any(each.state.may_change for each in [*earlier, *found]):
             return
-        settled |= {x.run.id: x for x in earlier if x.state is State.FINISHED and x in found}
+        settled.update((x.run.id, x) for x in earlier if x.state is State.FINISHED and x in found)
         time.sleep(SECONDS_BETWEEN_LOOKS)
         with suppress(BadInput):  # The network may blink, or the stack file be half edited.
             deployment = reread()

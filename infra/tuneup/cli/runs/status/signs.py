@@ -1,6 +1,6 @@
 """Ask a run's output and its backend. Nothing here writes."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -31,7 +31,7 @@ class StepProgress:
     seconds_left: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Signs:
     """What a run's output and its backend show."""
 
@@ -61,22 +61,31 @@ def gather(run: Deployed, emulator: str | None) -> Signs:
         try:
             activity = BACKENDS[run.workload.backend].activity(run.workload.submitted)
         except NoAnswer as error:
-            signs = replace(signs, silence=str(error))
+            signs.silence = str(error)
         else:
             if not signs.finished and activity.status.phase is Phase.SUCCEEDED:
                 signs = _ending(output)  # It may have ended just now.
-            signs = replace(signs, activity=activity)
+            signs.activity = activity
     # After the backend, so that a workload that has just ended is not seen without its last files.
-    if not signs.finished and not _failed_earlier(run, output):
-        signs = replace(signs, failure=output.read(RunFailure))
+    if not signs.finished:
+        failed = output.written(FAILURE)
+        # An earlier attempt's failure stays in the output until the trainer next starts.
+        if not (failed and run.workload and failed < run.workload.at - _SUBMITTING_TAKES):
+            signs.failure = output.read(RunFailure)
     if output.is_recipe:
-        signs = _with_training(signs, output)
-    refusals = tuple(
+        record, ledger = output.read(RunRecord), output.read(Ledger)
+        steps, recipe = (record.settings.steps, record.recipe) if record else (None, None)
+        dated = [] if signs.finished else [LEDGER, METRICS]
+        signs.written = max(filter(None, map(output.written, dated)), default=None)
+        signs.progress = progress_of(output.store.tail(METRICS, _TAIL_BYTES), steps, recipe)
+        signs.starts = ledger.epoch if ledger else 0
+        signs.machine_seconds = output.machine_seconds()
+    signs.refusals = tuple(
         f"Its {FILES[kind]} {error.faults[0].problem}. Upgrade tuneup to read it."
         for kind, error in output.unreadable.items()
         if isinstance(error, NewerFormat)
     )
-    return replace(signs, refusals=refusals)
+    return signs
 
 
 def _ending(output: RunOutput) -> Signs:
@@ -85,25 +94,6 @@ def _ending(output: RunOutput) -> Signs:
         has_last_file = output.store.exists(FINISHED)
     shortfall = output.shortfall(result)
     return Signs(has_last_file and not shortfall, result, shortfall)
-
-
-def _failed_earlier(run: Deployed, output: RunOutput) -> bool:
-    """An earlier attempt's failure stays in the output until the trainer next starts."""
-    written = output.written(FAILURE)
-    return bool(written and run.workload and written < run.workload.at - _SUBMITTING_TAKES)
-
-
-def _with_training(signs: Signs, output: RunOutput) -> Signs:
-    record, ledger = output.read(RunRecord), output.read(Ledger)
-    steps, recipe = (record.settings.steps, record.recipe) if record else (None, None)
-    dated = [] if signs.finished else [LEDGER, METRICS]
-    return replace(
-        signs,
-        written=max(filter(None, map(output.written, dated)), default=None),
-        progress=progress_of(output.store.tail(METRICS, _TAIL_BYTES), steps, recipe),
-        starts=ledger.epoch if ledger else 0,
-        machine_seconds=output.machine_seconds(),
-    )
 
 
 def progress_of(

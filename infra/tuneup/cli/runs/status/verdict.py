@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from tuneup.backends import BACKENDS
-from tuneup.backends.base import Activity, Phase
-from tuneup.cli.runs.status.deployed import Deployed, Submission
+from tuneup.backends.base import Phase
+from tuneup.cli.runs.status.deployed import Deployed
 from tuneup.cli.runs.status.signs import Signs
 from tuneup.formatting import length_of_time, output_is_gone
 from tuneup.plan.work import FINISHED
@@ -73,7 +73,7 @@ def judge(run: Deployed, signs: Signs, stuck_after: timedelta, now: datetime) ->
             return State.LOST, f"Its {backend.title} is gone. {remedy}"
         case Phase.QUEUED:
             return State.QUEUED, activity.note
-    state, reason = _while_active(run, run.workload, activity, signs, stuck_after, now)
+    state, reason = _while_active(run, run.workload.at, signs, stuck_after, now)
     return state, joined(reason, activity.note)
 
 
@@ -96,15 +96,10 @@ def _once_ended(run: Deployed, signs: Signs) -> tuple[State, str] | None:
 
 
 def _while_active(
-    run: Deployed,
-    workload: Submission,
-    activity: Activity,
-    signs: Signs,
-    limit: timedelta,
-    now: datetime,
+    run: Deployed, submitted: datetime, signs: Signs, limit: timedelta, now: datetime
 ) -> tuple[State, str]:
-    replicas = activity.replicas
-    last_sign = max(filter(None, [workload.at, signs.written, *(x.since for x in replicas)]))
+    replicas = signs.activity.replicas if signs.activity else ()
+    last_sign = max(filter(None, [submitted, signs.written, *(x.since for x in replicas)]))
     held = [each for each in replicas if each.waits_for]
     for each in held:
         waited = now - (each.since or last_sign)
@@ -118,7 +113,7 @@ def _while_active(
     if not recipe:  # A command or a benchmark shows no progress.
         return State.RUNNING, ""
     # The trainer publishes with each checkpoint, or after a twentieth of its time so far.
-    usual = min(timedelta(seconds=recipe.checkpoint.every_seconds), (now - workload.at) / 20)
+    usual = min(timedelta(seconds=recipe.checkpoint.every_seconds), (now - submitted) / 20)
     if (quiet := now - last_sign) > limit + usual:
         remedy = "Read its log, and raise its `attempt` to restart it from its checkpoint."
         how_long = length_of_time(quiet.total_seconds())
