@@ -1,3 +1,4 @@
+import gc
 import os
 from types import SimpleNamespace
 
@@ -5,6 +6,7 @@ import pytest
 
 from tests.trainer_support.gateway import Gateway
 from tests.trainer_support.hub import point_client_at, stand_in_hub
+from tests.trainer_support.library_caches import keep_library_results
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -12,10 +14,18 @@ def plain_environment():
     """One thread, which is fastest for tiny models, and none of the caller's settings."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("TOKENIZERS_PARALLELISM", "false")
         for name in list(os.environ):
             if name.startswith(("KUBERNETES_", "STORAGE_EMULATOR", "TUNEUP_RUN", "TUNEUP_PROC")):
                 patch.delenv(name)
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_repeated_work():
+    keep_library_results()
+    gc.collect()
+    gc.freeze()  # Or each of the trainer's collections would search all that is imported.
 
 
 @pytest.fixture

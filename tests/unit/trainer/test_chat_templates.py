@@ -48,6 +48,15 @@ CALL = {
 }
 
 
+@pytest.fixture(scope="module", params=TEXT_NAMES)
+def name(request):
+    """Every template for text, unless a test names its own.
+
+    With this scope one template's tests run together, while transformers still has it compiled.
+    """
+    return request.param
+
+
 def words_in(span):
     """Without what some models write before any answer: a channel's name, or an empty thought."""
     return LEAD_IN.sub("", span, count=1)
@@ -58,7 +67,6 @@ def terminators_of(name):
     return ends[0], ends[-1]
 
 
-@pytest.mark.parametrize("name", TEXT_NAMES)
 def test_loss_falls_on_answers_and_their_terminators_only(tmp_path, name):
     # The user says the answers too, so that searching for them would find the wrong place.
     turns = ["user: Say 4, then Goodbye.", "assistant: 4", "user: Goodbye.", "assistant: Goodbye."]
@@ -76,7 +84,6 @@ def test_loss_falls_on_answers_and_their_terminators_only(tmp_path, name):
     assert before.count("Goodbye.") == 2
 
 
-@pytest.mark.parametrize("name", TEXT_NAMES)
 def test_a_tool_call_is_trained_and_its_result_is_not(tmp_path, name):
     row = chat("user: Weather?", CALL, "tool: RAINING", "assistant: Wet.")
     tokenizer = tokenizer_for(name)
@@ -189,12 +196,10 @@ def served_prompt(tokenizer, messages, thinking):
     return tokenizer.encode(text, add_special_tokens=False)
 
 
-def stopping_for(tokenizer, record):
-    encoder = Encoder(tokenizer, Recipe(model="tiny", data={"train": "unused"}), 4096)
-    return find_stopping(encoder, None, record)
+def encoder_for(tokenizer):
+    return Encoder(tokenizer, Recipe(model="tiny", data={"train": "unused"}), 4096)
 
 
-@pytest.mark.parametrize("name", TEXT_NAMES)
 def test_loss_starts_where_a_servers_prompt_ends_and_reasoning_is_trained(tmp_path, name):
     earlier = chat("user: Hi", "assistant: Hello")["messages"]
     rows = [chat(*ASKED, {"role": "assistant", **turn}) for turn in THINKS.values()]
@@ -208,12 +213,12 @@ def test_loss_starts_where_a_servers_prompt_ends_and_reasoning_is_trained(tmp_pa
     prepared = prepare(tmp_path, rows, tokenizer=tokenizer, eval=False)
     assert prepared.record.thinking is True
     asked = [(ASKED, True)] * (len(rows) - 2) + [(ASKED, False), ([*earlier, *ASKED], False)]
+    encoder = encoder_for(tokenizer)
     for example, (messages, thinking) in zip(prepared.examples, asked, strict=True):
         start, end = example.trained[-1]
         assert example.tokens[:start] == served_prompt(tokenizer, messages, thinking)
-        stopping = stopping_for(
-            tokenizer, prepared.record.model_copy(update={"thinking": thinking})
-        )
+        record = prepared.record.model_copy(update={"thinking": thinking})
+        stopping = find_stopping(encoder, None, record)
         said = stopping.reasoning_and_answer(stopping.words(example.tokens[start:end], tokenizer))
         assert [part.strip() for part in said] == ["Add them." * thinking, "Four."]
 
@@ -246,5 +251,5 @@ def test_the_token_that_ends_a_thought_stops_nothing(tmp_path):
     tokenizer = tokenizer_for("gptoss")
     record = prepare(tmp_path, [chat(*ASKED, "assistant: Four.")], tokenizer=tokenizer).record
     assert record.thinking is False
-    stops = tokenizer.convert_ids_to_tokens(stopping_for(tokenizer, record).ids)
+    stops = tokenizer.convert_ids_to_tokens(find_stopping(encoder_for(tokenizer), None, record).ids)
     assert stops == ["<|return|>", "<|call|>", "</s>"]
