@@ -1,13 +1,10 @@
 """The storage benchmark's readers, as real processes and within a test."""
 
 import json
-import os
 import random
-import subprocess
-import sys
 from contextlib import contextmanager
 
-from tests.trainer_support.processes import TIMEOUT
+from tests.trainer_support.processes import Program
 from tuneup_trainer.spec.benchmark import BenchmarkFile
 from tuneup_trainer.storagebench.dataset import find_dataset
 from tuneup_trainer.storagebench.feed import Feed
@@ -41,13 +38,13 @@ def samples_read(rank=0, ranks=1, **changes):
     return [feed.take() for _ in range(settings.epochs * settings.steps * settings.batch_size)]
 
 
-class Reader(subprocess.Popen):
+class Reader(Program):
     """Configured as in a pod: through its environment."""
 
-    def __init__(self, folder, settings, rank=0, ranks=1, **variables):
+    def __init__(self, folder, settings, rank=0, ranks=1, **options):
         number = len(list(folder.glob("log-*")))
-        self._log, self.termination_log = folder / f"log-{number}", folder / f"ending-{number}"
-        variables |= {
+        self.termination_log = folder / f"ending-{number}"
+        options |= {
             "TUNEUP_BENCHMARK": json.dumps(SMALL | settings, default=str),
             "TUNEUP_NODES": ranks,
             "TUNEUP_NODE_RANK": rank,
@@ -55,36 +52,24 @@ class Reader(subprocess.Popen):
             "KUBERNETES_SERVICE_HOST": "127.0.0.1",
             "TMPDIR": folder,
         }
-        environment = os.environ | {name: str(value) for name, value in variables.items()}
-        with self._log.open("w") as log:
-            command = [sys.executable, "-m", "tuneup_trainer.storagebench"]
-            super().__init__(command, env=environment, stdout=log, stderr=log)
-
-    @property
-    def log(self):
-        return self._log.read_text()
-
-    @property
-    def alive(self):
-        return self.poll() is None
+        super().__init__("tuneup_trainer.storagebench", [], folder / f"log-{number}", **options)
 
     def ends_with(self, code):
-        assert self.wait(TIMEOUT) == code, self.log
+        assert self.wait() == code, self.log
         return self
 
 
 @contextmanager
-def readers(folder):
+def readers(folder, *, fresh):
     """Gives a way to start readers, and kills any that are left running."""
     started = []
 
     def start(*arguments, **variables):
-        started.append(Reader(folder, *arguments, **variables))
+        started.append(Reader(folder, *arguments, fresh=fresh, **variables))
         return started[-1]
 
     try:
         yield start
     finally:
         for reader in started:
-            reader.kill()
-            reader.wait()
+            reader.send().wait()

@@ -1,5 +1,6 @@
 """The trainer as a real process, forked from a server that has imported torch once."""
 
+import functools
 import multiprocessing
 import os
 import resource
@@ -10,7 +11,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tests.trainer_support.forked_workers import fork_workers
 
@@ -21,11 +25,12 @@ TIMEOUT = 180
 
 
 def wait_until(condition, *, while_alive=None):
-    deadline = time.monotonic() + TIMEOUT
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
+        waited = time.monotonic() - began
+        assert waited < TIMEOUT, "gave up waiting"
         assert while_alive is None or while_alive.alive or condition(), while_alive.log
-        time.sleep(0.005)
+        time.sleep(min(0.005 + waited / 20, 0.05))  # Asking takes a core from what is awaited.
     return value
 
 
@@ -35,55 +40,51 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def _become_the_trainer(arguments, environment, log, prepare, forked_workers):
+def _become(module, arguments, environment, log, prepare, forked_workers):
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
     if forked_workers:
-        fork_workers(forked_workers, _run_trainer)
-    _run_trainer(arguments, environment, prepare)
+        fork_workers(forked_workers, functools.partial(_run, module))
+    _run(module, arguments, environment, prepare)
 
 
-def _run_trainer(arguments, environment, prepare=None):
+def _run(module, arguments, environment, prepare=None):
     os.environ.clear()
     os.environ.update(environment)
     tempfile.tempdir = None
     if prepare:
         prepare()
-    sys.argv = ["tuneup_trainer", *arguments]
-    runpy.run_module("tuneup_trainer", run_name="__main__")
+    sys.argv = [module, *arguments]
+    runpy.run_module(module, run_name="__main__")
 
 
-class Trainer:
-    """`fresh` starts a new interpreter instead of forking. `prepare` runs first in a fork.
+class Program:
+    """`python -m module`, with its output in the file `log`.
 
+    `fresh` starts a new interpreter instead of forking. `prepare` runs first in a fork.
     `forked_workers` is how many processes its torchrun will start, to have those forked too.
     """
 
     def __init__(
-        self, run, *, fresh=False, prepare=None, arguments=None, forked_workers=0, **variables
+        self, module, arguments, log, *, fresh=False, prepare=None, forked_workers=0, **variables
     ):
-        number = len(list(run.file.parent.glob("trainer-*")))
-        self.scratch = run.file.parent / f"trainer-{number}"
-        self.scratch.mkdir()
-        self._log = run.file.parent / f"log-{number}"
-        self._log.touch()
-        environment = os.environ | {"OMP_NUM_THREADS": "1", "TMPDIR": str(self.scratch)}
+        self._log = log
+        log.touch()
+        environment = os.environ | {"OMP_NUM_THREADS": "1"}
         environment.pop("KUBERNETES_SERVICE_HOST", None)
         environment |= {name: str(value) for name, value in variables.items()}
-        arguments = ["train", str(run.file)] if arguments is None else arguments
         if fresh:
-            with self._log.open("ab") as log:
-                command = [sys.executable, "-m", "tuneup_trainer", *arguments]
-                child = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
-            self._code = child.poll
+            with log.open("ab") as output:
+                command = [sys.executable, "-m", module, *arguments]
+                child = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+            self._code, self._join = child.poll, child.wait
         else:
             child = _FORKS.Process(
-                target=_become_the_trainer,
-                args=(arguments, environment, self._log, prepare, forked_workers),
+                target=_become, args=(module, arguments, environment, log, prepare, forked_workers)
             )
             child.start()
-            self._code = lambda: child.exitcode
+            self._code, self._join = lambda: child.exitcode, child.join
         self.pid = child.pid
 
     @property
@@ -91,11 +92,19 @@ class Trainer:
         return self._code() is None
 
     @property
+    def frozen(self):
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
+        return False
+
+    @property
     def log(self):
         return self._log.read_text()
 
     def wait(self):
-        wait_until(lambda: not self.alive)
+        with suppress(subprocess.TimeoutExpired):
+            self._join(TIMEOUT)
+        assert not self.alive, f"gave up waiting\n{self.log}"
         return self._code()
 
     def finish(self):
@@ -106,6 +115,16 @@ class Trainer:
         if self.alive:
             os.kill(self.pid, number)
         return self
+
+
+class Trainer(Program):
+    def __init__(self, run, *, arguments=None, **options):
+        number = len(list(run.file.parent.glob("trainer-*")))
+        self.scratch = run.file.parent / f"trainer-{number}"
+        self.scratch.mkdir()
+        arguments = ["train", str(run.file)] if arguments is None else arguments
+        log = run.file.parent / f"log-{number}"
+        super().__init__("tuneup_trainer", arguments, log, TMPDIR=self.scratch, **options)
 
 
 def limit_file_size(size):

@@ -191,7 +191,7 @@ def test_a_frozen_process_is_noticed_and_no_step_is_lost(bucket_run, start, rank
 def test_torchrun_on_two_nodes(bucket_run, start, alone):
     run = bucket_run(**RUN)
     group = {"TUNEUP_NODES": 2, "TUNEUP_COORDINATOR": f"127.0.0.1:{free_port()}"}
-    finish([start(run, TUNEUP_NODE_RANK=rank, **group) for rank in (1, 0)])
+    finish([start(run, forked_workers=1, TUNEUP_NODE_RANK=rank, **group) for rank in (1, 0)])
     assert_close(run, alone)
 
 

@@ -19,7 +19,7 @@ DELAY_MS = 100
 
 @pytest.fixture
 def start(tmp_path):
-    with readers(tmp_path) as start:
+    with readers(tmp_path, fresh=False) as start:
         yield start
 
 
@@ -153,9 +153,9 @@ def test_a_killed_rank_interrupts_the_other_which_lingers(start, settings, proxy
     member = group(start, settings | {"steps": 10**9}, TUNEUP_LINGER_SECONDS=600)
     killed, other = member(0), member(1)
     wait_until(lambda: "Step 1 " in other.log, while_alive=other)
-    killed.kill()
+    killed.send(signal.SIGKILL)
     wait_until(lambda: "Waiting up to 600 s" in other.log, while_alive=other)
     assert other.alive
-    other.send_signal(signal.SIGTERM)
+    other.send(signal.SIGTERM)
     assert "Lost another reader" in other.ends_with(143).termination_log.read_text()
     assert open_store(settings["output"]).list() == []

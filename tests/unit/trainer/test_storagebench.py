@@ -41,7 +41,7 @@ def data(tmp_path):
 
 @pytest.fixture
 def start(tmp_path):
-    with readers(tmp_path) as start:
+    with readers(tmp_path, fresh=True) as start:
         yield start
 
 
@@ -249,7 +249,7 @@ def test_a_failed_thread_fails_the_process(start, data, tmp_path):
 def test_sigterm_is_an_interruption_and_leaves_nothing(start, data, tmp_path):
     reader = start({"prefixes": data, "output": tmp_path / "out", **ENDLESS})
     wait_until(lambda: "Step 1 " in reader.log, while_alive=reader)
-    reader.send_signal(signal.SIGTERM)
+    reader.send(signal.SIGTERM)
     assert "Interrupted" in reader.ends_with(143).termination_log.read_text()
     assert [*(tmp_path / "out").iterdir(), *tmp_path.glob("tuneup-*")] == []
 
