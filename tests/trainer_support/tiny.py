@@ -121,11 +121,16 @@ def save_tiny_model(folder, family="llama", template=TEMPLATE, edit=None, **sett
 
 
 @cache
-def tiny_model(family="llama"):
+def tiny_model(family="llama", **settings):
     """A folder that all tests share and none may change."""
     folder = tempfile.mkdtemp(prefix=f"tiny-{family}-")
     register(rmtree, folder, ignore_errors=True)
-    return save_tiny_model(folder, family)
+    return save_tiny_model(folder, family, **settings)
+
+
+def one_block():
+    """The cheapest model, for tests of how runs start, stop and store."""
+    return tiny_model(num_hidden_layers=1)
 
 
 def pairs(count=24):

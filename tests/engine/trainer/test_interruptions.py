@@ -18,10 +18,12 @@ from tests.trainer_support.processes import (
     write_errors_to,
 )
 from tests.trainer_support.runs import make_run
+from tests.trainer_support.tiny import one_block
 
 RUN = {
+    "model": one_block(),
     "lora": {"dropout": 0.1},
-    "train": {"max_steps": 24},
+    "train": {"max_steps": 12},
     "checkpoint": {"every_steps": 2},
     "memory": {"micro_batch_tokens": 64},
 }
@@ -84,8 +86,9 @@ def test_an_upload_that_lands_after_a_kill_changes_nothing(
 
 def test_repeated_kills_on_a_local_folder_change_nothing(tmp_path, start, unbroken):
     run = make_run(tmp_path, **RUN)
-    for step in (2, 8):
-        victim = start(run, prepare=functools.partial(stall_in_step, 9, tmp_path / "stalled"))
+    for step, stalls_in in [(2, 5), (8, 7)]:  # A start counts its own steps. Neither can finish.
+        marker = tmp_path / "stalled"
+        victim = start(run, prepare=functools.partial(stall_in_step, stalls_in, marker))
         wait_until(lambda step=step: max(run.saved_steps, default=0) >= step, while_alive=victim)
         victim.send(signal.SIGKILL).wait()
     assert "Resuming after step" in start(run).finish().log
@@ -156,7 +159,7 @@ def test_an_older_writer_stops_for_good_and_commits_nothing(bucket_run, gateway,
     assert_same_run(run, unbroken)
 
 
-@pytest.mark.parametrize("size", [1_000, 50_000], ids=["preparing", "checkpointing"])
+@pytest.mark.parametrize("size", [1_000, 20_000], ids=["preparing", "checkpointing"])
 def test_a_full_disk_ends_with_one_message_and_can_be_resumed(tmp_path, start, unbroken, size):
     run, last_words = make_run(tmp_path, **RUN), tmp_path / "termination-log"
     pod = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "TUNEUP_TERMINATION_LOG": last_words}

@@ -8,8 +8,10 @@ import threading
 import pytest
 
 from tests.trainer_support.processes import stall_in_step, wait_until
+from tests.trainer_support.tiny import one_block
 
 RUN = {
+    "model": one_block(),
     "train": {"max_steps": 8},
     "checkpoint": {"every_steps": 2, "keep": 1},
     "storage": {"patience_seconds": 1},
