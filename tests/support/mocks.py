@@ -20,6 +20,7 @@ from pulumi.runtime.mocks import MockMonitor
 from pulumi.runtime.settings import get_root_resource
 from pulumi.runtime.stack import run_pulumi_func
 
+from sandbox.cache import ROOT
 from tests.stand_ins import google_cloud
 from tuneup.program import deploy
 
@@ -47,9 +48,11 @@ def preview_under_mocks(project, *, fails=False):
         "PULUMI_CONFIG": json.dumps(texts | dict.fromkeys(secrets, "stand-in")),
         "PULUMI_CONFIG_SECRET_KEYS": json.dumps(secrets),
     }
+    variables = project.variables() | given
+    variables["PATH"] = f"{ROOT}/tests/support/forked/bin:{variables['PATH']}"
     monitor, log = _Recorder(_StandIns()), logging.Logger("pulumi", logging.INFO)
     log.addHandler(logged := BufferingHandler(capacity=10_000))
-    with chdir(project.folder), patch.dict(os.environ, project.variables() | given):
+    with chdir(project.folder), patch.dict(os.environ, variables):
         try:
             outputs = under_mocks(_deploy, stack=project.stack, monitor=monitor, logger=log)
         except SystemExit:  # how the program ends after showing a refusal

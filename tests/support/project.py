@@ -8,6 +8,7 @@ import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 import pytest
@@ -71,6 +72,9 @@ class Operation:
         found = [e["diagnosticEvent"] for e in self.events if "diagnosticEvent" in e]
         shown = [each["message"] for each in found if each["severity"] != "debug"]
         return "\n".join([*shown, *(s for s in self.raw.splitlines() if not s.startswith("{"))])
+
+
+_WRITE_ONCE = {"PULUMI_EXPERIMENTAL": "true", "PULUMI_SKIP_CHECKPOINTS": "true"}
 
 
 class Project:
@@ -146,10 +150,14 @@ class Project:
         return self._operate("destroy", "--preview-only", fails=fails)
 
     def outputs(self):
-        return json.loads(self.cli("stack", "output", "--json"))
+        (root,) = [each for each in self.state() if each["type"] == "pulumi:pulumi:Stack"]
+        return root.get("outputs", {})
 
     def state(self):
-        return json.loads(self.cli("stack", "export"))["deployment"].get("resources") or []
+        """The resources that `pulumi stack export` would list."""
+        backend = self.variables()["PULUMI_BACKEND_URL"].removeprefix("file://")
+        file = Path(backend, f".pulumi/stacks/tuneup/{self.stack}.json")
+        return json.loads(file.read_text())["checkpoint"].get("latest", {}).get("resources") or []
 
     def google_resources(self, kind=""):
         recorded = [json.loads(path.read_text()) for path in sorted(self.cloud.iterdir())]
@@ -190,7 +198,10 @@ class Project:
         return code, json.loads(printed)["runs"]
 
     def _operate(self, *arguments, fails):
-        done = self._pulumi(*arguments, "--json")
+        # Nothing kills this operation, so the state need not be written at each step. The program
+        # would then miss what a refresh found, as it reads the state too.
+        variables = {} if arguments[0] == "preview" or "--refresh" in arguments else _WRITE_ONCE
+        done = self._pulumi(*arguments, "--json", **variables)
         events = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
         operation = Operation(done.returncode, events, done.stdout + done.stderr)
         assert (done.returncode != 0) == fails, operation.messages
@@ -207,15 +218,16 @@ class Project:
         }
         return os.environ | settings | self.environment
 
-    def _pulumi(self, *arguments):
+    def _pulumi(self, *arguments, **variables):
         selected = [] if arguments[:2] == ("stack", "init") else ["--stack", self.stack]
-        return self._run("pulumi", *arguments, *selected, "--non-interactive", "--color=never")
+        options = [*selected, "--non-interactive", "--color=never"]
+        return self._run("pulumi", *arguments, *options, **variables)
 
-    def _run(self, *command):
+    def _run(self, *command, **variables):
         return subprocess.run(
             command,
             cwd=self.folder,
-            env=self.variables(),
+            env=self.variables() | variables,
             capture_output=True,
             text=True,
             timeout=1200,

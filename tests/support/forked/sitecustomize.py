@@ -1,8 +1,7 @@
 """Python runs this at start-up. It hands the processes of a Pulumi operation to the fork server."""
 
-import json
+import marshal
 import os
-import socket
 import sys
 
 FORKED = ("pulumi-language-python-exec", "pulumi.dynamic", "google_cloud.py", "bin/tuneup")
@@ -10,11 +9,13 @@ FORKED = ("pulumi-language-python-exec", "pulumi.dynamic", "google_cloud.py", "b
 
 def run_in_fork_server(command):
     """Wait for the fork, which gets this process's streams and surroundings, and exit with it."""
+    import socket
+
     request = {"command": command, "folder": os.getcwd(), "path": sys.path}  # noqa: PTH109
     with socket.socket(socket.AF_UNIX) as server:
         server.connect("\0" + os.environ["TUNEUP_FORK_SERVER"])
         socket.send_fds(server, [b" "], [0, 1, 2])
-        server.sendall(json.dumps(request | {"variables": dict(os.environ)}).encode() + b"\n")
+        server.sendall(marshal.dumps(request | {"variables": dict(os.environ)}))
         status = server.recv(1)
     os._exit(status[0] if status else 1)
 

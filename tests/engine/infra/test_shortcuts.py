@@ -1,0 +1,30 @@
+"""The tests read a stack's state from its file, and find there what Pulumi's CLI would print."""
+
+import json
+import subprocess
+
+from sandbox.cache import ROOT
+from tests.support.project import needs_sandbox
+from tests.support.stacks import GKE
+
+pytestmark = needs_sandbox
+
+
+def test_the_state_file_gives_what_the_cli_gives(project):
+    def exported():
+        words = ["stack", "export", f"--stack={project.stack}", "--non-interactive"]
+        command = [ROOT / "tests/support/forked/bin/pulumi", *words, "--color=never"]
+        return json.loads(
+            subprocess.check_output(command, cwd=project.folder, env=project.variables())
+        )
+
+    assert exported() == json.loads(project.cli("stack", "export"))
+    assert project.state() == []
+
+    run = {"command": ["python"], "compute": {"backend": "vertex"}, "submit": False}
+    google = {key: GKE[key] for key in ["gcp:project", "gcp:region"]}
+    project.configure(google | {"tuneup:runs": {"mine": run}})
+    project.up()
+    assert exported() == json.loads(project.cli("stack", "export"))
+    assert project.state() == exported()["deployment"]["resources"]
+    assert project.outputs() == json.loads(project.cli("stack", "output", "--json"))
