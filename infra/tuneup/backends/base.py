@@ -1,6 +1,5 @@
 """What every backend offers."""
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -10,7 +9,6 @@ from enum import Enum, auto
 from typing import Any, ClassVar
 
 from tuneup.config.stack import Stack
-from tuneup.plan.names import short_hash
 from tuneup.plan.stack import RunPlan
 from tuneup.plan.workload import Role, Workload
 from tuneup_trainer.spec import Fault
@@ -142,9 +140,6 @@ class Backend(ABC):
     @abstractmethod
     def fixed_part(self, manifest: Manifest) -> object:
         """The part of a manifest that cannot change without a restart."""
-
-    def fingerprint(self, manifest: Manifest) -> str:
-        return short_hash(json.dumps(self.fixed_part(manifest), sort_keys=True), length=16)
 
     @abstractmethod
     def live(self, site: Site, stack: str) -> list[Live] | None:

@@ -1,5 +1,7 @@
 """Tell whether a workload that exists is the one that the plan would submit."""
 
+import json
+
 from tuneup.backends import BACKENDS
 from tuneup.plan.names import short_hash
 from tuneup.plan.stack import Plan, RunPlan
@@ -20,5 +22,6 @@ def pin_names(plan: Plan, run: RunPlan) -> dict[str, str]:
 def fingerprint(plan: Plan, run: RunPlan) -> str:
     """A hash of what restarts a run. Pins' names stand for images, which a preview may lack."""
     backend = BACKENDS[run.workload.backend]
-    of_manifest = backend.fingerprint(backend.manifest(run.workload, pin_names(plan, run)))
+    fixed = backend.fixed_part(backend.manifest(run.workload, pin_names(plan, run)))
+    of_manifest = short_hash(json.dumps(fixed, sort_keys=True), length=16)
     return short_hash(of_manifest, run.revision, length=16) if run.revision else of_manifest
