@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from tuneup.observe import Unknown
 from tuneup.observe.data_changes import changes
-from tuneup.observe.data_files import Listed, Listing, list_data
+from tuneup.observe.data_files import Listed, Listing
 from tuneup.observe.model import ModelFacts
 from tuneup.observe.model_files import ModelFiles
-from tuneup.observe.parallel import for_each, once_each
+from tuneup.observe.parallel import for_each, once
 from tuneup.observe.tokenizing import Tokenizing, tokenize
-from tuneup.plan.stack import Plan, RunPlan
+from tuneup.plan.stack import Plan
 from tuneup_trainer.data.measures import Answer, Measured
 from tuneup_trainer.data.sample import DataSample, read_sample
 from tuneup_trainer.data.splits import held_out_count
@@ -55,25 +55,23 @@ class DataFacts:
 
 def observe_data(
     plan: Plan,
-    runs: Sequence[RunPlan],
+    listed: Mapping[str, Listed],
     models: Mapping[str, ModelFacts],
     records: Mapping[str, RunRecord],
-    *,
-    offline: bool,
-    token: str | None,
 ) -> dict[str, DataFacts]:
     """`records` are those of the runs that have begun."""
-    listed = list_data(plan, runs, offline=offline, token=token)
+    new = {n: recipe for n in listed if n not in records and (recipe := plan.runs[n].recipe)}
 
     def begun(name: str) -> DataFacts:
         record = records[name]
         return DataFacts(_recorded_size(record), changes=changes(plan, record.data, listed[name]))
 
-    new = {run.name: run.recipe for run in runs if run.recipe and run.name not in records}
-    alike = _first_alike(
-        {n: (tuple(listed[n]), r.task, r.data.model_dump_json()) for n, r in new.items()}
-    )
-    parts = once_each(alike, lambda name: _parts(new[name], listed[name]))
+    def read(name: str) -> dict[str, Part]:
+        keys = dict.fromkeys(place.key for place in listed[name])
+        return {key: _part(key, new[name], listed[name]) for key in keys}
+
+    traits = {n: (*listed[n], r.task, r.data.model_dump_json()) for n, r in new.items()}
+    parts = for_each(new, once(read, key=traits.get))
     answers = _tokenized(new, models, parts)
     return for_each(records, begun) | {
         name: DataFacts(_size(new[name], parts[name], answers[name]), parts[name], answers[name])
@@ -81,31 +79,17 @@ def observe_data(
     }
 
 
-def also_held_out(parts: Mapping[str, Part]) -> int:
-    """How many of the training rows that were read are among those of `data.eval` too."""
+def overlap(parts: Mapping[str, Part]) -> tuple[bool, int]:
+    """Whether `data.eval` names the files of `data.train` or copies of them, and if it does not,
+    how many of the training rows that were read are among its rows too.
+    """
     train, held_out = (parts.get(key, Part()).sample for key in (TRAIN, EVAL))
     if not (train and held_out):
-        return 0
-    return sum(rows for row, rows in train.identities.items() if row in held_out.identities)
-
-
-def has_the_same_files(parts: Mapping[str, Part]) -> bool:
-    """Whether `data.eval` names the files of `data.train`, or copies of them."""
-    train, held_out = (parts.get(key, Part()).sample for key in (TRAIN, EVAL))
-    if not (train and held_out):
-        return False
+        return False, 0
     same_sizes = {*train.files.values()} == {*held_out.files.values()}
-    return train.files == held_out.files or (same_sizes and train.identities == held_out.identities)
-
-
-def _first_alike(traits: Mapping[str, object]) -> dict[str, str]:
-    """For each run, the first run with the same traits, so that their work is done once."""
-    first: dict[object, str] = {}
-    return {name: first.setdefault(own, name) for name, own in traits.items()}
-
-
-def _parts(recipe: Recipe, listed: Listed) -> dict[str, Part]:
-    return {key: _part(key, recipe, listed) for key in dict.fromkeys(x.key for x in listed)}
+    if train.files == held_out.files or (same_sizes and train.identities == held_out.identities):
+        return True, 0
+    return False, sum(rows for row, rows in train.identities.items() if row in held_out.identities)
 
 
 def _part(key: str, recipe: Recipe, listed: Listed) -> Part:
@@ -132,22 +116,19 @@ def _tokenized(
     parts: Mapping[str, Mapping[str, Part]],
 ) -> dict[str, Answer | Unknown]:
     answers: dict[str, Answer | Unknown] = {}
-    jobs, traits = {}, {}
+    jobs, distinct = {}, dict[object, Tokenizing]()
     for name, recipe in recipes.items():
         model, adapter = models[name].files, models[name].adapter
         if isinstance(model, ModelFiles) and (adapter is None or isinstance(adapter, ModelFiles)):
             samples = {key: part.sample for key, part in parts[name].items() if part.sample}
-            jobs[name] = Tokenizing(recipe, model, adapter, samples)
             # Runs that share a model, an adapter or data hold the same object.
-            shared = id(model), id(adapter), id(parts[name])
-            traits[name] = *shared, recipe.train.max_length, recipe.trust_remote_code
+            key = model, adapter, id(parts[name]), recipe.train.max_length, recipe.trust_remote_code
+            jobs[name] = distinct.setdefault(key, Tokenizing(recipe, model, adapter, samples))
         else:
             unknown = [each for each in (model, adapter) if isinstance(each, Unknown)]
             answers[name] = unknown[0] if unknown else Unknown("The model cannot be read.")
-    alike = _first_alike(traits)
-    asked = list(dict.fromkeys(alike.values()))
-    replies = dict(zip(asked, tokenize([jobs[name] for name in asked]), strict=True))
-    return answers | {name: replies[first] for name, first in alike.items()}
+    replies = tokenize(distinct.values())
+    return answers | {name: replies[job] for name, job in jobs.items()}
 
 
 def _size(
@@ -161,8 +142,8 @@ def _size(
     if not isinstance(measured := answer.measured.get(TRAIN), Measured):
         return _UNREAD
     sample, summary = train.sample, measured.summary
-    kept = sample.usable_rows - (0 if has_the_same_files(parts) else also_held_out(parts))
-    rows = max(round(kept * summary.rows / len(sample.drawn)), 1)
+    _, also_held_out = overlap(parts)
+    rows = max(round((sample.usable_rows - also_held_out) * summary.rows / len(sample.drawn)), 1)
     # Evaluation's rows must fit too.
     lengths = [x.longest_tokens for x in answer.measured.values() if isinstance(x, Measured)]
     whole = all(x.sample and x.sample.all_drawn and not x.unreached for x in parts.values())

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 
 from tuneup.observe import Unknown
-from tuneup.observe.data_files import Listed, Listing, hub_prefix, list_data
+from tuneup.observe.data_files import Listed, Listing, list_data
 from tuneup.observe.hub import HubAccess, HubRepo
 from tuneup.observe.parallel import for_each
 from tuneup.plan.stack import Plan
@@ -90,7 +90,7 @@ def _differences(
         name, repo, commit, path = was.location, "", None, ""
         if name.startswith("hf://"):
             repo, commit, path = hub_address("", name)
-            name = hub_prefix(repo) + path
+            name = f"hf://{repo}/{path}"
         seen.add(name)
         if name not in now:
             yield f"{name} is gone"

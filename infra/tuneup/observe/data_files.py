@@ -72,10 +72,6 @@ def _list_files(location: Location, plan: Plan) -> Listing | Fault | Unknown:
         return Unknown(str(error))
 
 
-def hub_prefix(repo: str) -> str:
-    return f"hf://{repo}/"
-
-
 def _on_disk(location: str, base: Path) -> Listing:
     def found(path: Path) -> Found:
         name = path.relative_to(base) if path.is_relative_to(base) else path
@@ -108,7 +104,7 @@ def _on_hub(location: Location) -> Listing:
     repo = HubRepo("dataset", name, revision, location.access)
     listed = repo.entries()
     chosen = select_hub_files(location.key, location.text, list(listed), pattern)
-    files = _remote(repo, hub_prefix(name), {name: listed[name] for name in chosen})
+    files = _remote(repo, f"hf://{name}/", {name: listed[name] for name in chosen})
     if repo.restricted and listed[chosen[0]].size:
         repo.part(chosen[0], 0, 1)  # A gated repository lists its files to anyone.
     return Listing(files, repo.commit, repo.untried)

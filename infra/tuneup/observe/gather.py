@@ -8,6 +8,7 @@ from tuneup.backends.base import Phase
 from tuneup.observe import Unknown
 from tuneup.observe.data import observe_data
 from tuneup.observe.data_changes import stale_runs
+from tuneup.observe.data_files import list_data
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.model import observe_models
 from tuneup.observe.state import StackState
@@ -35,7 +36,8 @@ def _with_models_and_data(subject: Subject, token: str | None) -> Subject:
     recipes = [run for run in subject.unfinished if run.recipe]
     models = observe_models(plan, recipes, offline=offline, token=token)
     records = {run.name: record for run in recipes if (record := subject.known(run).record)}
-    samples = observe_data(plan, recipes, models, records, offline=offline, token=token)
+    listed = list_data(plan, recipes, offline=offline, token=token)
+    samples = observe_data(plan, listed, models, records)
     trained = {n: data for n, run in plan.runs.items() if (data := subject.known(run).trained_on)}
     return replace(subject, models=models, data=samples, stale=stale_runs(plan, trained, token))
 

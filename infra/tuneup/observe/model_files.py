@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tuneup.observe import Unknown, cache
 from tuneup.observe.hub import HubAccess, HubRepo
 from tuneup.observe.parallel import for_each
+from tuneup.plan.stack import Plan
 from tuneup_trainer.spec import BadInput, Fault
 from tuneup_trainer.spec.model_files import (
     ADAPTER_CONFIG,
@@ -22,8 +23,6 @@ from tuneup_trainer.storage import StorageError
 from tuneup_trainer.storage.glance import FolderGlance, Glance
 from tuneup_trainer.storage.store import Entry, checksum_of
 
-T = TypeVar("T")
-
 _DESCRIBING = re.compile(
     r"(config|tokenizer.*|special_tokens_map|added_tokens|chat_template|.*vocab.*|merges|tekken|dict)"
     r"\.(json|txt)"
@@ -32,86 +31,61 @@ _LARGEST_FILE = 64 << 20
 _NOT_A_LAYER = re.compile(r"norm|^ln(_|$)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Address:
-    location: str
-    revision: str | None
-    config_name: str
-    access: HubAccess
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ModelFiles:
-    location: str
     config: Mapping[str, Any]
     contents: Mapping[str, bytes] = field(repr=False)
     """The config and the tokenizer."""
     place: Glance
     entries: Mapping[str, Entry]
+    listed: Contents
+    """All of its files, under the name by which the trainer will know them."""
 
 
 Fetched = ModelFiles | Fault | Unknown
 
 
-def fetch(address: Address, base: Path, emulator: str | None) -> Fetched:
-    return as_fact(lambda: _read(address, _open(address, base, emulator)))
-
-
-def as_fact(look: Callable[[], T]) -> T | Fault | Unknown:
-    try:
-        return look()
-    except BadInput as error:
-        return error.faults[0]
-    except StorageError as error:
-        return Unknown(str(error))
-
-
-def is_hub_name(location: str, base: Path) -> bool:
-    folder = base / Path(location).expanduser()
-    is_here = (folder / CONFIG).is_file() or (folder / ADAPTER_CONFIG).is_file()
-    return not (is_here or location.startswith("gs://"))
-
-
-def _open(address: Address, base: Path, emulator: str | None) -> Glance:
-    if address.location.startswith("gs://"):
-        if address.access.offline:
-            raise StorageError("Offline.")
+def fetch(
+    plan: Plan, key: str, location: str, revision: str | None, access: HubAccess
+) -> ModelFiles:
+    """Read what `model` or `lora.start_from` names. Raises BadInput or StorageError."""
+    place: Glance
+    if upload := plan.local.get((key, location)):
+        place = FolderGlance(plan.stack.folder / Path(location).expanduser())
+        location = upload.folder(plan.names.uploads)  # The trainer sees only this copy.
+    elif not location.startswith("gs://"):
+        place = HubRepo("model", location, revision, access)
+    elif access.offline:
+        raise StorageError("Offline.")
+    else:
         from tuneup_trainer.storage.bucket import BucketStore
 
-        return BucketStore.for_preview(address.location, emulator)
-    if is_hub_name(address.location, base):
-        return HubRepo("model", address.location, address.revision, address.access)
-    return FolderGlance(base / Path(address.location).expanduser())
-
-
-def _read(address: Address, place: Glance) -> ModelFiles:
-    entries = place.entries()
-    name, hub = address.config_name, place if isinstance(place, HubRepo) else None
+        place = BucketStore.for_preview(location, plan.emulator)
+    entries, name = place.entries(), CONFIG if key == "model" else ADAPTER_CONFIG
+    listed = contents_of(location, place, entries)
     if name not in entries:
         remedy = "name the folder that holds it, such as a run's adapter/ or merged/"
         if ADAPTER_CONFIG in entries:
             remedy = "this is an adapter: name its base as model, and this as lora.start_from"
         raise BadInput.of("", None, f"has no {name}" if entries else "holds no files", remedy)
 
-    whole = contents_of(address.location, place, entries).read
-
     def remembered(name: str) -> bytes:
-        assert hub
-        key = cache.key_of(hub.page, hub.commit, name, repr(entries[name]))
-        if (content := cache.recall(key)) is None:
-            cache.keep(key, content := whole(name))
+        if not isinstance(place, HubRepo):
+            return listed.read(name)
+        version = cache.key_of(place.page, place.commit, name, repr(entries[name]))
+        if (content := cache.recall(version)) is None:
+            cache.keep(version, content := listed.read(name))
         return content
 
     # The config is read first: a gated repository lists its files to anyone, but refuses this.
-    contents = {name: whole(name)}
+    contents = {name: listed.read(name)}
     if not isinstance(config := _parsed(contents[name]), dict):
         raise BadInput.of("", None, f"has a {name} that is not a JSON object", "save it again")
     if not any("/" not in name and name.endswith((".safetensors", ".bin")) for name in entries):
         remedy = "use a copy with .safetensors files; GGUF and ONNX cannot be trained"
         raise BadInput.of("", None, "has no weights", remedy)
     others = [name for name in small_files(entries) if _describes(name) and name not in contents]
-    contents |= for_each(others, remembered if hub else whole)
-    return ModelFiles(address.location, config, contents, place, entries)
+    return ModelFiles(config, contents | for_each(others, remembered), place, entries, listed)
 
 
 def _describes(name: str) -> bool:

@@ -7,7 +7,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,7 +25,7 @@ _LONGEST_SECONDS = 120
 _TOO_DEEP = Unknown("A row is nested too deeply to be tokenized in a preview.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tokenizing:
     """The samples of one recipe, with the files whose tokenizer is to measure them."""
 
@@ -35,21 +35,21 @@ class Tokenizing:
     samples: Mapping[str, DataSample]
 
 
-def tokenize(jobs: Sequence[Tokenizing]) -> list[Answer | Unknown]:
+def tokenize(jobs: Collection[Tokenizing]) -> dict[Tokenizing, Answer | Unknown]:
     """Measure each job. An answer with no fault is cached: loading a tokenizer takes seconds."""
     try:
-        keys = list(map(_key, jobs))
+        keys = {job: _key(job) for job in jobs}
     except RecursionError:
-        return [_TOO_DEEP] * len(jobs)
-    stored = {key: content for key in keys if (content := cache.recall(key))}
+        return dict.fromkeys(jobs, _TOO_DEEP)
+    stored = {key: content for key in keys.values() if (content := cache.recall(key))}
     answers = {key: TypeAdapter(Answer).validate_json(each) for key, each in stored.items()}
-    asked = {key: job for key, job in zip(keys, jobs, strict=True) if key not in answers}
-    fresh = dict(zip(asked, _tokenize(list(asked.values())), strict=True))
+    asked = {key: job for job, key in keys.items() if key not in answers}
+    fresh = dict(zip(asked, _tokenize(asked.values()), strict=True)) if asked else {}
     for key, answer in fresh.items():
         if isinstance(answer, Answer) and _is_sound(answer):
             with suppress(ValueError):  # such as a label that is not valid Unicode
                 cache.keep(key, TypeAdapter(Answer).dump_json(answer))
-    return [answers.get(key) or fresh[key] for key in keys]
+    return {job: answers.get(key) or fresh[key] for job, key in keys.items()}
 
 
 def _key(job: Tokenizing) -> str:
@@ -70,14 +70,11 @@ def _tools() -> list[str]:
 
 
 def _is_sound(answer: Answer) -> bool:
-    return not answer.model_faults and all(
-        isinstance(x, Measured) for x in answer.measured.values()
-    )
+    has_measured_all = all(isinstance(each, Measured) for each in answer.measured.values())
+    return has_measured_all and not answer.model_faults
 
 
-def _tokenize(jobs: Sequence[Tokenizing]) -> list[Answer | Unknown]:
-    if not jobs:
-        return []
+def _tokenize(jobs: Collection[Tokenizing]) -> list[Answer | Unknown]:
     with tempfile.TemporaryDirectory(prefix="tuneup-") as scratch:
         folders = [Path(scratch, str(number)) for number in range(len(jobs))]
         replies = _ask(list(map(_question, jobs, folders)))

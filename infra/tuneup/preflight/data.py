@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tuneup.config.run import Run
 from tuneup.observe import Unknown
-from tuneup.observe.data import EVAL, TRAIN, DataFacts, Part, also_held_out, has_the_same_files
+from tuneup.observe.data import EVAL, TRAIN, DataFacts, Part, overlap
 from tuneup.observe.data_changes import in_short
 from tuneup.observe.subject import Subject
 from tuneup.plan.stack import RunPlan
@@ -17,7 +17,7 @@ from tuneup_trainer.data.measures import Answer, Measured
 from tuneup_trainer.data.sample import DataSample
 from tuneup_trainer.data.splits import held_out_count
 from tuneup_trainer.spec import BadInput, Fault, Recipe
-from tuneup_trainer.spec.outputs import ON_TRAINING_ROWS, DataSummary
+from tuneup_trainer.spec.outputs import ON_TRAINING_ROWS
 
 _MOST_SHOWN = 3
 
@@ -47,8 +47,8 @@ def _since_it_began(run: RunPlan, changes: list[str] | Unknown) -> Finding:
 
 
 def _overlap(run: RunPlan, recipe: Recipe, facts: DataFacts) -> Iterator[Finding]:
-    report, shared = Reporter("data", run), also_held_out(facts.parts)
-    if has_the_same_files(facts.parts):
+    report, (has_same_files, shared) = Reporter("data", run), overlap(facts.parts)
+    if has_same_files:
         yield report.warning(f"{EVAL} has the files of {TRAIN}, so scores are {ON_TRAINING_ROWS}.")
     elif shared and (train := facts.parts[TRAIN].sample):
         if train.whole and shared == train.summary.rows:
@@ -88,7 +88,11 @@ def _part(run: RunPlan, recipe: Recipe, key: str, facts: DataFacts) -> Iterator[
     if not sample.whole:
         read = f"a sample of {rows} rows parses"
         read += f", of about {sample.usable_rows:,}" if not part.unreached else ""
-    yield from map(report.warning, _skipped(key, sample.summary))
+    for first in sample.summary.skipped[:1]:
+        yield report.warning(
+            f"{key}: data.skip_bad_rows skips {sample.summary.skipped_rows:,} of those read. "
+            f"The first is {first.file}:{first.line}: {first.reason}."
+        )
     yield from map(report.warning, _changed(key, sample, measured))
     if isinstance(answer, Answer) and isinstance(measured, Measured):
         asked = recipe.train.max_length and answer.max_length
@@ -148,14 +152,6 @@ def _changed(key: str, sample: DataSample, measured: object) -> Iterator[str]:
         shown = [f"{x:,} {n}" for n, x in counts.items() if sample.whole or ALONE not in n]
         if shown:
             yield f"{key}: {among}, {'; '.join(shown)}."
-
-
-def _skipped(key: str, summary: DataSummary) -> Iterator[str]:
-    for first in summary.skipped[:1]:
-        yield (
-            f"{key}: data.skip_bad_rows skips {summary.skipped_rows:,} of those read. "
-            f"The first is {first.file}:{first.line}: {first.reason}."
-        )
 
 
 def _label_faults(recipe: Recipe, key: str, facts: DataFacts) -> Iterator[Fault]:

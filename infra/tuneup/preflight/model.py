@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tuneup.observe import Unknown
 from tuneup.observe.hub import HubRepo
-from tuneup.observe.model import ModelFacts, named_targets
+from tuneup.observe.model import BaseMatch, named_targets
 from tuneup.observe.model_files import Fetched, ModelFiles
 from tuneup.observe.subject import Subject
 from tuneup.plan.stack import RunPlan
@@ -23,76 +23,65 @@ def check(subject: Subject) -> Iterator[Finding]:
     for run in subject.unfinished:
         if not (run.recipe and (facts := subject.models.get(run.name))):
             continue
-        yield from _model(subject, run, run.recipe, facts)
-        if facts.adapter and run.recipe.lora:
-            yield from _adapter(run, run.recipe, str(run.recipe.lora.start_from), facts.adapter)
-            yield from _base(subject, run, run.recipe, facts)
+        yield from _model(subject, run, run.recipe, facts.files)
+        if facts.adapter:
+            yield from _adapter(run, run.recipe, facts.adapter)
+        if facts.base and not subject.known(run).record:  # A run that has begun keeps its base.
+            yield from _base(run, run.recipe, facts.base)
         if named_targets(run.recipe) and not isinstance(facts.files, Fault):
             yield from _targets(run, run.recipe, subject.architecture_of(run), facts.layers)
 
 
-def _model(subject: Subject, run: RunPlan, recipe: Recipe, facts: ModelFacts) -> Iterator[Finding]:
-    report, files = Reporter("model", run), facts.files
+def _model(subject: Subject, run: RunPlan, recipe: Recipe, files: Fetched) -> Iterator[Finding]:
+    report, data = Reporter("model", run), subject.data.get(run.name)
+    # A run that has begun has loaded its model, and has no parts.
+    loaded = data.tokenized if data and data.parts and isinstance(files, ModelFiles) else None
     if isinstance(files, Fault) and files.key == "revision":
-        key = f"{run.key}.model_revision"
-        yield report.failed(replace(files, key=key, value=recipe.model_revision))
-        return
-    if not isinstance(files, ModelFiles):
-        yield _unopened(run, "model", recipe.model, files)
-        return
-    data = subject.data.get(run.name)
-    loaded = data.tokenized if data and data.parts else None  # A run that has begun has loaded it.
-    if isinstance(loaded, Answer) and loaded.model_faults:
+        yield from _opened(run, "model_revision", recipe.model_revision, files)
+    elif isinstance(loaded, Answer) and loaded.model_faults:
         for fault in loaded.model_faults:
             remedy = fault.remedy or "use a model that transformers can load"
             yield report.failed(Fault(f"{run.key}.model", recipe.model, fault.problem, remedy))
-        return
-    yield from _opened(report, recipe.model, files)
+    else:
+        yield from _opened(run, "model", recipe.model, files)
     if isinstance(loaded, Unknown):
         yield report.not_checked(f"Whether it loads, and suits the task. {loaded.reason}")
 
 
-def _adapter(run: RunPlan, recipe: Recipe, location: str, files: Fetched) -> Iterator[Finding]:
-    if not isinstance(files, ModelFiles):
-        yield _unopened(run, "lora.start_from", location, files)
-        return
-    kind, task = files.config.get("peft_type"), files.config.get("task_type")
-    if kind == "LORA" and task in (None, recipe.task_spec.peft_type):
-        yield from _opened(Reporter("model", run), location, files)
+def _adapter(run: RunPlan, recipe: Recipe, files: Fetched) -> Iterator[Finding]:
+    assert recipe.lora
+    if isinstance(files, ModelFiles):
+        kind, task = files.config.get("peft_type"), files.config.get("task_type")
+        if kind != "LORA" or task not in (None, recipe.task_spec.peft_type):
+            problem = f"is not a LoRA adapter for {recipe.task}"
+            files = Fault("", None, problem, "use the model and task that it was trained for")
+    return _opened(run, "lora.start_from", recipe.lora.start_from, files)
+
+
+def _base(run: RunPlan, recipe: Recipe, base: BaseMatch) -> Iterator[Finding]:
+    report, claim = Reporter("model", run), f"{recipe.model} is the adapter's base."
+    if isinstance(base, Fault):
+        yield from _adapter(run, recipe, base)
+    elif isinstance(base, Unknown):
+        yield report.not_checked(f"Whether {claim} {base.reason}")
     else:
-        problem = f"is not a LoRA adapter for {recipe.task}"
-        fault = Fault("", None, problem, "use the model and task that it was trained for")
-        yield _unopened(run, "lora.start_from", location, fault)
+        yield report.passed(claim)
 
 
-def _base(subject: Subject, run: RunPlan, recipe: Recipe, facts: ModelFacts) -> Iterator[Finding]:
-    report = Reporter("model", run)
-    if not (facts.base and recipe.lora) or subject.known(run).record:
-        return  # A run that has begun keeps the base that it began with.
-    if isinstance(facts.base, Fault):
-        yield _unopened(run, "lora.start_from", str(recipe.lora.start_from), facts.base)
-    elif isinstance(facts.base, Unknown):
-        yield report.not_checked(
-            f"Whether {recipe.model} is the adapter's base. {facts.base.reason}"
-        )
+def _opened(run: RunPlan, key: str, given: str | None, files: Fetched) -> Iterator[Finding]:
+    """What came of opening what the setting `key` names."""
+    report, doubt = Reporter("model", run), f"Whether the run can open {given}."
+    if isinstance(files, Fault):
+        yield report.failed(replace(files, key=f"{run.key}.{key}", value=given))
+    elif isinstance(files, Unknown):
+        yield report.not_checked(f"{doubt} {files.reason}")
+    elif isinstance(hub := files.place, HubRepo):
+        opens = ", and the stack's token opens it" if hub.restricted and not hub.untried else ""
+        yield report.passed(f"{given} exists at {hub.commit[:12]}{opens}.")
+        if hub.untried:
+            yield report.not_checked(f"{doubt} {hub.untried}")
     else:
-        yield report.passed(f"{recipe.model} is the adapter's base.")
-
-
-def _opened(report: Reporter, location: str, files: ModelFiles) -> Iterator[Finding]:
-    hub = files.place if isinstance(files.place, HubRepo) else None
-    at = f" at {hub.commit[:12]}" if hub else ""
-    opens = ", and the stack's token opens it" if hub and hub.restricted and not hub.untried else ""
-    yield report.passed(f"{location} exists{at}{opens}.")
-    if hub and hub.untried:
-        yield report.not_checked(f"Whether the run can open {location}. {hub.untried}")
-
-
-def _unopened(run: RunPlan, key: str, location: str, why: Fault | Unknown) -> Finding:
-    report = Reporter("model", run)
-    if isinstance(why, Unknown):
-        return report.not_checked(f"Whether the run can open {location}. {why.reason}")
-    return report.failed(replace(why, key=f"{run.key}.{key}", value=location))
+        yield report.passed(f"{given} exists.")
 
 
 def _targets(
