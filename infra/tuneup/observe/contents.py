@@ -44,18 +44,15 @@ def observe_contents(plan: Plan, access: ClusterAccess | None) -> ClusterContent
 
     existing = [run.workload.account for run in plan.in_cluster if not run.settings.accounts.create]
     mounts = any(run.workload.mounts for run in plan.in_cluster)
+    for_nodes = access if plan.in_cluster and not plan.stack.on_gke else None
     return ClusterContents(
         namespace={} if config.namespace.create else labels(inside),
         accounts={name: labels(f"{inside}/serviceaccounts/{name}") for name in existing},
         secrets={secret.name: keys(secret.name) for secret in plan.named_secrets},
         queues=_queues(plan, access) if plan.queues else {},
         fuse_driver=labels(f"/apis/storage.k8s.io/v1/csidrivers/{FUSE_DRIVER}") if mounts else {},
-        nodes=_nodes(access) if plan.in_cluster and not plan.stack.on_gke else [],
+        nodes=_ask(for_nodes, "/api/v1/nodes", lambda x: nodes_of(readable(x["items"]))) or [],
     )
-
-
-def _nodes(access: ClusterAccess | None) -> list[NodeGroup] | Unknown:
-    return _ask(access, "/api/v1/nodes", lambda found: nodes_of(readable(found["items"]))) or []
 
 
 def _queues(plan: Plan, access: ClusterAccess | None) -> Queues:

@@ -60,7 +60,8 @@ def observe_for_planning(
     stack: str, raw: RawStack, plan: Plan, unfinished: Unfinished
 ) -> Surroundings:
     """Look from outside Pulumi. What this machine may not see is unknown, and no fault."""
-    facts = Surroundings(deploying=False, bucket_marks=observe_bucket_marks(plan))
+    state = observe_state(stack, plan.stack.folder)
+    facts = Surroundings(deploying=False, bucket_marks=observe_bucket_marks(plan), state=state)
     access: ClusterAccess | Unknown | None = None
     if plan.stack.on_google:
         look = functools.partial(_with_google, facts, plan, unfinished)
@@ -68,9 +69,7 @@ def observe_for_planning(
             facts, access = replace(facts, quotas=found), found if plan.stack.on_gke else None
         else:
             facts = found
-    access = access or _if_allowed(lambda: _access(plan, facts.gke))
-    state = observe_state(stack, plan.stack.folder)
-    return _with_cluster(replace(facts, state=state), plan, access)
+    return _with_cluster(facts, plan, access or _if_allowed(lambda: _access(plan, facts.gke)))
 
 
 def _if_allowed(look: Callable[[], T]) -> T | Unknown:

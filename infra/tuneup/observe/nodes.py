@@ -80,11 +80,7 @@ def nodes_of(listed: Iterable[Any]) -> list[NodeGroup]:
         NodeGroup(
             name=node.metadata.name,
             labels=node.metadata.labels or {},
-            taints=[
-                Taint(each.key, each.value or "", each.effect)
-                for each in node.spec.taints or []
-                if each.effect in _EFFECTS.values()
-            ],
+            taints=_taints(node.spec.taints),
             allocatable={GPU: 0.0}
             | {
                 name: float(parse_quantity(amount))
@@ -107,15 +103,16 @@ def _pool(pool: Any, config: Any, *, zones: int) -> NodeGroup:
     return NodeGroup(
         name=pool.name,
         labels={**(config.labels or {}), **dict(_gke_labels(pool, config))},
-        taints=[
-            Taint(each.key, each.value or "", _EFFECTS[each.effect])
-            for each in config.effective_taints or config.taints or []
-            if each.effect in _EFFECTS
-        ],
+        taints=_taints(config.effective_taints or config.taints),
         allocatable=allocatable,
         most_nodes=_most_nodes(pool, zones),
         installs_driver=not (driver and driver.gpu_driver_version == "INSTALLATION_DISABLED"),
     )
+
+
+def _taints(listed: Any) -> list[Taint]:
+    taints = (Taint(x.key, x.value or "", _EFFECTS.get(x.effect, x.effect)) for x in listed or [])
+    return [taint for taint in taints if taint.effect in _EFFECTS.values()]
 
 
 def _gke_labels(pool: Any, config: Any) -> Iterator[tuple[str, str]]:
@@ -132,11 +129,8 @@ def _gke_labels(pool: Any, config: Any) -> Iterator[tuple[str, str]]:
     }
     yield from ((label, "true") for label, is_set in flags.items() if is_set)
     affinity = _only(config.reservation_affinities)
-    if (
-        affinity
-        and affinity.consume_reservation_type == "SPECIFIC_RESERVATION"
-        and affinity["values"]
-    ):
+    is_specific = affinity and affinity.consume_reservation_type == "SPECIFIC_RESERVATION"
+    if is_specific and affinity["values"]:
         path = affinity["values"][0].split("/")  # NAME, or projects/PROJECT/reservations/NAME/...
         parts = dict(zip(path[::2], path[1::2], strict=False))
         yield f"{RESERVATION_LABEL}affinity", "specific"

@@ -1,6 +1,6 @@
 """The one reader of a run's output, for the preview and for every command. Nothing here writes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -134,13 +134,9 @@ class StoredLog(Log):
             raise NoAnswer(str(error)) from None
         lines: list[Line] = []
         for file, content in contents.items():
-            lines += _lines(content[self._bytes_read.get(file, 0) :], f"node{file.node}")
+            for text in content[self._bytes_read.get(file, 0) :].splitlines():
+                with suppress(ValidationError):  # A full disk can cut a worker's line short.
+                    said = LogEntry.model_validate_json(text)
+                    lines.append(Line(said.time, f"node{file.node}", said.message, said.severity))
             self._bytes_read[file] = len(content)
         return sorted(lines, key=lambda line: line.time)
-
-
-def _lines(content: bytes, source: str) -> Iterator[Line]:
-    for text in content.splitlines():
-        with suppress(ValidationError):  # A full disk can cut a worker's line short.
-            entry = LogEntry.model_validate_json(text)
-            yield Line(entry.time, source, entry.message, entry.severity)

@@ -139,13 +139,12 @@ def _once_finished(output: RunOutput, result: RunResult | None) -> Progress:
     with suppress(StorageError):
         if result and result.artifacts:
             shortfall, record = _retried(output.shortfall, result), result.as_record()
-            if shortfall and record and not shortfall.is_beyond_repair:
-                # Each finishing start writes the result anew, with a higher count of starts.
-                mark = short_hash(str(result.starts), *output.wanted_folders(result))
-                return Progress(
-                    False, record, shortfall=shortfall, finishing=mark, trained_on=result.data
-                )
-            return Progress(True, None, shortfall=shortfall, trained_on=result.data)
+            progress = Progress(True, None, shortfall=shortfall, trained_on=result.data)
+            if not (shortfall and record) or shortfall.is_beyond_repair:
+                return progress
+            # Each finishing start writes the result anew, with a higher count of starts.
+            mark = short_hash(str(result.starts), *output.wanted_folders(result))
+            return replace(progress, finished=False, record=record, finishing=mark)
     return Progress(finished=True, record=None)
 
 

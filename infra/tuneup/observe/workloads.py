@@ -83,10 +83,17 @@ def observe_workloads(
                 in_reach = own or isinstance(state, Unknown) or (live.id, name) in state.guarded
                 by_hand = None if in_reach else BACKENDS[name].stop_command(sites[name], live.name)
                 seen.append(Seen(live.run, live.id, live.phase, live, stays, own, False, by_hand))
-    seen += _unlisted(plan, list(by_uid.values()), sites, listed)
-    return Workloads(
-        listed, _with_history(plan, seen), state if isinstance(state, Unknown) else None
-    )
+    seen += _unlisted(list(by_uid.values()), sites, listed)
+
+    # A queued workload may have trained already, since a queue can take a run back.
+    outputs = {
+        each.id: each.owned.output if each.owned else f"{plan.names.results}/{each.id}"
+        for each in seen
+        if each.phase is Phase.QUEUED
+    }
+    begun = may_have_begun(outputs, plan.emulator)
+    seen = [replace(each, begun=each.id in begun) for each in seen]
+    return Workloads(listed, seen, state if isinstance(state, Unknown) else None)
 
 
 def _list(plan: Plan, backend: BackendName, site: Site) -> LiveWorkloads:
@@ -97,10 +104,7 @@ def _list(plan: Plan, backend: BackendName, site: Site) -> LiveWorkloads:
 
 
 def _unlisted(
-    plan: Plan,
-    owned: list[Owned],
-    sites: Mapping[BackendName, Site],
-    listed: Mapping[BackendName, LiveWorkloads],
+    owned: list[Owned], sites: dict[BackendName, Site], listed: dict[BackendName, LiveWorkloads]
 ) -> list[Seen]:
     """Workloads that only the state has: elsewhere, under an earlier stack name, or gone."""
     # A site that does not answer is waited for once, and not for each of its workloads.
@@ -125,17 +129,6 @@ def _unlisted(
         return Seen(own.run, own.id, phase, None, stays, own)
 
     return list(for_each(range(len(owned)), look).values())
-
-
-def _with_history(plan: Plan, seen: list[Seen]) -> list[Seen]:
-    """Mark the queued workloads that may have trained, since a queue can take a run back."""
-    outputs = {
-        each.id: each.owned.output if each.owned else f"{plan.names.results}/{each.id}"
-        for each in seen
-        if each.phase is Phase.QUEUED
-    }
-    begun = may_have_begun(outputs, plan.emulator)
-    return [replace(each, begun=each.id in begun) for each in seen]
 
 
 def _key(backend: BackendName, site: Site) -> str:

@@ -9,6 +9,7 @@ from tuneup.config.cluster import Cluster
 from tuneup.observe import Unknown
 from tuneup.observe.contents import ClusterContents
 from tuneup.observe.deployment import Surroundings
+from tuneup.observe.gke import GkeCluster
 from tuneup.observe.subject import Subject
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.plan.workload import STACK_LABEL
@@ -21,33 +22,34 @@ INSTALL_KUEUE = f"kubectl apply --server-side -f {_KUEUE}"
 
 
 def check(subject: Subject) -> Iterator[Finding]:
-    facts = subject.surroundings
-    plan, settings = subject.plan, subject.plan.stack.config.cluster
+    plan, facts = subject.plan, subject.surroundings
     runs = [run for run in subject.unfinished if run.workload.in_cluster]
-    if not (settings and runs):
+    if not (plan.stack.config.cluster and runs):
         return
     contents = facts and facts.contents
     if not (facts and isinstance(contents, ClusterContents)):
         yield Reporter("cluster").not_checked(f"What it has. {reason_of(contents)}")
         return
-    unknown = {what: x for what, x in _looked_for(contents).items() if isinstance(x, Unknown)}
+    looked_for = {
+        "The namespace": contents.namespace,
+        "Kueue's queues": contents.queues,
+        "The Cloud Storage FUSE driver": contents.fuse_driver,
+        **{f"The Secret {name}": keys for name, keys in contents.secrets.items()},
+        **{f"The service account {name}": found for name, found in contents.accounts.items()},
+    }
+    unknown = {what: x for what, x in looked_for.items() if isinstance(x, Unknown)}
     for what, fact in unknown.items():
         yield Reporter("cluster").not_checked(f"{what}. {fact.reason}")
     yield from _network_policies(plan, runs, facts)
     for run in runs:
-        lacks = [
-            *_secrets(plan, contents),
-            *_controller(run, settings, facts),
-            *_queue(plan, run, contents),
-            *_account(plan, run, contents),
-            *_fuse(run, settings, contents),
-        ]
+        listed = facts.workloads.listed[run.workload.backend]
+        lacks = [*_secrets(plan, contents), *_lacks(plan, run, contents, listed)]
         if missing := _uncovered(run, contents):
             yield Reporter("cluster", run).warning(
                 f"The queue {run.workload.queue} has no quota for {' or '.join(missing)}, so Kueue "
                 "may never admit the run. Add that to the ClusterQueue's coveredResources."
             )
-        if isinstance(listed := facts.workloads.listed[run.workload.backend], Unknown):
+        if isinstance(listed, Unknown):
             title = BACKENDS[run.workload.backend].title
             yield Reporter("cluster").not_checked(f"Whether it runs {title}s. {listed.reason}")
         if lacks or not (unknown or isinstance(listed, Unknown)):
@@ -59,8 +61,13 @@ def faults(plan: Plan, facts: Surroundings) -> Iterator[Fault]:
     settings, contents = plan.stack.config.cluster, facts.contents
     if settings is None or not isinstance(contents, ClusterContents):
         return
-    yield from _ownership(plan, settings, facts)
-    yield from _namespace(plan, contents)
+    if facts.gke:
+        yield from _ownership(plan, settings, facts.gke)
+    if contents.namespace is None:
+        remedy = "create it, or remove create: false"
+        yield Fault("tuneup:namespace.name", plan.names.namespace, "does not exist", remedy)
+    elif _is_ours(plan, contents.namespace):
+        yield Fault("tuneup:namespace.create", False, WOULD_DELETE, "remove this key")
     for run in plan.in_cluster:
         if _is_ours(plan, contents.accounts.get(run.workload.account) or {}):
             yield Fault(f"{run.key}.accounts.create", False, WOULD_DELETE, "remove this key")
@@ -84,33 +91,17 @@ def _network_policies(plan: Plan, runs: list[RunPlan], facts: Surroundings) -> I
             )
 
 
-def _fuse(run: RunPlan, settings: Cluster, contents: ClusterContents) -> Iterator[Fault]:
-    if run.workload.mounts and contents.fuse_driver is None and not settings.create:
-        remedy = "run `gcloud container clusters update --update-addons GcsFuseCsiDriver=ENABLED`"
-        yield Fault(f"{run.key}.fuse", True, "needs a driver that the cluster lacks", remedy)
-
-
-def _ownership(plan: Plan, settings: Cluster, facts: Surroundings) -> Iterator[Fault]:
-    if facts.gke is None:
-        return
-    ours = facts.gke.owner == plan.names.stack
+def _ownership(plan: Plan, settings: Cluster, gke: GkeCluster) -> Iterator[Fault]:
+    ours = gke.owner == plan.names.stack
     if settings.create and not ours:
         problem = "already exists, and this stack did not make it"
         yield Fault("tuneup:cluster.name", settings.name, problem, "remove create: true")
     elif ours and not settings.create:
         yield Fault("tuneup:cluster.create", False, WOULD_DELETE, "set it to true")
-    elif settings.autopilot != facts.gke.autopilot and (ours or settings.autopilot):
+    elif settings.autopilot != gke.autopilot and (ours or settings.autopilot):
         problem = f"is not so for {settings.name}, and a cluster cannot change its mode"
-        remedy = f"set it to {str(facts.gke.autopilot).lower()}, or name another cluster"
+        remedy = f"set it to {str(gke.autopilot).lower()}, or name another cluster"
         yield Fault("tuneup:cluster.autopilot", settings.autopilot, problem, remedy)
-
-
-def _namespace(plan: Plan, contents: ClusterContents) -> Iterator[Fault]:
-    if contents.namespace is None:
-        remedy = "create it, or remove create: false"
-        yield Fault("tuneup:namespace.name", plan.names.namespace, "does not exist", remedy)
-    elif _is_ours(plan, contents.namespace):
-        yield Fault("tuneup:namespace.create", False, WOULD_DELETE, "remove this key")
 
 
 def _secrets(plan: Plan, contents: ClusterContents) -> Iterator[Fault]:
@@ -127,12 +118,23 @@ def _secrets(plan: Plan, contents: ClusterContents) -> Iterator[Fault]:
             yield Fault(key, secret.key, f"is not a key of {secret.name}", f"use {', '.join(keys)}")
 
 
-def _controller(run: RunPlan, settings: Cluster, facts: Surroundings) -> Iterator[Fault]:
+def _lacks(plan: Plan, run: RunPlan, contents: ClusterContents, listed: object) -> Iterator[Fault]:
+    """What the cluster lacks for a run. `listed` is None if its backend has no controller."""
+    settings, account = plan.stack.config.cluster, run.workload.account
+    assert settings
     name, backend = run.workload.backend, BACKENDS[run.workload.backend]
-    if facts.workloads.listed[name] is None and not getattr(settings.install, name, False):
+    if listed is None and not getattr(settings.install, name, False):
         problem = f"needs the {backend.title} controller, which the cluster lacks"
         remedy = f"set tuneup:cluster.install.{name} to true, or run `{backend.controller}`"
         yield Fault(f"{run.key}.compute.backend", name, problem, remedy)
+    yield from _queue(plan, run, contents)
+    if contents.accounts.get(account, {}) is None:
+        problem = f"is not a service account in the namespace {plan.names.namespace}"
+        remedy = "check it, or remove create: false"
+        yield Fault(f"{run.key}.accounts.kubernetes", account, problem, remedy)
+    if run.workload.mounts and contents.fuse_driver is None and not settings.create:
+        remedy = "run `gcloud container clusters update --update-addons GcsFuseCsiDriver=ENABLED`"
+        yield Fault(f"{run.key}.fuse", True, "needs a driver that the cluster lacks", remedy)
 
 
 def _queue(plan: Plan, run: RunPlan, contents: ClusterContents) -> Iterator[Fault]:
@@ -158,22 +160,5 @@ def _uncovered(run: RunPlan, contents: ClusterContents) -> list[str]:
     return [] if covered is None else [name for name in requested if name not in covered]
 
 
-def _account(plan: Plan, run: RunPlan, contents: ClusterContents) -> Iterator[Fault]:
-    key, name = f"{run.key}.accounts", run.workload.account
-    if contents.accounts.get(name, {}) is None:
-        problem = f"is not a service account in the namespace {plan.names.namespace}"
-        yield Fault(f"{key}.kubernetes", name, problem, "check it, or remove create: false")
-
-
 def _is_ours(plan: Plan, labels: dict[str, str] | Unknown) -> bool:
     return isinstance(labels, dict) and labels.get(STACK_LABEL) == plan.names.stack
-
-
-def _looked_for(contents: ClusterContents) -> dict[str, object]:
-    return {
-        "The namespace": contents.namespace,
-        "Kueue's queues": contents.queues,
-        "The Cloud Storage FUSE driver": contents.fuse_driver,
-        **{f"The Secret {name}": keys for name, keys in contents.secrets.items()},
-        **{f"The service account {name}": found for name, found in contents.accounts.items()},
-    }

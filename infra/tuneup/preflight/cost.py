@@ -9,7 +9,6 @@ from tuneup.catalog import GPUS, prices
 from tuneup.config.compute import AUTO
 from tuneup.formatting import dollars
 from tuneup.observe import Unknown
-from tuneup.observe.storage import Progress
 from tuneup.observe.subject import Subject
 from tuneup.plan import duration
 from tuneup.plan.cost import Price, price_of
@@ -28,9 +27,10 @@ _POOLS_NOT_SEEN = (
 @dataclass(frozen=True)
 class _Time:
     hours: Range
-    tokens: float
-    share_left: float | None
-    """The share of steps still to take. None if the bucket was not read; then all count."""
+    work: str
+    """What is left to train on, in words."""
+    is_unread: bool
+    """Whether the run's output was not read, so that all of its steps count."""
 
 
 @dataclass(frozen=True)
@@ -40,29 +40,9 @@ class _Bill:
     run: RunPlan
     price: Price
     time: _Time | Unknown
-
-    @property
-    def deadline_hours(self) -> float:
-        return self.run.workload.deadline_seconds / 3600
-
-    @property
-    def deadlines(self) -> int:
-        return BACKENDS[self.run.workload.backend].most_deadlines(self.run.workload)
-
-    @property
-    def per_deadline_hour(self) -> float:
-        return (self.price.hourly or 0) * self.deadlines
-
-    @property
-    def most(self) -> float | None:
-        return None if self.price.hourly is None else self.per_deadline_hour * self.deadline_hours
-
-    @property
-    def estimate(self) -> Range | None:
-        if self.price.hourly is None or isinstance(self.time, Unknown):
-            return None
-        quick, slow = self.time.hours
-        return quick * self.price.hourly, slow * self.price.hourly
+    deadlines: int
+    most: float | None = None
+    estimate: Range | None = None
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -70,7 +50,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     for bill in bills:
         report, run = Reporter("cost", bill.run), bill.run
         if run.settings.compute.gpu == AUTO:
-            yield Reporter("cost", run, about_auto=True).not_checked("gpu: auto is not chosen.")
+            yield report.not_chosen()
             continue
         if run.recipe and not run.finishing:
             yield _time_finding(report, bill)
@@ -86,9 +66,7 @@ def check(subject: Subject) -> Iterator[Finding]:
 def _stack_limit(subject: Subject, limit: float, bills: Sequence[_Bill]) -> Iterator[Finding]:
     report = Reporter("cost")
     if any(bill.run.settings.compute.gpu == AUTO for bill in bills):
-        yield Reporter("cost", about_auto=True).not_checked(
-            "max_cost, since gpu: auto is not chosen."
-        )
+        yield report.not_chosen("max_cost, since gpu: auto is not chosen.")
     elif subject.offline and len(bills) > 1 and sum(bill.most or 0 for bill in bills) > limit:
         yield report.not_checked("max_cost, which holds only if some of the runs have finished.")
     else:
@@ -116,17 +94,19 @@ def as_json(subject: Subject) -> dict[str, object]:
 
 
 def _bills(subject: Subject) -> list[_Bill]:
-    return [
-        _Bill(run, _price(subject, run), _time(subject, run))
-        for run in subject.unfinished
-        if run.settings.starts
-    ]
+    return [_bill(subject, run) for run in subject.unfinished if run.settings.starts]
 
 
-def _price(subject: Subject, run: RunPlan) -> Price:
+def _bill(subject: Subject, run: RunPlan) -> _Bill:
     stack, gke = subject.plan.stack, subject.surroundings.gke if subject.surroundings else None
     price = dearest_price(stack, run, gke) or price_of(stack, run.workload)
-    return replace(price, hourly=None) if run.settings.compute.gpu == AUTO else price
+    time, backend = _time(subject, run), BACKENDS[run.workload.backend]
+    deadlines = backend.most_deadlines(run.workload)
+    if (hourly := price.hourly) is None or run.settings.compute.gpu == AUTO:
+        return _Bill(run, replace(price, hourly=None), time, deadlines)
+    most = hourly * deadlines * (run.workload.deadline_seconds / 3600)
+    likely = None if isinstance(time, Unknown) else (time.hours[0] * hourly, time.hours[1] * hourly)
+    return _Bill(run, price, time, deadlines, most, likely)
 
 
 def _time(subject: Subject, run: RunPlan) -> _Time | Unknown:
@@ -139,7 +119,9 @@ def _time(subject: Subject, run: RunPlan) -> _Time | Unknown:
         return Unknown("The size of its data is not known.")
     if (model := subject.architecture_of(run)) is None:
         return Unknown("The size of its model is not known.")
-    left = _share_left(subject.progress[run.name])
+    progress = subject.known(run)
+    steps = progress.record.settings.steps if progress.record else 0
+    left = max(1 - progress.saved_step / steps, 0) if steps else 1
     hours = duration.hours(
         run.recipe,
         parameters=model.parameters,
@@ -148,17 +130,11 @@ def _time(subject: Subject, run: RunPlan) -> _Time | Unknown:
         tflops=GPUS[role.placement.gpu].tflops,
         gpus=role.placement.gpus,
         nodes=role.replicas,
-        share_left=1 if left is None else left,
+        share_left=left,
     )
-    tokens = duration.examples(run.recipe, size.rows) * size.mean_tokens
-    return _Time(hours, tokens if left is None else tokens * left, left)
-
-
-def _share_left(progress: Progress | Unknown) -> float | None:
-    if isinstance(progress, Unknown):
-        return None
-    steps = progress.record.settings.steps if progress.record else 0
-    return max(1 - progress.saved_step / steps, 0) if steps else 1
+    tokens = f"{duration.examples(run.recipe, size.rows) * size.mean_tokens * left:,.0f} tokens"
+    work = f"the {tokens} left after its checkpoint," if left < 1 else tokens
+    return _Time(hours, work, isinstance(subject.progress[run.name], Unknown))
 
 
 def _time_finding(report: Reporter, bill: _Bill) -> Finding:
@@ -166,25 +142,22 @@ def _time_finding(report: Reporter, bill: _Bill) -> Finding:
         return report.not_checked(f"How long it takes. {bill.time.reason}")
     (quick, slow), (most, least) = bill.time.hours, duration.SHARE_OF_PEAK
     cost = f", {' to '.join(map(dollars, bill.estimate))}" if bill.estimate else ""
-    left = bill.time.share_left
-    tokens = f"{bill.time.tokens:,.0f} tokens"
-    if left is not None and left < 1:
-        tokens = f"the {tokens} left after its checkpoint,"
+    work, allowed = bill.time.work, bill.run.workload.deadline_seconds / 3600
     estimate = (
-        f"Estimate: {_length(quick)} to {_length(slow)}{cost}, for {tokens} "
+        f"Estimate: {_length(quick)} to {_length(slow)}{cost}, for {work} "
         f"at an assumed {least:.0%} to {most:.0%} of the GPU's peak."
     )
     deadline, enough = bill.run.settings.compute.deadline, f"{math.ceil(slow)}h"
-    if quick > bill.deadline_hours:
+    if quick > allowed:
         problem = (
-            f"is less than the {_length(quick)} that the run needs at the very best, for {tokens} "
+            f"is less than the {_length(quick)} that the run needs at the very best, for {work} "
             f"at an assumed {most:.0%} of the GPU's peak"
         )
         remedy = f"raise it to {enough}, use more or faster GPUs, or train for fewer steps"
-        if left is None:
+        if bill.time.is_unread:
             remedy += ". Its output was not read, so any steps that it has taken count too"
         return report.failed(Fault(f"{bill.run.key}.compute.deadline", deadline, problem, remedy))
-    if slow > bill.deadline_hours:
+    if slow > allowed:
         advice = f"It may pass its deadline of {deadline}: raise compute.deadline to {enough}."
         return report.warning(f"{estimate} {advice}")
     return report.passed(estimate)
@@ -225,7 +198,7 @@ def _limit(report: Reporter, key: str, limit: float, bills: Sequence[_Bill]) -> 
 
 
 def _within(limit: float, most: float, bills: Sequence[_Bill]) -> str:
-    minutes = math.floor(60 * limit / sum(bill.per_deadline_hour for bill in bills))
+    minutes = math.floor(60 * limit / sum((x.price.hourly or 0) * x.deadlines for x in bills))
     higher = f"raise max_cost to {math.ceil(most)}"
     if not minutes:
         return higher

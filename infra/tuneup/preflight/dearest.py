@@ -3,7 +3,6 @@
 Kubernetes may put a pod on any node that takes it, and the whole of that node then bills.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from tuneup.catalog import GPUS, machine_named
@@ -59,7 +58,10 @@ def _nodes(stack: Stack, demand: Demand, gke: GkeCluster | None) -> list[Price]:
     offered += [_new_node_price(stack, demand)] * new_nodes
     known = [price for price in offered if price.hourly is not None]
     dearest = sorted(known, key=lambda price: price.hourly or 0, reverse=True)[:pods]
-    gaps = [gap for price in offered for gap in price.gaps] + list(_class_gaps(demand, gke))
+    gaps = [gap for price in offered for gap in price.gaps]
+    has_class = demand.names_a_class or (gke and gke.has_default_class)
+    if has_class and MACHINE_LABEL not in demand.selector:
+        gaps.append(Gap("the dearer machines that a compute class may choose", "compute.machine"))
     return [replace(price, gaps=tuple(gaps)) for price in dearest or offered[:1]]
 
 
@@ -93,9 +95,3 @@ def _new_node_price(stack: Stack, demand: Demand) -> Price:
     machine = demand.selector.get(MACHINE_LABEL) or next(roomy, None)
     placement = replace(placement, machine_type=machine)
     return replica_price(stack, placement, demand.run.workload.backend)
-
-
-def _class_gaps(demand: Demand, gke: GkeCluster | None) -> Iterator[Gap]:
-    has_class = demand.names_a_class or (gke and gke.has_default_class)
-    if has_class and MACHINE_LABEL not in demand.selector:
-        yield Gap("the dearer machines that a compute class may choose", "compute.machine")

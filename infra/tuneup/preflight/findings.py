@@ -52,7 +52,6 @@ class Reporter:
 
     check: CheckName
     run: RunPlan | None = None
-    about_auto: bool = False
 
     def passed(self, message: str) -> Finding:
         return self._finding(Verdict.PASSED, message)
@@ -63,6 +62,9 @@ class Reporter:
     def not_checked(self, reason: str) -> Finding:
         return self._finding(Verdict.NOT_CHECKED, reason)
 
+    def not_chosen(self, message: str = "gpu: auto is not chosen.") -> Finding:
+        return replace(self.not_checked(message), about_auto=True)
+
     def failed(self, fault: Fault) -> Finding:
         fault = without_secret(fault)
         return replace(self._finding(Verdict.FAILED, str(fault)), fault=fault)
@@ -71,8 +73,7 @@ class Reporter:
         return [self.failed(fault) for fault in faults] or [self.passed(otherwise)]
 
     def _finding(self, verdict: Verdict, message: str) -> Finding:
-        name = self.run.name if self.run else None
-        return Finding(self.check, name, verdict, message, about_auto=self.about_auto)
+        return Finding(self.check, self.run.name if self.run else None, verdict, message)
 
 
 def reason_of(fact: object) -> str:
@@ -80,22 +81,18 @@ def reason_of(fact: object) -> str:
     return fact.reason if isinstance(fact, Unknown) else "Offline."
 
 
-def is_waived(plan: Plan, check: CheckName, run: str | None) -> bool:
-    own = plan.runs[run].settings.waive if run in plan.runs and run else []
-    return check in [*plan.stack.config.waive, *own]
+def is_waived(plan: Plan, check: CheckName, run: RunPlan | None) -> bool:
+    return check in [*plan.stack.config.waive, *(run.settings.waive if run else [])]
 
 
 def with_waivers(plan: Plan, findings: Iterable[Finding]) -> Iterator[Finding]:
     """Apply the waivers. A waived check, or one of a paused run, reports but refuses nothing."""
     for finding in {(each.run, each.check, each.message): each for each in findings}.values():
-        if finding.verdict is not Verdict.PASSED and is_waived(plan, finding.check, finding.run):
+        run = plan.runs.get(finding.run or "")
+        if finding.verdict is not Verdict.PASSED and is_waived(plan, finding.check, run):
             yield replace(finding, verdict=Verdict.WAIVED, fault=None)
-        elif finding.fault and finding.check != "stop" and _is_paused(plan, finding.run):
+        elif finding.fault and finding.check != "stop" and run and run.settings.paused:
             # A fault such as an expired token must not block the pause, and keep GPUs billing.
             yield replace(finding, verdict=Verdict.WARNING, fault=None)
         else:
             yield finding
-
-
-def _is_paused(plan: Plan, run: str | None) -> bool:
-    return run is not None and run in plan.runs and plan.runs[run].settings.paused

@@ -18,6 +18,7 @@ from tuneup_trainer.spec import Fault
 
 
 def check(subject: Subject) -> Iterator[Finding]:
+    plan = subject.plan
     for run in subject.unfinished:
         if not run.recipe:
             continue
@@ -28,7 +29,7 @@ def check(subject: Subject) -> Iterator[Finding]:
             continue
         if isinstance(sizing, Unknown):
             yield report.not_checked(sizing.reason)
-        elif _is_misplaced(subject, run):
+        elif any(placement.faults(run, plan.stack)) and not is_waived(plan, "placement", run):
             yield report.not_checked("Its placement is refused.")
         elif faults := list(_faults(sizing)):
             yield from map(report.failed, faults)
@@ -38,12 +39,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         else:
             yield report.passed(_figures(sizing))
         if isinstance(run.recipe.compute, ChosenCompute):
-            yield _chosen(run, progress)
-
-
-def _is_misplaced(subject: Subject, run: RunPlan) -> bool:
-    refused = any(placement.faults(run, subject.plan.stack))
-    return refused and not is_waived(subject.plan, "placement", run.name)
+            yield replace(_chosen(run, progress), about_auto=True)
 
 
 def _faults(sizing: Sizing) -> Iterator[Fault]:
@@ -91,7 +87,7 @@ def _figures(sizing: Sizing) -> str:
 
 
 def _chosen(run: RunPlan, progress: Progress | Unknown) -> Finding:
-    report, gpu = Reporter("fit", run, about_auto=True), run.settings.compute.gpu
+    report, gpu = Reporter("fit", run), run.settings.compute.gpu
     if isinstance(progress, Unknown):
         doubt = f"Whether gpu: auto has chosen before. If not, it takes the {gpu}."
         return report.not_checked(f"{doubt} {progress.reason}")
@@ -105,7 +101,7 @@ def _not_chosen(run: RunPlan, sizing: Sizing | Unknown, progress: Progress | Unk
     if isinstance(sizing, Unknown):
         if isinstance(progress, Unknown):  # An earlier choice may be all that `up` needs.
             standing_in = f"gpu: auto is not chosen, so the {STAND_IN} only stands in for it."
-            return replace(report, about_auto=True).not_checked(f"{standing_in} {sizing.reason}")
+            return report.not_chosen(f"{standing_in} {sizing.reason}")
         return report.failed(Fault(key, AUTO, f"cannot be chosen. {sizing.reason}", "name a GPU"))
     if not (allowed := sizing.on_each_gpu()):
         problem = "finds no GPU that has a price and suits the other settings"

@@ -18,8 +18,7 @@ from tuneup_trainer.spec import Fault
 
 def check(subject: Subject) -> Iterator[Finding]:
     """Check an existing cluster. A created one gets its pools from the plan."""
-    facts = subject.surroundings
-    stack = subject.plan.stack
+    stack, facts = subject.plan.stack, subject.surroundings
     runs = [run for run in subject.unfinished if run.workload.in_cluster and run.settings.starts]
     if not (stack.config.cluster and runs) or stack.config.cluster.create:
         return
@@ -29,12 +28,14 @@ def check(subject: Subject) -> Iterator[Finding]:
         return
     for run in runs:
         for demand, pods in _demands(run, on_gke=stack.on_gke):
-            if facts.gke and facts.gke.autopilot:
-                yield _on_autopilot(demand)
-            elif facts.gke:
-                yield from _on_standard(demand, pods, facts.gke)
-            else:
+            if not facts.gke:
                 yield _outside_gke(demand, pods, contents.nodes)
+            elif not facts.gke.autopilot:
+                yield from _on_standard(demand, pods, facts.gke)
+            elif demand.role.placement.gpu == "v100":
+                yield Reporter("nodes", run).failed(v100_on_autopilot(run))
+            else:
+                yield _has_room(run, demand.unread, "Autopilot creates its nodes.")
 
 
 def _demands(run: RunPlan, *, on_gke: bool) -> Iterator[tuple[Demand, int]]:
@@ -43,15 +44,6 @@ def _demands(run: RunPlan, *, on_gke: bool) -> Iterator[tuple[Demand, int]]:
     for index, demand in enumerate(demands):
         if demand not in demands[:index]:
             yield demand, sum(each.role.replicas for each in demands if each == demand)
-
-
-def _on_autopilot(demand: Demand) -> Finding:
-    report = Reporter("nodes", demand.run)
-    if demand.role.placement.gpu == "v100":
-        return report.failed(v100_on_autopilot(demand.run))
-    if demand.unread:
-        return _unread(report, demand.unread)
-    return report.passed("Autopilot creates its nodes.")
 
 
 def _on_standard(demand: Demand, pods: int, gke: GkeCluster) -> Iterator[Finding]:
@@ -83,9 +75,8 @@ def _outside_gke(demand: Demand, pods: int, found: list[NodeGroup] | Unknown) ->
     fitting, fault = _search(demand, pods, found, "node")
     if fault:
         return report.warning(f"It will wait unless an autoscaler adds a node. {fault}")
-    if demand.unread:
-        return _unread(report, demand.unread)
-    return report.passed(f"It fits on {len(fitting)} of the cluster's {len(found)} nodes.")
+    message = f"It fits on {len(fitting)} of the cluster's {len(found)} nodes."
+    return _has_room(demand.run, demand.unread, message)
 
 
 def _search(
@@ -95,7 +86,8 @@ def _search(
     misfits = [misfit(demand, group, what) for group in groups]
     fitting = [group for group, found in zip(groups, misfits, strict=True) if found is None]
     if groups and not fitting:  # Tell of the group that met the most conditions.
-        return [], max(filter(None, misfits), key=lambda each: each.closeness).fault
+        _, closest = max(filter(None, misfits), key=lambda each: each[0])
+        return [], closest
     room = sum(map(demand.pods_on, fitting))
     if room >= pods:
         return [group for group in fitting if demand.pods_on(group)], None
@@ -123,34 +115,31 @@ def _provisioned(report: Reporter, demand: Demand, provisioner: Provisioner) -> 
             f"Auto-provisioned nodes have {written(DISK, provisioner.disk_bytes)} of scratch "
             "space, so it may wait. Lower compute.disk, or raise their boot disk's size."
         )
-    if unread := [*demand.unread, *demand.own_labels]:
-        return _unread(report, unread)
-    return report.passed("Auto-provisioning can create its nodes.")
+    unread = [*demand.unread, *demand.own_labels]
+    return _has_room(demand.run, unread, "Auto-provisioning can create its nodes.")
 
 
 def _pool_findings(report: Reporter, demand: Demand, pools: list[NodeGroup]) -> Iterator[Finding]:
-    yield from (report.warning(caution) for pool in pools for caution in _cautions(demand, pool))
+    for pool in pools:  # The scheduler may choose any of them.
+        if demand.role.placement.gpu and not pool.installs_driver:
+            yield report.warning(
+                f"GKE installs no GPU driver in the pool {pool.name}. Unless a DaemonSet does, "
+                "update the pool with gpu-driver-version=latest."
+            )
+        if SPOT_LABEL in pool.labels and not demand.role.placement.spot:
+            yield report.warning(
+                f"It may land in the Spot pool {pool.name}, and be preempted. Taint that pool."
+            )
     known = [pool.name for pool in pools if "cpu" in pool.allocatable]
-    if demand.unread:
-        yield _unread(report, demand.unread)
-    elif known:
-        yield report.passed(f"It fits in the pool {' or '.join(known)}.")
+    if known or demand.unread:
+        yield _has_room(demand.run, demand.unread, f"It fits in the pool {' or '.join(known)}.")
     else:
         machine = pools[0].labels[MACHINE_LABEL]
         yield report.not_checked(f"The size of a {machine}, in the pool {pools[0].name}.")
 
 
-def _cautions(demand: Demand, pool: NodeGroup) -> Iterator[str]:
-    """Warnings about each pool that takes the pod, since the scheduler may choose any."""
-    placement = demand.role.placement
-    if placement.gpu and not pool.installs_driver:
-        yield (
-            f"GKE installs no GPU driver in the pool {pool.name}. Unless a DaemonSet does, "
-            "update the pool with gpu-driver-version=latest."
-        )
-    if SPOT_LABEL in pool.labels and not placement.spot:
-        yield f"It may land in the Spot pool {pool.name}, and be preempted. Taint that pool."
-
-
-def _unread(report: Reporter, conditions: list[str]) -> Finding:
-    return report.not_checked(f"Whether a node with room also meets {', '.join(conditions)}.")
+def _has_room(run: RunPlan, unread: list[str], message: str) -> Finding:
+    """A pass, unless the pod has conditions for a node that were not evaluated."""
+    report = Reporter("nodes", run)
+    doubt = f"Whether a node with room also meets {', '.join(unread)}."
+    return report.not_checked(doubt) if unread else report.passed(message)

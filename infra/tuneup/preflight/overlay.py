@@ -72,13 +72,8 @@ def _container_faults(container: dict[str, Any], spec: dict[str, Any], key: str)
     key = f"{key}.containers[{container['name']}]"
     volumes = [volume["name"] for volume in spec.get("volumes", [])]
     for mount in container.get("volumeMounts") or []:
-        if mount.get("name") not in volumes:
-            yield Fault(
-                f"{key}.volumeMounts",
-                mount.get("name"),
-                "is not a volume",
-                "add it to spec.volumes",
-            )
+        if (volume := mount.get("name")) not in volumes:
+            yield Fault(f"{key}.volumeMounts", volume, "is not a volume", "add it to spec.volumes")
     resources = container.get("resources") or {}
     for name, limit in (resources.get("limits") or {}).items():
         request = (resources.get("requests") or {}).get(name) or 0

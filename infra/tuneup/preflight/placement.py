@@ -23,9 +23,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     for run in subject.unfinished:
         report, found = Reporter("placement", run), list(faults(run, stack))
         if run.settings.compute.gpu == AUTO and not found:
-            yield Reporter("placement", run, about_auto=True).not_checked(
-                "gpu: auto is not chosen."
-            )
+            yield report.not_chosen()
         else:
             yield from report.judged(found, "Its GPU, machine, precision and backend go together.")
 

@@ -8,7 +8,6 @@ from tuneup.observe import Unknown
 from tuneup.observe.quota import Limits
 from tuneup.observe.subject import Subject
 from tuneup.plan.quota import QuotaNeed, quota_need
-from tuneup.plan.stack import RunPlan
 from tuneup.preflight.findings import Finding, Reporter, reason_of
 from tuneup_trainer.spec import Fault
 
@@ -16,8 +15,7 @@ _CONSOLE = "https://console.cloud.google.com/iam-admin/quotas"
 
 
 def check(subject: Subject) -> Iterator[Finding]:
-    facts = subject.surroundings
-    stack = subject.plan.stack
+    stack, facts = subject.plan.stack, subject.surroundings
     needs = [
         (run, need)
         for run in subject.unfinished
@@ -25,39 +23,31 @@ def check(subject: Subject) -> Iterator[Finding]:
     ]
     if not needs:
         return
-    limits, project = facts and facts.quotas, str(stack.google.project)
+    limits = facts and facts.quotas
     if not isinstance(limits, dict):
         yield Reporter("quota").not_checked(f"The project's GPU quota. {reason_of(limits)}")
         return
-    together: Counter[Quota] = Counter()
+    together: Counter[tuple[Quota, float]] = Counter()
     for run, need in needs:
-        yield from _run_findings(run, need, limits, project)
-        for quota in filter(None, [_drawn_on(need, limits), need.overall]):
-            # A run that can never start has its own fault, and takes nothing from the others.
-            if not _is_short(limits[quota], need.least_gpus):
-                together[quota] += need.gpus
-    for quota, gpus in together.items():
-        if _is_short(limits[quota], gpus):
+        report, regional = Reporter("quota", run), _drawn_on(need, limits)
+        for quota in filter(None, [regional, need.overall]):
+            if isinstance(limit := limits[quota], Unknown):
+                yield report.not_checked(f"{quota}. {limit.reason}")
+            elif limit < need.least_gpus:  # It can never start, and takes nothing from the others.
+                problem = f"needs {need.gpus} of the quota {quota}, whose limit is {limit}"
+                page = f"{_CONSOLE}?project={stack.google.project}&service={quota.service}"
+                key, gpu = f"{run.key}.compute.gpu", run.settings.compute.gpu
+                yield report.failed(Fault(key, gpu, problem, f"request {need.gpus} at {page}"))
+            else:
+                together[quota, limit] += need.gpus
+                if quota == regional:
+                    yield report.passed(f"{quota} allows {limit}, less what is in use.")
+    for (quota, limit), gpus in together.items():
+        if limit < gpus:
             yield Reporter("quota").warning(
-                f"The runs need {gpus} GPUs at once, and {quota} is {limits[quota]}, "
+                f"The runs need {gpus} GPUs at once, and {quota} is {limit}, "
                 "so some pods will wait."
             )
-
-
-def _run_findings(run: RunPlan, need: QuotaNeed, limits: Limits, project: str) -> Iterator[Finding]:
-    report, regional = Reporter("quota", run), _drawn_on(need, limits)
-    for quota in filter(None, [regional, need.overall]):
-        limit = limits[quota]
-        if isinstance(limit, Unknown):
-            yield report.not_checked(f"{quota}. {limit.reason}")
-        elif limit < need.least_gpus:
-            problem = f"needs {need.gpus} of the quota {quota}, whose limit is {limit}"
-            remedy = f"request {need.gpus} at {_CONSOLE}?project={project}&service={quota.service}"
-            yield report.failed(
-                Fault(f"{run.key}.compute.gpu", run.settings.compute.gpu, problem, remedy)
-            )
-        elif quota == regional:
-            yield report.passed(f"{quota} allows {limit}, less what is in use.")
 
 
 def _drawn_on(need: QuotaNeed, limits: Limits) -> Quota:
@@ -65,7 +55,3 @@ def _drawn_on(need: QuotaNeed, limits: Limits) -> Quota:
     if need.fallback and limits[need.quota] == 0 and limits[need.fallback] != 0:
         return need.fallback
     return need.quota
-
-
-def _is_short(limit: float | Unknown, gpus: int) -> bool:
-    return not isinstance(limit, Unknown) and limit < gpus

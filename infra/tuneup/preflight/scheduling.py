@@ -52,13 +52,8 @@ class Demand:
         spec = pod_template(run.workload, role, {role.image: ""}, {})["spec"]
         selector = spec.get("nodeSelector", {})
         # A pool does not list the labels that GKE gives its nodes, such as their zone.
-        unread = [
-            label
-            for label in selector
-            if on_gke
-            and label.partition("/")[0].endswith(_GKE_DOMAINS)
-            and label not in [*_LABEL_KEYS, POOL_LABEL]
-        ]
+        of_gke = [x for x in selector if on_gke and x.partition("/")[0].endswith(_GKE_DOMAINS)]
+        unread = [label for label in of_gke if label not in [*_LABEL_KEYS, POOL_LABEL]]
         has_affinity = _REQUIRED in spec.get("affinity", {}).get("nodeAffinity", {})
         return cls(
             run,
@@ -88,32 +83,19 @@ class Demand:
 
     def pods_on(self, group: NodeGroup) -> int:
         """How many of these pods the group holds when it is full grown and runs nothing else."""
-        each = min(
-            (
-                group.allocatable[name] // amount
-                for name, amount in self.requests.items()
-                if name in group.allocatable
-            ),
-            default=1,
-        )
+        free = group.allocatable
+        each = min((free[x] // asked for x, asked in self.requests.items() if x in free), default=1)
         return int(min(each, 1) if self.run.workload.one_per_node else each) * group.most_nodes
 
 
-@dataclass(frozen=True)
-class Misfit:
-    closeness: int
-    """How many conditions the group met before this one."""
-    fault: Fault
-
-
-def misfit(demand: Demand, group: NodeGroup, what: str) -> Misfit | None:
-    """Why the group would not take the pod, if it would not. `what` is `pool` or `node`."""
+def misfit(demand: Demand, group: NodeGroup, what: str) -> tuple[int, Fault] | None:
+    """How many conditions a `pool` or `node` meets before it refuses the pod, and why it does."""
     conditions = [
         *_labels(demand, group, what),
         _taints(demand, group, what),
         *_sizes(demand, group, what),
     ]
-    return next((Misfit(met, fault) for met, fault in enumerate(conditions) if fault), None)
+    return next(((met, fault) for met, fault in enumerate(conditions) if fault), None)
 
 
 def written(resource: str, amount: float) -> str | float:

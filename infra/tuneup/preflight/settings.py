@@ -38,7 +38,7 @@ def _misplaced(plan: Plan, loaded: Loaded) -> Iterator[Fault]:
     """The `placement` check needs no facts, so its faults are shown along with the others."""
     for run in plan.runs.values():
         sound = loaded.is_sound(f"{run.key}.compute") and loaded.is_sound("tuneup:cluster")
-        if sound and not is_waived(plan, "placement", run.name):
+        if sound and not is_waived(plan, "placement", run):
             yield from placement.faults(run, plan.stack)
 
 

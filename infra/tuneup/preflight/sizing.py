@@ -9,6 +9,7 @@ from tuneup.backends import BACKENDS
 from tuneup.backends.pod import TRAINER
 from tuneup.catalog import GPUS
 from tuneup.config.run import Run
+from tuneup.config.stack import Stack
 from tuneup.observe import Unknown
 from tuneup.observe.data import DataSize
 from tuneup.observe.subject import Subject
@@ -33,12 +34,13 @@ _MIB = 2**20
 
 @dataclass(frozen=True)
 class Sizing:
-    subject: Subject
+    stack: Stack
     run: RunPlan
     recipe: Run
     model: Architecture
     record: RunRecord | None
     """What the run settled when it began. None if it has not, or that is not known."""
+    size: DataSize | None
     is_fast: bool
     """Whether the model has the fast path."""
 
@@ -49,7 +51,9 @@ class Sizing:
             return Unknown(f"The model's config is not known. {config.reason}")
         if model := Architecture.from_config(config):
             is_fast = has_fast_path(config, recipe.trust_remote_code)
-            return cls(subject, run, recipe, model, subject.known(run).record, is_fast)
+            data, record = subject.data.get(run.name), subject.known(run).record
+            size = data.size if data and isinstance(data.size, DataSize) else None
+            return cls(subject.plan.stack, run, recipe, model, record, size, is_fast)
         stored = "quantized " if config.get("quantization_config") else ""
         kind = f"{stored}{config.get('model_type') or 'untyped'}"[:60]
         return Unknown(f"tuneup cannot estimate the memory of this {kind} model.")
@@ -66,7 +70,7 @@ class Sizing:
 
     def with_options(self, **changes: Any) -> "Sizing":
         recipe = self.recipe.model_copy(update=changes)
-        return replace(self, run=self.run.placed_as(recipe, self.subject.plan.stack), recipe=recipe)
+        return replace(self, run=self.run.placed_as(recipe, self.stack), recipe=recipe)
 
     def on_each_gpu(self) -> list["Sizing"]:
         """The run on each GPU that it may use and that has a price, cheapest first."""
@@ -80,16 +84,15 @@ class Sizing:
 
     @property
     def is_allowed(self) -> bool:
-        stack = self.subject.plan.stack
         return not [
-            *placement.faults(self.run, stack),
-            *move.moves(self.run, stack, self.record),
+            *placement.faults(self.run, self.stack),
+            *move.moves(self.run, self.stack, self.record),
             *BACKENDS[self.run.workload.backend].faults(self.run),
         ]
 
     @property
     def hourly(self) -> float | None:
-        each = hourly(self.subject.plan.stack, self.placement, self.run.workload.backend)
+        each = hourly(self.stack, self.placement, self.run.workload.backend)
         return None if each is None else each * self.recipe.compute.nodes
 
     @property
@@ -168,12 +171,7 @@ class Sizing:
 
     @property
     def has_seen_every_row(self) -> bool:
-        return bool(self.record or (self._size and self._size.whole))
-
-    @property
-    def _size(self) -> DataSize | None:
-        facts = self.subject.data.get(self.run.name)
-        return facts.size if facts and isinstance(facts.size, DataSize) else None
+        return bool(self.record or (self.size and self.size.whole))
 
     @property
     def _longest(self) -> int:
@@ -181,6 +179,6 @@ class Sizing:
         limit = min(asked or self.model.positions, self.model.positions)
         if record := self.record:
             return longest_example(record.data, record.settings.max_length or limit)
-        seen = self._size.longest_tokens if self._size else 0
+        seen = self.size.longest_tokens if self.size else 0
         # A sample can miss the one long row that would end the run.
         return min(limit, max(seen, 1 if self.has_seen_every_row else asked or ASSUMED_LENGTH))

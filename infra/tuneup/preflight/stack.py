@@ -95,10 +95,8 @@ def _on_an_emulator(plan: Plan) -> Iterator[Fault]:
 def _zones(plan: Plan, cluster: Cluster) -> Iterator[Fault]:
     location, given = plan.stack.cluster_location, cluster.gpu_zones or []
     if cluster.autopilot and is_zone(location):
-        remedy = f"use {region_of(location)}"
-        yield Fault(
-            "tuneup:cluster.location", location, "is a zone, and Autopilot needs a region", remedy
-        )
+        problem, remedy = "is a zone, and Autopilot needs a region", f"use {region_of(location)}"
+        yield Fault("tuneup:cluster.location", location, problem, remedy)
     zones = [zone for each in given.values() for zone in each] if isinstance(given, dict) else given
     for zone in zones:
         if location not in (zone, region_of(zone)):
@@ -166,9 +164,8 @@ def warnings(plan: Plan) -> Iterator[str]:
         )
     if not (cluster and plan.stack.on_google) or plan.stack.on_gke:
         return
-    if plan.variants and not (
-        cluster.pull_secrets or config.registry.address or config.image.prebuilt
-    ):
+    can_pull = cluster.pull_secrets or config.registry.address or config.image.prebuilt
+    if plan.variants and not can_pull:
         yield (
             "Nodes outside GKE cannot pull from Artifact Registry unless they are set up for it. "
             "Name a Secret in tuneup:cluster.pull_secrets."

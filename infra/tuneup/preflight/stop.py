@@ -7,7 +7,6 @@ from tuneup.backends import BACKENDS
 from tuneup.backends.base import Live, Phase
 from tuneup.backends.fingerprint import fingerprint
 from tuneup.observe import Unknown
-from tuneup.observe.deployment import Surroundings
 from tuneup.observe.subject import Subject
 from tuneup.observe.workloads import Seen, Workloads
 from tuneup.plan.stack import Plan
@@ -17,8 +16,7 @@ from tuneup_trainer.spec import Fault
 
 
 def check(subject: Subject) -> list[Finding]:
-    facts = subject.surroundings
-    plan, report = subject.plan, Reporter("stop")
+    plan, facts, report = subject.plan, subject.surroundings, Reporter("stop")
     if facts is None:
         return [report.not_checked("What is running. Offline.")]
     forbidden = plan.stack.config.forbid_stopping
@@ -32,10 +30,12 @@ def check(subject: Subject) -> list[Finding]:
     ]
     finished = {plan.runs[name].id for name in subject.finished}
     for seen in facts.workloads.seen:
-        if not _may_be_going(seen) or seen.id in finished:
+        may_be_going = seen.phase is Phase.ACTIVE or seen.begun or isinstance(seen.phase, Unknown)
+        if not may_be_going or seen.id in finished:
             continue
-        fate = _fate(plan, seen)
-        if seen.stop_command and (fate or not _may_adopt(plan, facts, seen)):
+        was_declared = not isinstance(facts.state, Unknown) and seen.id in facts.state.run_ids
+        fate, may_adopt = _fate(plan, seen), was_declared or plan.stack.config.take_over
+        if seen.stop_command and (fate or not may_adopt):
             findings.append(report.failed(_out_of_reach(plan, seen)))
         elif fate:
             refuses = doubt_refuses if isinstance(seen.phase, Unknown) else forbidden
@@ -49,15 +49,6 @@ def _doubts(plan: Plan, workloads: Workloads) -> Iterator[str]:
     for name in sorted({run.workload.backend for run in plan.runs.values()}):
         if isinstance(found := workloads.listed[name], Unknown):
             yield f"The stack's {BACKENDS[name].title}s. {found.reason}"
-
-
-def _may_be_going(seen: Seen) -> bool:
-    return seen.phase is Phase.ACTIVE or seen.begun or isinstance(seen.phase, Unknown)
-
-
-def _may_adopt(plan: Plan, facts: Surroundings, seen: Seen) -> bool:
-    was_declared = not isinstance(facts.state, Unknown) and seen.id in facts.state.run_ids
-    return was_declared or bool(plan.stack.config.take_over)
 
 
 def _out_of_reach(plan: Plan, seen: Seen) -> Fault:

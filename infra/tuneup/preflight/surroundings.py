@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tuneup.backends.base import Phase
 from tuneup.observe import Unknown
 from tuneup.observe.deployment import Surroundings
-from tuneup.observe.google import RepositoryPlace
+from tuneup.observe.google import GoogleProject, RepositoryPlace
 from tuneup.observe.storage import OwnerMark
 from tuneup.plan.names import account_address
 from tuneup.plan.stack import Plan
@@ -16,21 +16,19 @@ from tuneup_trainer.spec import Fault
 
 def faults(plan: Plan, facts: Surroundings) -> Iterator[Fault]:
     yield from cluster.faults(plan, facts)
-    yield from _project_faults(plan, facts)
+    yield from _project_faults(plan, facts.project) if facts.project else []
     yield from _bucket_faults(plan, facts)
     yield from ownership.faults(plan, facts)
 
 
-def _project_faults(plan: Plan, facts: Surroundings) -> Iterator[Fault]:
-    if facts.project is None:
-        return
-    if facts.project.repository_owner == plan.names.stack and not plan.creates_repository:
+def _project_faults(plan: Plan, project: GoogleProject) -> Iterator[Fault]:
+    if project.repository_owner == plan.names.stack and not plan.creates_repository:
         yield Fault("tuneup:registry.create", False, WOULD_DELETE, "remove this key")
-    for name, title in facts.project.account_titles.items():
+    for name, title in project.account_titles.items():
         if title == plan.names.account_title(name):
             key = f"{plan.runs[name].key}.accounts.create"
             yield Fault(key, False, WOULD_DELETE, "remove this key")
-    for kind, state in facts.project.federation.items():
+    for kind, state in project.federation.items():
         if state == "DELETED":
             problem = f"needs the {kind} in {plan.names.identity_pool}, which was deleted"
             group = "workload-identity-pools" + (" providers" if kind == "provider" else "")
