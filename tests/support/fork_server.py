@@ -21,6 +21,7 @@ import pulumi
 from pydantic import BaseModel
 
 import tuneup
+from tuneup.backends.vertex import jobs
 from tuneup.image import source
 
 # What tuneup imports only when it needs it. Pulumi's SDKs load a module on its first use.
@@ -50,6 +51,7 @@ def serve():
     for name in [*ours, *LIBRARIES]:
         pkgutil.resolve_name(name)
     _build_validators(BaseModel)
+    jobs._LIST_LAG_SECONDS = 2  # the stand-in lists a new job at once
     gc.freeze()  # or each fork's collector would copy every page
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the forks
     listener = socket.socket(fileno=os.dup(0))
