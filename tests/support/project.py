@@ -150,7 +150,7 @@ class Project:
         return self._operate("destroy", "--preview-only", fails=fails)
 
     def outputs(self):
-        (root,) = [each for each in self.state() if each["type"] == "pulumi:pulumi:Stack"]
+        root = next((each for each in self.state() if each["type"] == "pulumi:pulumi:Stack"), {})
         return root.get("outputs", {})
 
     def state(self):

@@ -19,7 +19,7 @@ def test_the_state_file_gives_what_the_cli_gives(project):
         )
 
     assert exported() == json.loads(project.cli("stack", "export"))
-    assert project.state() == []
+    assert (project.state(), project.outputs()) == ([], {})
 
     run = {"command": ["python"], "compute": {"backend": "vertex"}, "submit": False}
     google = {key: GKE[key] for key in ["gcp:project", "gcp:region"]}
