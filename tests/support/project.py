@@ -157,7 +157,9 @@ class Project:
         """The resources that `pulumi stack export` would list."""
         backend = self.variables()["PULUMI_BACKEND_URL"].removeprefix("file://")
         file = Path(backend, f".pulumi/stacks/tuneup/{self.stack}.json")
-        return json.loads(file.read_text())["checkpoint"].get("latest", {}).get("resources") or []
+        saved = json.loads(file.read_text())["checkpoint"]
+        latest = saved.get("latest") or saved.get("Latest") or {}  # an import writes the capital
+        return latest.get("resources") or []
 
     def google_resources(self, kind=""):
         recorded = [json.loads(path.read_text()) for path in sorted(self.cloud.iterdir())]

@@ -18,13 +18,20 @@ def test_the_state_file_gives_what_the_cli_gives(project):
             subprocess.check_output(command, cwd=project.folder, env=project.variables())
         )
 
-    assert exported() == json.loads(project.cli("stack", "export"))
-    assert (project.state(), project.outputs()) == ([], {})
+    def assert_they_agree():
+        real = json.loads(project.cli("stack", "export"))
+        assert exported() == real
+        assert project.state() == (real["deployment"] or {}).get("resources", [])
+        assert project.outputs() == json.loads(project.cli("stack", "output", "--json"))
+
+    assert_they_agree()
 
     run = {"command": ["python"], "compute": {"backend": "vertex"}, "submit": False}
     google = {key: GKE[key] for key in ["gcp:project", "gcp:region"]}
     project.configure(google | {"tuneup:runs": {"mine": run}})
     project.up()
-    assert exported() == json.loads(project.cli("stack", "export"))
-    assert project.state() == exported()["deployment"]["resources"]
-    assert project.outputs() == json.loads(project.cli("stack", "output", "--json"))
+    assert_they_agree()
+
+    (project.folder / "state.json").write_text(json.dumps(exported()))
+    project.cli("stack", "import", "--file", "state.json")
+    assert_they_agree()
