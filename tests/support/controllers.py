@@ -7,11 +7,13 @@ they import uses this module, and one of them has the controller's name in quote
 import json
 from dataclasses import dataclass
 
+import yaml
+
 from sandbox.controllers.files import crd_file
 from sandbox.controllers.lifetime import running
 from tests.support.project import eventually, kubectl
 
-__all__ = ["crd_file", "local_queue", "running"]
+__all__ = ["brief_jobset_crd", "crd_file", "local_queue", "running"]
 
 QUOTAS = {"cpu": "1000", "memory": "10Ti", "ephemeral-storage": "100Ti", "nvidia.com/gpu": "1000"}
 
@@ -46,3 +48,22 @@ def local_queue(namespace, name, *, node_labels=None, held=False):
     wanted = "Stopped" if held else "Ready"
     eventually(lambda: kubectl("get", "clusterqueue", own, reason) == wanted)
     return Queue(own)
+
+
+def brief_jobset_crd(folder):
+    """A file of JobSet's CRD that takes any Job template, for tests of how it is installed.
+
+    Pulumi spends seconds on that template's thousands of fields. As one text they cost little, and
+    the CRD stays too large for anything but a server-side apply.
+    """
+    crd = yaml.load(crd_file("jobset").read_text(), yaml.CSafeLoader)
+    (version,) = crd["spec"]["versions"]
+    spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    job = spec["properties"]["replicatedJobs"]["items"]["properties"]
+    job["template"] = {
+        "type": "object",
+        "x-kubernetes-preserve-unknown-fields": True,
+        "description": json.dumps(job["template"]),
+    }
+    (file := folder / "jobset.yaml").write_text(json.dumps(crd))
+    return file

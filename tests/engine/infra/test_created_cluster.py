@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support import tofu
-from tests.support.controllers import crd_file
+from tests.support.controllers import brief_jobset_crd
 from tests.support.mocks import preview_under_mocks, refusal_of
 from tests.support.project import items, kubectl, needs_sandbox, uid
 from tests.support.stacks import RUN, settings, shipped
@@ -15,10 +15,11 @@ RESERVATION = "projects/acme-ml-dev/zones/us-central1-c/reservations/ours"
 
 
 @pytest.fixture
-def jobset_manifests():
-    """The release cannot be downloaded here, so its real CRD stands in for it."""
-    yield str(crd_file("jobset"))
-    kubectl("delete", "--ignore-not-found", "-f", crd_file("jobset"))
+def jobset_manifests(tmp_path):
+    """The release cannot be downloaded here, so its CRD stands in for it."""
+    file = brief_jobset_crd(tmp_path)
+    yield str(file)
+    kubectl("delete", "--ignore-not-found", "-f", file)
 
 
 def without_dataplane_v2(project):
