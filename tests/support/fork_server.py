@@ -14,6 +14,7 @@ import socket
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -47,16 +48,17 @@ _SHORTCUT = Path(__file__).with_name("forked") / "bin"
 
 
 def serve():
+    gc.disable()  # What is imported lives for ever.
     ours = [module.name for module in pkgutil.walk_packages(tuneup.__path__, "tuneup.")]
     for name in [*ours, *LIBRARIES]:
         pkgutil.resolve_name(name)
     _build_validators(BaseModel)
     jobs._LIST_LAG_SECONDS = 2  # the stand-in lists a new job at once
-    gc.freeze()  # or each fork's collector would copy every page
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the forks
     listener = socket.socket(fileno=os.dup(0))
     while True:
         with listener.accept()[0] as caller:
+            _load_what_it_asks_for(caller)
             if os.fork() == 0:
                 try:
                     listener.close()
@@ -73,9 +75,18 @@ def _build_validators(model):
         _build_validators(each)
 
 
+def _load_what_it_asks_for(caller):
+    """Load the caller's $TUNEUP_PRELOAD: libraries that are slow, and that few tests need."""
+    with suppress(ConnectionError):  # a test may have killed the caller
+        for name in caller.recv(200, socket.MSG_WAITALL).decode().split():
+            pkgutil.resolve_name(name)
+    gc.freeze()  # or each fork's collector would copy every page
+
+
 def _become(caller):
     """Take on the caller's streams, folder and variables, and return its command."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    gc.enable()
     for number, stream in enumerate(socket.recv_fds(caller, 1, 3)[1]):
         os.dup2(stream, number)
         os.close(stream)

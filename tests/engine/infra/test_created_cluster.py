@@ -14,6 +14,11 @@ pytestmark = [needs_sandbox, pytest.mark.slow]
 RESERVATION = "projects/acme-ml-dev/zones/us-central1-c/reservations/ours"
 
 
+@pytest.fixture(autouse=True)
+def networks_loaded_once(monkeypatch):
+    monkeypatch.setenv("TUNEUP_PRELOAD", "pulumi_gcp:compute.Network")
+
+
 @pytest.fixture
 def jobset_manifests(tmp_path):
     """The release cannot be downloaded here, so its CRD stands in for it."""

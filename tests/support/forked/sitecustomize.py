@@ -14,6 +14,7 @@ def run_in_fork_server(command):
     request = {"command": command, "folder": os.getcwd(), "path": sys.path}  # noqa: PTH109
     with socket.socket(socket.AF_UNIX) as server:
         server.connect("\0" + os.environ["TUNEUP_FORK_SERVER"])
+        server.sendall(os.environ.get("TUNEUP_PRELOAD", "").encode().ljust(200))
         socket.send_fds(server, [b" "], [0, 1, 2])
         server.sendall(marshal.dumps(request | {"variables": dict(os.environ)}))
         status = server.recv(1)
