@@ -18,10 +18,11 @@ from tests.trainer_support.processes import (
     wait_until,
 )
 from tests.trainer_support.runs import largest_difference, make_run
-from tests.trainer_support.tiny import labelled, tiny_model
+from tests.trainer_support.tiny import labelled, one_block, tiny_model
 
 # 23 training rows in steps of 11, 11 and 1: shares are uneven, and once a process has none.
 RUN = {
+    "model": one_block(),
     "train": {"max_steps": 6, "batch_size": 11, "learning_rate": 1e-3},
     "memory": {"micro_batch_tokens": 64},
     "evaluate": {"samples": 1, "max_new_tokens": 4},
@@ -69,10 +70,12 @@ def assert_close(run, reference):
 
 
 @PLACEMENTS
-def test_two_processes_train_what_one_does(bucket_run, start_nodes, alone, shard):
-    run = bucket_run(**RUN).change(memory={"shard": shard, "activation_checkpointing": True})
-    finish(start_nodes(run, 2))
-    assert_close(run, alone)
+def test_two_processes_train_what_one_does(tmp_path, bucket_run, start, start_nodes, shard):
+    changes = RUN | {"model": tiny_model()}  # Several blocks, which are sharded one by one.
+    one, run = make_run(tmp_path, name="one", **changes), bucket_run(**changes)
+    run.change(memory={"shard": shard, "activation_checkpointing": True})
+    finish([start(one), *start_nodes(run, 2)])
+    assert_close(run, one)
     assert (run.result["settings"]["processes"], run.result["settings"]["sharded"]) == (2, shard)
     assert run.result["settings"]["kernels"] == "eager"
 
