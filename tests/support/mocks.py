@@ -48,11 +48,9 @@ def preview_under_mocks(project, *, fails=False):
         "PULUMI_CONFIG": json.dumps(texts | dict.fromkeys(secrets, "stand-in")),
         "PULUMI_CONFIG_SECRET_KEYS": json.dumps(secrets),
     }
-    variables = project.variables() | given
-    variables["PATH"] = f"{ROOT}/tests/support/forked/bin:{variables['PATH']}"
     monitor, log = _Recorder(_StandIns()), logging.Logger("pulumi", logging.INFO)
     log.addHandler(logged := BufferingHandler(capacity=10_000))
-    with chdir(project.folder), patch.dict(os.environ, variables):
+    with chdir(project.folder), patch.dict(os.environ, variables_of(project) | given):
         try:
             outputs = under_mocks(_deploy, stack=project.stack, monitor=monitor, logger=log)
         except SystemExit:  # how the program ends after showing a refusal
@@ -60,6 +58,12 @@ def preview_under_mocks(project, *, fails=False):
     messages = "\n".join(record.getMessage() for record in logged.buffer)
     assert (outputs is None) == fails, messages
     return Declared(messages, monitor.declared, outputs)
+
+
+def variables_of(project):
+    """For running tuneup in this process. Like a fork, it reads the state without Pulumi's CLI."""
+    variables = project.variables()
+    return variables | {"PATH": f"{ROOT}/tests/support/forked/bin:{variables['PATH']}"}
 
 
 def refusal_of(project):

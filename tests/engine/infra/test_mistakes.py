@@ -6,7 +6,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from tests.support.mocks import under_mocks
+from tests.support.mocks import under_mocks, variables_of
 from tests.support.project import needs_sandbox
 from tests.support.stacks import settings
 from tests.support.staged_data import NO_HUB
@@ -50,7 +50,7 @@ def test_a_mistake_is_refused_with_its_key_value_and_remedy(shared, name, monkey
     project = with_mistake(shared, name)
     monkeypatch.chdir(project.folder)
     monkeypatch.setattr(deployment, "in_empty_preview", lambda look, _: under_mocks(look))
-    done = CliRunner().invoke(app, ["plan", "--stack", project.stack], env=project.variables())
+    done = CliRunner().invoke(app, ["plan", "--stack", project.stack], env=variables_of(project))
     assert done.exit_code == 2, done.output
     assert_refused(name, done.stderr)
 
