@@ -120,7 +120,7 @@ def _deploy(model: Path, out: Path, data: Path | None) -> int:
     checked = plan_and_check(from_file(project / f"stacks/Pulumi.{STACK}.yaml"), offline=True)
     (run,) = checked.plan.runs.values()
     threading.Thread(target=_follow_logs, args=[run], daemon=True).start()
-    with step("pulumi up (the first one builds the image's dependencies)"):
+    with step("pulumi up"):
         status = pulumi(
             project, "up", "--yes", "--skip-preview", "--non-interactive", "--suppress-progress"
         )

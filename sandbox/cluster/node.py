@@ -3,9 +3,11 @@
 import shutil
 from pathlib import Path
 
-from sandbox.cluster import BRIDGE_ADDRESS, NODE, REGISTRY, base_image
+from sandbox.cache import cached
+from sandbox.cluster import BRIDGE_ADDRESS, NODE, REGISTRY, base_image, layers
 from sandbox.cluster.control_plane import CERTIFICATE
 from sandbox.cluster.services import Services, mount, run
+from tuneup.image.source import dependency_tag
 
 BRIDGE = "pods"
 SOCKET = "/run/containerd/containerd.sock"
@@ -25,8 +27,18 @@ def start(services: Services, base_files: Path) -> None:
     kubeconfig = f"--kubeconfig={services.folder / 'kubeconfig'}"
     _shield_the_machine(services)
     base = base_image.publish(services, base_files)
-    services.start("containerd", "--config", _containerd_settings(services, pause_image=base))
-    services.wait_for("containerd", Path(SOCKET).exists)
+
+    def unpack(folder: Path) -> None:
+        image = layers.build(base)
+        _start_containerd(services, folder, pause_image=base)
+        layers.pull(SOCKET, base)
+        layers.pull(SOCKET, image)
+        services.stop("containerd")
+        Path(SOCKET).unlink()
+
+    pins = [dependency_tag("cpu", base), str(shutil.which("containerd"))]
+    layers.share(cached("trainer-image", pins, unpack), services.folder / "containerd")
+    _start_containerd(services, services.folder / "containerd", pause_image=base)
     services.start(
         "kubelet",
         f"--config={_kubelet_settings(services)}",
@@ -54,14 +66,14 @@ def _shield_the_machine(services: Services) -> None:
     changes, work = services.folder / "var-lib/changes", services.folder / "var-lib/work"
     changes.mkdir(parents=True)
     work.mkdir()
-    layers = f"lowerdir=/var/lib,upperdir={changes},workdir={work}"
-    mount("-t", "overlay", "-o", layers, "overlay", "/var/lib")
+    folders = f"lowerdir=/var/lib,upperdir={changes},workdir={work}"
+    mount("-t", "overlay", "-o", folders, "overlay", "/var/lib")
     for name, value in KERNEL_SETTINGS.items():
         if (setting := Path("/proc/sys", name)).exists():
             mount("--bind", services.write(f"kernel/{name}", f"{value}\n"), setting)
 
 
-def _containerd_settings(services: Services, pause_image: str) -> Path:
+def _start_containerd(services: Services, root: Path, pause_image: str) -> None:
     network = {
         "type": "bridge",
         "bridge": BRIDGE,
@@ -72,11 +84,11 @@ def _containerd_settings(services: Services, pause_image: str) -> Path:
     )
     services.write(f"registries/{REGISTRY}/hosts.toml", f'server = "http://{REGISTRY}"\n')
     plugins = Path(shutil.which("cnitool") or "").parent.parent / "lib/cni"
-    return services.write(
+    settings = services.write(
         "containerd.toml",
         f"""
         version = 3
-        root = "{services.folder}/containerd"
+        root = "{root}"
         imports = []
         disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.nri.v1.nri"]
         [plugins."io.containerd.cri.v1.images"]
@@ -89,6 +101,8 @@ def _containerd_settings(services: Services, pause_image: str) -> Path:
         cni.conf_dir = "{services.folder}/cni"
         """,
     )
+    services.start("containerd", "--config", settings)
+    services.wait_for("containerd", Path(SOCKET).exists)
 
 
 def _kubelet_settings(services: Services) -> Path:

@@ -5,16 +5,15 @@ import os
 
 import pytest
 
-from sandbox.cache import cached
 from sandbox.cluster import NODE, REGISTRY
 from sandbox.local_stack import stage
-from tests.support.project import Project, items, kubectl, store
+from tests.support.project import items, kubectl, store
+from tests.support.quick_project import QuickProject
 from tests.support.stacks import GKE
 from tests.trainer_support.tiny import pairs, tiny_model, write_jsonl
-from tuneup.image.source import dependency_tag
 
 
-class Scene(Project):
+class Scene(QuickProject):
     def __init__(self, folder, model):
         super().__init__(folder, registry=f"{REGISTRY}/tuneup")
         self.model = model
@@ -71,24 +70,7 @@ def offer_gpus():
 
 
 @pytest.fixture(scope="session")
-def dependencies(tmp_path_factory):
-    """The image's dependencies, built by one worker while the others wait.
-
-    Nodes share the registry's store, so two that found no image would each push their own.
-    """
-
-    def build(_folder):
-        _offer_gpus("nvidia-l4")
-        scene = Scene(tmp_path_factory.mktemp("first-build"), model=None)
-        scene.declare({"idle": {"command": ["python", "-V"]} | scene.placed()})
-        scene.up()
-        kubectl("delete", "namespace", scene.namespace, "--wait=false")
-
-    cached("dependencies", [dependency_tag("cpu", os.environ["TUNEUP_SANDBOX_BASE"])], build)
-
-
-@pytest.fixture(scope="session")
-def model(dependencies):
+def model():
     _offer_gpus("nvidia-l4")
     return stage(tiny_model(), "gs://models/tiny")
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from tests.support.project import needs_sandbox
 from tuneup.cli import app
 
-pytestmark = [needs_sandbox, pytest.mark.slow, pytest.mark.usefixtures("dependencies")]
+pytestmark = [needs_sandbox, pytest.mark.slow]
 
 
 def test_the_local_stack_teaches_a_real_model_and_plain_peft_loads_it(tmp_path):

@@ -8,19 +8,29 @@ import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import psutil
 import pytest
+import requests
 import yaml
 
 from sandbox.cache import ROOT
-from sandbox.cluster import STORAGE
+from sandbox.cluster import API_SERVER, STORAGE
+from sandbox.cluster.control_plane import CERTIFICATE, TOKEN
 from tuneup_trainer.storage import open_store
 
 needs_sandbox = pytest.mark.skipif(
     "TUNEUP_SANDBOX" not in os.environ, reason="runs in the sandbox: use ./dev test"
 )
+_SELECTORS = {"-l": "labelSelector", "--field-selector": "fieldSelector"}
+_GROUPS = {
+    "jobs": "apis/batch/v1",
+    "jobsets": "apis/jobset.x-k8s.io/v1alpha2",
+    "tfjobs": "apis/kubeflow.org/v1",
+    "workloads": "apis/kueue.x-k8s.io/v1beta2",
+}
 
 
 def kubectl(*arguments, stdin=None):
@@ -29,8 +39,30 @@ def kubectl(*arguments, stdin=None):
     return done.stdout
 
 
-def items(kind, namespace, *selectors):
-    return json.loads(kubectl("get", kind, "-n", namespace, "-o=json", *selectors))["items"]
+def items(kinds, namespace, *selectors):
+    """What `kubectl get` would list."""
+    query = {_SELECTORS[flag]: value for flag, value in (each.split("=", 1) for each in selectors)}
+    found = []
+    for kind in kinds.split(","):
+        answer = _get(f"{_GROUPS.get(kind, 'api/v1')}/namespaces/{namespace}/{kind}", query)
+        assert answer.ok, answer.text
+        found += answer.json()["items"]
+    return found
+
+
+def _get(path, query=None):
+    """Ask the API server directly. Starting kubectl twice a second would take much of a core."""
+    server, folder = _api_server()
+    return server.get(
+        f"https://{API_SERVER}/{path}", params=query, verify=f"{folder}/{CERTIFICATE}", timeout=120
+    )
+
+
+@cache
+def _api_server():
+    server, folder = requests.Session(), Path(os.environ["TUNEUP_SANDBOX"])
+    server.headers["Authorization"] = f"Bearer {(folder / TOKEN).read_text()}"
+    return server, folder
 
 
 def store(address):
@@ -260,8 +292,10 @@ def evict(pod):
 
 
 def log_of(pod):
-    command = ["kubectl", "logs", "-n", pod["metadata"]["namespace"], pod["metadata"]["name"]]
-    return subprocess.run(command, capture_output=True, text=True).stdout
+    """The log of a pod's first container, which is empty until that has started."""
+    path = "api/v1/namespaces/{namespace}/pods/{name}/log".format_map(pod["metadata"])
+    answer = _get(path, {"container": pod["spec"]["containers"][0]["name"]})
+    return answer.content.decode() if answer.ok else ""
 
 
 def conditions(workload):

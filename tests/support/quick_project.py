@@ -22,6 +22,12 @@ class QuickProject(Project):
     def create_stack(self):
         self.cli("stack", "init", self.stack, f"--secrets-provider={vault.SECRETS_PROVIDER}")
 
+    def clone(self, folder):
+        """Its processes start as usual, so they share nothing with this project's."""
+        other = super().clone(folder)
+        other.environment |= _vault()
+        return other
+
     def variables(self):
         variables = super().variables()
         return variables | quick_start(variables["PYTHONPATH"])
