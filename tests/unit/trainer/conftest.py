@@ -37,6 +37,7 @@ def hub(tmp_path, monkeypatch):
     repos, waits = {}, []
     clock = SimpleNamespace(sleep=waits.append, monotonic=lambda: sum(waits))
     monkeypatch.setattr("tuneup_trainer.storage.hub.time", clock)
+    monkeypatch.setattr("google.api_core.retry.retry_unary.time", clock)
     for module in ("utils._http", "file_download"):
         monkeypatch.setattr(f"huggingface_hub.{module}.time", clock)
     with stand_in_hub(repos) as url, Gateway(url.removeprefix("http://")) as hub:

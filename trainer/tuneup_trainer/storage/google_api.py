@@ -13,7 +13,7 @@ import google.auth
 import requests
 import urllib3
 from google.api_core import exceptions as api
-from google.api_core.retry import exponential_sleep_generator
+from google.api_core.retry import Retry, if_exception_type
 from google.auth import exceptions as auth
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
@@ -38,21 +38,25 @@ _FAILURES = (
 )
 
 
+class _NotYet(Exception):
+    """Stands in for a failure, because Retry keeps each one, and a real one holds its upload."""
+
+
 def patiently(
     attempt: Callable[[float], T], patience: float, what: str, remedy: str, *, retry: bool = True
 ) -> T:
     """Call `attempt(timeout)` until it works, fails for good, or patience runs out."""
     started, deadline = time.monotonic(), math.inf
     timeout, longest_pause = min(patience / 2, _LONGEST_REQUEST), min(patience / 8, 10)
-    pauses = exponential_sleep_generator(initial=0.2, maximum=longest_pause)
-    # The library's Retry would count the time that a long transfer spent making progress. It also
-    # keeps every failure, and a failure holds its upload in memory.
-    while True:
+
+    # Retry's own timeout would count the time that a long transfer spent making progress.
+    @Retry(if_exception_type(_NotYet), initial=0.2, maximum=longest_pause, timeout=None)
+    def attempts() -> T:
+        nonlocal deadline
         try:
             return attempt(min(timeout, max(deadline - time.monotonic(), 0.1)))
         except _FAILURES as failure:
-            # The client's own retry wraps the error in a RetryError.
-            error, now = getattr(failure, "cause", None) or failure, time.monotonic()
+            error, now = _unwrapped(failure), time.monotonic()
             if retry and deadline == math.inf:
                 deadline = max(started, now - timeout) + patience
                 log.info("Cannot %s yet: %s", what, _reason(error))
@@ -62,7 +66,9 @@ def patiently(
                 login = _LOG_IN if isinstance(error, auth.GoogleAuthError) else ""
                 raise StorageError(f"{problem}. {remedy}.{login}") from failure
             del error
-        time.sleep(next(pauses))
+        raise _NotYet
+
+    return attempts()
 
 
 def find_credentials(scopes: Sequence[str], timeout: float) -> Any:
@@ -80,6 +86,11 @@ def find_credentials(scopes: Sequence[str], timeout: float) -> Any:
         return found.result(timeout)
     except TimeoutError:
         raise auth.DefaultCredentialsError("the search timed out") from None
+
+
+def _unwrapped(failure: Exception) -> Exception:
+    """The error inside a RetryError, which the client's own retry raises."""
+    return getattr(failure, "cause", None) or failure
 
 
 def _status(error: Exception) -> int | None:

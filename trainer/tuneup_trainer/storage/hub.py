@@ -1,7 +1,6 @@
 """The Hugging Face hub's token, and requests to it that wait out its failures."""
 
 import logging
-import math
 import os
 import re
 import time
@@ -41,26 +40,35 @@ def ask_hub(request: Callable[[], T], key: str, name: str, what: str, patience: 
     Raises BadInput if the hub refuses it, and StorageError for any other failure. Large files come
     through Xet, whose failures are built-in exceptions, so none can be judged by its type alone.
     """
-    from google.api_core.retry import exponential_sleep_generator
+    from google.api_core.retry import Retry
 
-    started, deadline = time.monotonic(), math.inf
-    pauses = exponential_sleep_generator(initial=0.2, maximum=min(patience / 8, 10))
-    while True:
-        try:
-            return request()
-        except Exception as error:
-            if refusal := _refusal(error, key, name, what):
-                raise refusal from None
-            now, may_pass = time.monotonic(), _may_pass(error)
-            if may_pass and deadline == math.inf:
-                # Time that a long download spent making progress is not waiting.
-                deadline = max(started, now - _LONGEST_FAILING_REQUEST) + patience
-                log.info("Cannot fetch %s of %s yet: %s", what, name, _reason(error))
-            if not may_pass or now + _seconds_to_reset(error) >= deadline:
-                problem = f"Cannot fetch {what} of {name} from the hub: {_reason(error)}."
-                raise StorageError(problem) from error
-            time.sleep(_seconds_to_reset(error))
-        time.sleep(next(pauses))
+    started, deadline = time.monotonic(), None
+
+    def is_worth_waiting(error: Exception) -> bool:
+        nonlocal deadline
+        if _refusal(error, key, name, what) or not _may_pass(error):
+            return False
+        now = time.monotonic()
+        if deadline is None:
+            # Time that a long download spent making progress is not waiting.
+            deadline = max(started, now - _LONGEST_FAILING_REQUEST) + patience
+            log.info("Cannot fetch %s of %s yet: %s", what, name, _reason(error))
+        return now + _seconds_to_reset(error) < deadline
+
+    retry = Retry(
+        is_worth_waiting,
+        initial=0.2,
+        maximum=min(patience / 8, 10),
+        timeout=None,
+        on_error=lambda error: time.sleep(_seconds_to_reset(error)),
+    )
+    try:
+        return retry(request)()
+    except Exception as error:
+        if refusal := _refusal(error, key, name, what):
+            raise refusal from None
+        problem = f"Cannot fetch {what} of {name} from the hub: {_reason(error)}."
+        raise StorageError(problem) from error
 
 
 def _refusal(error: Exception, key: str, name: str, what: str) -> BadInput | None:
@@ -89,8 +97,9 @@ def _may_pass(error: Exception) -> bool:
 
     if status := _status(error):
         return status in (408, 429) or status >= 500
-    from_network = isinstance(error, ConnectionError | TimeoutError)
-    from_disk = getattr(error, "errno", None) and not from_network
+    from_disk = getattr(error, "errno", None) and not isinstance(
+        error, ConnectionError | TimeoutError
+    )
     is_full = any(f"(os error {number})" in str(error) for number in NO_ROOM)  # As Xet says it.
     return not (from_disk or is_full or is_offline_mode())
 
@@ -122,6 +131,6 @@ def _reason(error: Exception) -> str:
     if status := _status(error):
         return f"it answered {status}"
     cause = error.__cause__ or error
-    # Drop an address's query, which can hold a signature.
+    # An address can hold a signature.
     words = re.sub(r"\?\S+", "", str(cause).strip().partition("\n")[0]).rstrip(".")
     return f"{type(cause).__name__} ({words})"
