@@ -14,8 +14,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from tests.trainer_support.forked_workers import fork_workers
 
 _FORKS = multiprocessing.get_context("forkserver")
@@ -90,12 +88,6 @@ class Program:
     @property
     def alive(self):
         return self._code() is None
-
-    @property
-    def frozen(self):
-        with suppress(psutil.NoSuchProcess):
-            return psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
-        return False
 
     @property
     def log(self):

@@ -1,4 +1,4 @@
-"""Watch a trainer's storage calls from inside it, and interrupt it at one of them.
+"""Watch a trainer's storage calls from inside it, and send it a signal at one of them.
 
 A call is named by what it does and how often that has been done, as in `put ledger.json 2`. A
 plain count would not do, since the trainer's threads make their calls in any order.
@@ -8,7 +8,6 @@ import collections
 import functools
 import itertools
 import os
-import signal
 
 from tuneup_trainer.storage.bucket import BucketStore
 from tuneup_trainer.storage.folder import FolderStore
@@ -20,11 +19,8 @@ _CALLS = {
 }
 
 
-def note_calls(file, interrupt_at=None):
-    """Add a line to `file` before each call.
-
-    Before the one named `interrupt_at` the process freezes. If it is let go on, it gets SIGTERM.
-    """
+def note_calls(file, signal_at=None, signal=None):
+    """Add a line to `file` before each call, and send `signal` before the one named `signal_at`."""
     counts = collections.defaultdict(lambda: itertools.count(1))
 
     def noted(method):
@@ -35,9 +31,8 @@ def note_calls(file, interrupt_at=None):
             name = f"{what} {next(counts[what])}"
             with file.open("a") as notes:
                 notes.write(f"{name}\n")
-            if name == interrupt_at:
-                signal.raise_signal(signal.SIGSTOP)
-                os.kill(os.getpid(), signal.SIGTERM)
+            if name == signal_at:
+                os.kill(os.getpid(), signal)
             return method(store, *arguments, **options)
 
         return call

@@ -1,6 +1,7 @@
 """A signal at every storage call of a run, and of its resume, changes nothing that it exports."""
 
 import functools
+import itertools
 import re
 import shutil
 import signal
@@ -72,38 +73,23 @@ def test_a_signal_at_every_storage_call_changes_no_exported_byte(new_run, start,
     calls, tried, missed = notes.read_text().splitlines(), set(), set()
     assert all(any(name in call for call in calls) for name in exported)
 
-    def frozen_at(call):
-        run = new_run(before)
+    for call, sent in itertools.product(calls, [signal.SIGTERM, signal.SIGKILL]):
+        run, where = new_run(before), f"{sent.name} at {call}"
         notes.unlink()
-        victim = start(run, prepare=functools.partial(note_calls, notes, call))
-        wait_until(lambda: victim.frozen or not victim.alive)
-        if call not in notes.read_text().splitlines():
-            missed.add(call)
-        return run, victim
-
-    def what_is_left(run, where):
-        assert not resumes or run.saved_steps, where
-        return as_the_next_start_sees_it(run)
-
-    def end_and_finish(run, victim, where):
+        victim = start(run, prepare=functools.partial(note_calls, notes, call, sent))
         # A SIGTERM may come too late to change how the start ends.
         assert victim.wait() in (0, 143, -signal.SIGKILL), f"{where}\n{victim.log}"
+        if call not in notes.read_text().splitlines():
+            missed.add(call)
+        assert not resumes or run.saved_steps, where
         # A start that only read leaves what the one before it left, which was finished then.
-        if (left := what_is_left(run, where)) not in tried:
+        if (left := as_the_next_start_sees_it(run)) not in tried:
             tried.add(left)
             log = start(run).finish().log
             assert run.exported == exported, where
             assert run.history == history, where
             assert not run.store.exists("examples.bin"), where
             assert not re.search("damaged|Exporting", log), f"{where}\n{log}"
-
-    for call in calls:
-        run, victim = frozen_at(call)
-        # SIGKILL leaves just what is stored by now, so it is sent only where that is new.
-        if what_is_left(run, f"SIGKILL at {call}") not in tried:
-            end_and_finish(run, victim.send(signal.SIGKILL), f"SIGKILL at {call}")
-            run, victim = frozen_at(call)
-        end_and_finish(run, victim.send(signal.SIGCONT), f"SIGTERM at {call}")
 
     # How often the threads in the background get to work depends on how fast the steps go.
     assert all(re.search("metrics|ledger|checkpoints/", call) for call in missed), missed
