@@ -145,7 +145,8 @@ def predict(
     texts = [_standard_input() if text == "-" else text for text in texts]
     if system and not run.result.data.chat:
         raise BadInput.of("--system", None, "is for a run that was trained on chats", "remove it")
-    encoder, system = run.encoder, run.result.data.system if system is None else system
+    encoder = run.encoder
+    system = run.result.data.system if system is None else system
     predictor = run.task.predictor(encoder, run.result, system, max_new_tokens)
     prompts = [_prompt(predictor, text) for text in texts]
     rows = zip(texts, prompts, *run.base_then_tuned(predictor, prompts), strict=True)

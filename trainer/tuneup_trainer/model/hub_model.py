@@ -106,7 +106,8 @@ class HubModel:
         if (path := self.folder / name).exists():
             return
         root = os.environ.get(MODEL_CACHE, "").strip().rstrip("/") if self._config == CONFIG else ""
-        cache, sha256 = f"{root}/{self.commit}", self._sha256_on_hub(name) if root else None
+        cache = f"{root}/{self.commit}"
+        sha256 = self._sha256_on_hub(name) if root else None
         if root and not sha256:
             log.warning("%s is not cached, because the hub gives no SHA-256 for it.", name)
         if sha256 and fetch_cached(cache, name, sha256, path, self._patience):

@@ -74,6 +74,8 @@ class Linear:
 
 @dataclass
 class Architecture:
+    """A model's sizes. Its totals are worked out when it is made, so never assign to a field."""
+
     model_type: str
     layers: int
     hidden: int

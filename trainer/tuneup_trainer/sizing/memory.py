@@ -78,7 +78,7 @@ def logit_rows(vocabulary: int, run: RunOptions, device: Device) -> int | None:
 
 @dataclass
 class SizedRun:
-    """Estimates the memory and disk of one run on one kind of device."""
+    """Estimates the memory and disk of one run on one kind of device. Vary it with `replace`."""
 
     model: Architecture
     run: RunOptions

@@ -1,9 +1,5 @@
 """The recipe, the run file and the formats of a run's output. Nothing here needs torch."""
 
-# Every name that is imported here is exported.
-# ruff: noqa: F401
-# mypy: implicit-reexport
-
 from tuneup_trainer.spec.documents import read_document
 from tuneup_trainer.spec.faults import BadInput, Fault, faults_of, printable
 from tuneup_trainer.spec.outputs import (
@@ -22,3 +18,30 @@ from tuneup_trainer.spec.precision import Device, Precision, Variant, auto_preci
 from tuneup_trainer.spec.recipe import Recipe, recipe_hash
 from tuneup_trainer.spec.run import RunFile, RunOptions
 from tuneup_trainer.spec.settings import Settings
+
+__all__ = [
+    "EXIT_BAD_INPUT",
+    "EXIT_FINAL",
+    "EXIT_INTERRUPTED",
+    "FAILURE",
+    "METRICS",
+    "RECORD",
+    "RESULT",
+    "BadInput",
+    "Device",
+    "Fault",
+    "Precision",
+    "Recipe",
+    "RunFailure",
+    "RunFile",
+    "RunOptions",
+    "RunRecord",
+    "RunResult",
+    "Settings",
+    "Variant",
+    "auto_precision",
+    "faults_of",
+    "printable",
+    "read_document",
+    "recipe_hash",
+]

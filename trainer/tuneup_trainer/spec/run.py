@@ -29,6 +29,7 @@ def checked_place(place: str) -> str:
 
 
 UncheckedPlace = Annotated[Text, Spelled(addresses.bucket)]
+"""For a list of places that its owner checks as a whole."""
 Place = Annotated[UncheckedPlace, AfterValidator(checked_place)]
 """A folder or a `gs://` prefix."""
 

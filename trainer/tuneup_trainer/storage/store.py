@@ -1,13 +1,14 @@
 """What the trainer needs from a place that keeps files."""
 
 import base64
+import builtins
 import hashlib
 import io
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Protocol
 
 import google_crc32c
 
@@ -40,41 +41,50 @@ class Entry:
     """Whether a bucket holds it with `Content-Encoding: gzip`, so that its parts come packed."""
 
 
-class Store(Protocol):
+class Store(ABC):
     """Files under one address. A file appears whole or not at all."""
 
     address: str
 
+    @abstractmethod
     def read(self, name: str) -> bytes | None:
         """The file's content, or None if it or its bucket does not exist."""
 
+    @abstractmethod
     def download(self, name: str, path: Path) -> int:
         """Copy a file to `path`, and return its generation. Raises FileNotFoundError."""
 
+    @abstractmethod
     def put(
         self, name: str, source: io.BufferedIOBase, *, if_generation: int | None = None
     ) -> None:
         """Store a seekable stream. Raises Conflict if the file is not at `if_generation`."""
 
+    @abstractmethod
     def append(self, name: str, data: bytes, size: int) -> None:
         """Add to a file without sending it again. Raises Conflict unless it has `size` bytes."""
 
+    @abstractmethod
     def entry(self, name: str) -> Entry | None:
         """None if there is no such file."""
 
+    @abstractmethod
     def part(self, name: str, start: int, size: int) -> bytes:
         """The range must lie within the file, and not be empty."""
 
+    @abstractmethod
     def generation(self, name: str) -> int:
         """A number that changes when the file does; ABSENT if there is no file."""
 
+    @abstractmethod
     def checksums(self, prefix: str = "") -> dict[str, str]:
         """A checksum of each file whose name starts with `prefix`. Needs the right to list."""
 
+    @abstractmethod
     def delete(self, name: str) -> None:
         """Remove a file for good, if it is there. A versioned bucket keeps no copy to bill."""
 
-    def list(self, prefix: str = "") -> list[str]:
+    def list(self, prefix: str = "") -> builtins.list[str]:
         return sorted(self.checksums(prefix))
 
     def entries_of(self, names: Sequence[str]) -> dict[str, Entry]:

@@ -56,11 +56,13 @@ class Ready:
 
 def get_ready(start: Start, ranks: Ranks) -> Ready:
     run, record, task = start.run, start.record, task_of(start.run)
-    recorded, scratch = record.settings if record else None, start.inputs.scratch
+    recorded = record.settings if record else None
+    scratch = start.inputs.scratch
     with ranks.one_per_node_first():
         description = describe_model(run, start.inputs, record, weights=False)
     first = ranks.from_leader(first_settings(run, description, ranks, recorded))
-    # The leader prepares the examples while the weights arrive. Other nodes read its copy.
+    # The leader prepares the examples while the weights arrive. The others hold an empty record
+    # until they get the leader's.
     prepare = partial(prepare_examples, start, description, scratch / EXAMPLES)
     preparing = in_background(prepare if ranks.leads else DataRecord)
     description = _with_weights(start, ranks, description)
