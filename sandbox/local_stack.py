@@ -25,6 +25,7 @@ def local_settings(data: Path | None = None) -> dict[str, Any]:
     settings: dict[str, Any] = yaml.safe_load((ROOT / f"stacks/Pulumi.{STACK}.yaml").read_text())
     if data:
         _run_in(settings)["data"]["train"] = str(data)
+        del _run_in(settings)["train"]["max_length"]  # which suits only the example's short rows
     return settings
 
 

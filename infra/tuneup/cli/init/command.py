@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from tuneup.cli.files import print_json, say
+from tuneup.cli.ignoring import PRIVATE, ignore_in_this_clone, is_in_git, pattern_for
 from tuneup.cli.init.answers import ON_GOOGLE, Answers
-from tuneup.cli.init.ignoring import PRIVATE, ignore_in_this_clone, is_in_git, pattern_for
 from tuneup.cli.init.pin import choose_pin, requirement_for
 from tuneup.cli.options import AsJson
 from tuneup.config.sources import from_file

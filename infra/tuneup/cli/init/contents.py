@@ -13,8 +13,8 @@ import jinja2
 import yaml
 
 from tuneup.cli.files import add_files
+from tuneup.cli.ignoring import PRIVATE, pattern_for
 from tuneup.cli.init.answers import SMALL_MODEL, Answers
-from tuneup.cli.init.ignoring import PRIVATE, pattern_for
 from tuneup.cli.init.pin import VENDOR, Pin, requirement_for
 from tuneup.config.schema import schema_text
 from tuneup.config.values import LONGEST_RUN_NAME
@@ -66,6 +66,7 @@ def project_files(folder: Path, answers: Answers, pin: Pin, private: str | None)
     if private and data_files:  # A project's own .gitignore may be the user's.
         data_files.insert(0, File("data/.gitignore", _IGNORE_DATA))
     local_run = own_run = {"name": _run_name(answers.data), "task": answers.task, "data": data}
+    is_example = not answers.data or answers.data_is_in_a_bucket
     if answers.data_is_in_a_bucket:  # which the local stack's emulator does not have
         example, data_files = _data(folder, None)
         local_run = {"name": _run_name(None), "task": "sft", "data": example}
@@ -75,7 +76,7 @@ def project_files(folder: Path, answers: Answers, pin: Pin, private: str | None)
         return _TEMPLATES.get_template(f"{template}.jinja").render(answers=answers, **values)
 
     local_model = SMALL_MODEL if answers.project else model
-    stacks = {"local": rendered("local", run=local_run, model=local_model)}
+    stacks = {"local": rendered("local", run=local_run, model=local_model, is_example=is_example)}
     if answers.project:
         stacks |= {"dev": rendered("dev", run=own_run, model=model)}
         bucket = data.split("/")[2] if answers.data_is_in_a_bucket else None
@@ -93,6 +94,7 @@ def project_files(folder: Path, answers: Answers, pin: Pin, private: str | None)
         *(File(f"stacks/Pulumi.{each}.yaml", text) for each, text in stacks.items()),
         File("stack.schema.json", schema_text()),
         File(".gitignore", rendered("gitignore", patterns=map(pattern_for, ignored))),
+        File("outputs/.gitignore", _IGNORE_DATA),
         *data_files,
         *(File(f".github/{each}", _REPOSITORY / ".github" / each) for each in _FROM_GITHUB),
         File(".gitattributes", rendered("gitattributes")),

@@ -1,4 +1,5 @@
 import json
+import subprocess
 from html.parser import HTMLParser
 
 import pytest
@@ -149,3 +150,10 @@ def test_only_an_earlier_report_is_written_over(tuneup, tmp_path):
 def test_a_place_without_runs_is_refused(tuneup, tmp_path, place, message):
     assert message in tuneup("report", place, code=2).stderr
     assert not (tmp_path / "report.html").exists()
+
+
+def test_the_default_page_stays_out_of_git_in_any_clone(tuneup, tmp_path):
+    subprocess.run(["git", "init", "-q"], check=True)
+    tuneup("report", write_output(tmp_path / "run"))
+    assert SAMPLE["prompt"] in (tmp_path / "report.html").read_text()
+    assert b"report.html" not in subprocess.check_output(["git", "status", "--porcelain"])

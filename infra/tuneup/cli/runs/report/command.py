@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tuneup.cli.files import say, shell_path, write
+from tuneup.cli.ignoring import REPORT, ignore_in_this_clone, is_in_git
 from tuneup.cli.options import StackFile, StackName
 from tuneup.cli.runs.finding import find_runs
 from tuneup.cli.runs.report.gather import compare
@@ -39,7 +40,7 @@ def report(
 
     if hourly_price is not None and not math.isfinite(hourly_price):
         raise typer.BadParameter("give a number such as 0.85", param_hint="--hourly-price")
-    page = out or (None if as_json else Path("report.html"))
+    page = out or (None if as_json else Path(REPORT))
     if page and page.exists() and not is_page(page):
         problem = "exists, and is not an earlier report"
         raise BadInput.of("--out", str(page), problem, "name another file")
@@ -51,6 +52,8 @@ def report(
         print(compared.model_dump_json(indent=2))
     if page:
         write(page, as_html(compared))
+        if samples and not out and is_in_git(Path(), REPORT):
+            ignore_in_this_clone(Path(), [REPORT])
         typer.echo(f"Wrote {shell_path(page)} ({compared.tally}).", err=as_json)
     unreadable = [run for run in compared.runs if run.state == "unreadable"]
     for each in unreadable:

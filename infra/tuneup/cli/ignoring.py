@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tuneup.clients.programs import ProgramFailed, output_of
 
-PRIVATE = ["outputs/", "report.html"]
+REPORT = "report.html"
+PRIVATE = ["outputs/", REPORT]
 """What tuneup's commands write into a project."""
 
 
@@ -27,7 +28,7 @@ def ignore_in_this_clone(folder: Path, paths: Sequence[str]) -> None:
     if missing := [line for line in lines if line.encode() not in present]:
         file.parent.mkdir(exist_ok=True)
         with file.open("a", encoding="utf-8") as exclude:
-            exclude.write("\n".join(["", "# Added by `tuneup init`.", *missing, ""]))
+            exclude.write("\n".join(["", "# Added by tuneup.", *missing, ""]))
 
 
 def is_in_git(folder: Path, path: str) -> bool:
