@@ -8,7 +8,7 @@ from tuneup.observe.data_changes import changes
 from tuneup.observe.data_files import Listed, Listing
 from tuneup.observe.model import ModelFacts
 from tuneup.observe.model_files import ModelFiles
-from tuneup.observe.parallel import for_each, once
+from tuneup.observe.parallel import for_each, once_each
 from tuneup.observe.tokenizing import Tokenizing, tokenize
 from tuneup.plan.stack import Plan
 from tuneup_trainer.data.measures import Answer, Measured
@@ -71,7 +71,8 @@ def observe_data(
         return {key: _part(key, new[name], listed[name]) for key in keys}
 
     traits = {n: (*listed[n], r.task, r.data.model_dump_json()) for n, r in new.items()}
-    parts = for_each(new, once(read, key=traits.get))
+    one_run_with = {own: name for name, own in traits.items()}
+    parts = once_each(traits, lambda own: read(one_run_with[own]))
     answers = _tokenized(new, models, parts)
     return for_each(records, begun) | {
         name: DataFacts(_size(new[name], parts[name], answers[name]), parts[name], answers[name])
@@ -116,7 +117,8 @@ def _tokenized(
     parts: Mapping[str, Mapping[str, Part]],
 ) -> dict[str, Answer | Unknown]:
     answers: dict[str, Answer | Unknown] = {}
-    jobs, distinct = {}, dict[object, Tokenizing]()
+    jobs: dict[str, Tokenizing] = {}
+    distinct: dict[object, Tokenizing] = {}
     for name, recipe in recipes.items():
         model, adapter = models[name].files, models[name].adapter
         if isinstance(model, ModelFiles) and (adapter is None or isinstance(adapter, ModelFiles)):

@@ -1,14 +1,14 @@
 """What can be learnt about a recipe's model without its weights."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tuneup.observe import Unknown
 from tuneup.observe.hub import HubAccess, HubRepo
 from tuneup.observe.model_files import Fetched, ModelFiles, contents_of, fetch, stored_layers
-from tuneup.observe.parallel import for_each, once
+from tuneup.observe.parallel import once, once_each
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup_trainer.spec import BadInput, Fault, Recipe
 from tuneup_trainer.spec.adapter_base import AdapterBase, Match
@@ -37,49 +37,82 @@ class ModelFacts:
 def observe_models(
     plan: Plan, runs: Sequence[RunPlan], *, offline: bool, token: str | None
 ) -> dict[str, ModelFacts]:
-    """Compares a model with an adapter's base as the trainer does, but reads no remote weights."""
-    files_at, layers_of = _fact(functools.partial(fetch, plan)), once(stored_layers)
-    base_of, on_hub = once(lambda adapter: AdapterBase.of(adapter.listed)), once(_on_hub)
+    """Compares a model with an adapter's base as the trainer does, but reads no remote weights.
 
-    @_fact
+    Each step asks its questions for all runs together, so that the distinct ones go side by side.
+    """
+    recipes = {run.name: run.recipe for run in runs if run.recipe}
+    access = {run.name: HubAccess.of(plan, run, token, offline=offline) for run in runs}
+    read = functools.partial(fetch, plan)
+    base_of = once(lambda adapter: AdapterBase.of(adapter.listed))
+    on_hub = once(_on_hub)
+
     def base_commit(adapter: ModelFiles, model: str, access: HubAccess) -> str | None:
         return base_of(adapter).commit_in(model, functools.partial(on_hub, access))
 
-    @_fact
     def match(adapter: ModelFiles, model: ModelFiles, access: HubAccess) -> Match:
         return base_of(adapter).match(model.listed, functools.partial(on_hub, access))
 
-    def look(name: str) -> ModelFacts:
-        recipe = plan.runs[name].recipe
-        assert recipe
-        access, lora = HubAccess.of(plan, plan.runs[name], token, offline=offline), recipe.lora
-        adapter, revision = None, recipe.model_revision
-        base: BaseMatch | None = None
-        if lora and lora.start_from:
-            adapter = files_at("lora.start_from", lora.start_from, None, access)
-        is_on_hub = "://" not in recipe.model and ("model", recipe.model) not in plan.local
-        if isinstance(adapter, ModelFiles) and is_on_hub and not revision:
-            # The trainer takes the commit that the adapter was trained on.
-            found = base_commit(adapter, recipe.model, access)
-            base, revision = (found, None) if isinstance(found, Fault | Unknown) else (None, found)
-        files = files_at("model", recipe.model, revision, access)
-        if not isinstance(files, ModelFiles):
-            unknown = files if isinstance(files, Unknown) else _UNREAD
-            return ModelFacts(unknown, files, adapter, unknown, base)
-        if isinstance(adapter, ModelFiles) and lora and not (base or lora.same_base):
-            base = match(adapter, files, access)
-            if isinstance(base, Match) and base is not Match.SAME:
-                base = base_of(adapter).fault(recipe, files.listed, base)
-        layers = layers_of(files) if named_targets(recipe) else _UNREAD
-        return ModelFacts(files.config, files, adapter, layers, base)
+    starts = {
+        name: ("lora.start_from", recipe.lora.start_from, None, access[name])
+        for name, recipe in recipes.items()
+        if recipe.lora and recipe.lora.start_from
+    }
+    adapters = _facts(starts, read)
+    adapter_files = _readable(adapters)
 
-    return for_each([run.name for run in runs], look)
+    # With no revision given, the trainer takes the commit that the adapter was trained on.
+    unpinned = {
+        name: (adapter, recipes[name].model, access[name])
+        for name, adapter in adapter_files.items()
+        if _is_on_hub(plan, recipes[name].model) and not recipes[name].model_revision
+    }
+    revisions = {name: recipe.model_revision for name, recipe in recipes.items()}
+    bases: dict[str, BaseMatch] = {}
+    for name, commit in _facts(unpinned, base_commit).items():
+        if isinstance(commit, Fault | Unknown):
+            bases[name] = commit
+        else:
+            revisions[name] = commit
+
+    addresses = {
+        name: ("model", recipe.model, revisions[name], access[name])
+        for name, recipe in recipes.items()
+    }
+    models = _facts(addresses, read)
+    model_files = _readable(models)
+    with_targets = {name: x for name, x in model_files.items() if named_targets(recipes[name])}
+    layers = once_each(with_targets, stored_layers)
+
+    pairs = {
+        name: (adapter, model_files[name], access[name])
+        for name, adapter in adapter_files.items()
+        if name in model_files and name not in bases and not _claims_same_base(recipes[name])
+    }
+    for name, base in _facts(pairs, match).items():
+        if isinstance(base, Match) and base is not Match.SAME:
+            base = base_of(adapter_files[name]).fault(recipes[name], model_files[name].listed, base)
+        bases[name] = base
+
+    facts = {}
+    for name, files in models.items():
+        unknown = files if isinstance(files, Unknown) else _UNREAD
+        facts[name] = ModelFacts(
+            config=files.config if isinstance(files, ModelFiles) else unknown,
+            files=files,
+            adapter=adapters.get(name),
+            layers=layers.get(name, unknown),
+            base=bases.get(name),
+        )
+    return facts
 
 
-def _fact(look: Callable[..., T]) -> Callable[..., T | Fault | Unknown]:
-    """Look once for each question, and give a refusal or a failure as the answer."""
+def _facts(
+    arguments: Mapping[str, tuple[Hashable, ...]], look: Callable[..., T]
+) -> dict[str, T | Fault | Unknown]:
+    """What `look` gives for each run's arguments, with a refusal or a failure as an answer."""
 
-    def ask(*question: object) -> T | Fault | Unknown:
+    def ask(question: tuple[Hashable, ...]) -> T | Fault | Unknown:
         try:
             return look(*question)
         except BadInput as error:
@@ -87,7 +120,19 @@ def _fact(look: Callable[..., T]) -> Callable[..., T | Fault | Unknown]:
         except StorageError as error:
             return Unknown(str(error))
 
-    return once(ask)
+    return once_each(arguments, ask)
+
+
+def _readable(fetched: Mapping[str, Fetched]) -> dict[str, ModelFiles]:
+    return {name: files for name, files in fetched.items() if isinstance(files, ModelFiles)}
+
+
+def _is_on_hub(plan: Plan, model: str) -> bool:
+    return "://" not in model and ("model", model) not in plan.local
+
+
+def _claims_same_base(recipe: Recipe) -> bool:
+    return bool(recipe.lora and recipe.lora.same_base)
 
 
 def _on_hub(access: HubAccess, name: str, revision: str | None) -> Contents | None:

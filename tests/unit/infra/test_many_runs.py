@@ -2,6 +2,7 @@
 
 import random
 import re
+from threading import Barrier
 
 import pytest
 
@@ -12,6 +13,7 @@ from tuneup.pipeline import plan_and_check
 from tuneup.preflight.checked import Refused
 from tuneup.views import plan as views
 from tuneup_trainer.spec import BadInput
+from tuneup_trainer.storage import StorageError
 
 SMALL = RUN | SMALL_MODEL
 TOKEN = "hf_" + "a1B2" * 8
@@ -213,3 +215,43 @@ def test_more_accounts_than_a_project_may_have_are_warned_of(stack_file, runs, w
     run = {"compute": {"backend": "vertex"}, "sweep": {"train.seed": list(range(runs))}}
     checked = plan_and_check(from_file(stack_file(settings(run))), offline=True)
     assert any("service accounts" in each for each in checked.warnings) == warned
+
+
+def meeting_of(count):
+    """A look-up that goes on only when `count` are under way at once, and the list of its calls."""
+    barrier = Barrier(count, timeout=60)
+    calls = []
+
+    def look(*question):
+        calls.append(question)
+        barrier.wait()
+        raise StorageError("Not read.")
+
+    return look, calls
+
+
+@pytest.mark.parametrize("adapters", [False, True])
+def test_a_sweeps_models_are_read_side_by_side_and_once(plan, monkeypatch, adapters):
+    look, calls = meeting_of(4)
+    monkeypatch.setattr("tuneup.observe.model.fetch", look)
+    starts = [f"acme/adapter-{n}" for n in range(16)] if adapters else []
+    models = [f"acme/model-{n}" for n in range(4)]
+    own = [{"lora": {"start_from": x}} for x in starts] or [{"version": n} for n in range(16)]
+    runs = {
+        f"run-{m}-{n:02}": RUN | {"model": model} | keys
+        for m, model in enumerate(models)
+        for n, keys in enumerate(own)
+    }
+    plan(settings(runs=runs))
+    assert sorted(location for _, _, location, *_ in calls) == [*sorted(starts), *models]
+
+
+def test_a_sweeps_data_is_read_side_by_side_and_once(plan, monkeypatch, tmp_path):
+    look, calls = meeting_of(4)
+    monkeypatch.setattr("tuneup.observe.data.read_sample", look)
+    for name in "abcd":
+        (tmp_path / f"{name}.jsonl").write_text(f'{{"text": "{name}"}}\n')
+    sweep = {"train.seed": list(range(16))}
+    runs = {name: SMALL | {"data": {"train": f"{name}.jsonl"}, "sweep": sweep} for name in "abcd"}
+    plan(settings(runs=runs))
+    assert len(calls) == 4
