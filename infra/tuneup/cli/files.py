@@ -36,15 +36,15 @@ def write(path: Path, text: str) -> None:
 
 
 def add_files(folder: Path, writers: Mapping[str, Callable[[Path], object]]) -> None:
-    """Write the named files that the folder lacks, in order, and change none that it has.
+    """Write, in order, files that the folder was found to lack. One that it now has is an error.
 
     Each appears whole or not at all, since half of one would later pass for the user's own.
     """
     for each in {(folder / name).parent for name in writers}:
         remove_partial_files(each)  # of a command that was killed
-    for name in [name for name in writers if not os.path.lexists(folder / name)]:
+    for name, write_to in writers.items():
         with partial_beside(path := folder / name) as partial:
-            writers[name](partial)
+            write_to(partial)
             if os.path.lexists(path):
                 raise FileExistsError(errno.EEXIST, "it appeared just now", str(path))
             partial.rename(path)

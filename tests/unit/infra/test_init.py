@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from sandbox.cache import ROOT
 from tuneup.cli import app
+from tuneup.cli.files import add_files
 from tuneup.cli.init import pin
 from tuneup.config.schema import schema_text
 from tuneup.config.sources import from_file
@@ -281,3 +282,16 @@ app(sys.argv[1:])
 
     assert CliRunner().invoke(app, arguments).exit_code == 0
     assert sorted(path.name for path in (project / "data/rows").iterdir()) == ["a.jsonl", "b.jsonl"]
+
+
+def test_a_file_that_appears_after_the_first_look_is_refused_and_kept(tmp_path, monkeypatch):
+    def too_late(folder, writers):
+        folder.mkdir(exist_ok=True)
+        (folder / "Pulumi.yaml").write_text("mine")
+        add_files(folder, writers)
+
+    monkeypatch.setattr("tuneup.cli.init.contents.add_files", too_late)
+    done = init("new")
+    assert done.exit_code == 2
+    assert "it appeared just now" in done.output
+    assert (tmp_path / "new/Pulumi.yaml").read_text() == "mine"

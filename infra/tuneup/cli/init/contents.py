@@ -65,7 +65,8 @@ def project_files(folder: Path, answers: Answers, pin: Pin, private: str | None)
     data, data_files = _data(folder, answers.data)
     if private and data_files:  # A project's own .gitignore may be the user's.
         data_files.insert(0, File("data/.gitignore", _IGNORE_DATA))
-    local_run = own_run = {"name": _run_name(answers.data), "task": answers.task, "data": data}
+    own_run = {"name": _run_name(answers.data), "task": answers.task, "data": data}
+    local_run = own_run
     is_example = not answers.data or answers.data_is_in_a_bucket
     if answers.data_is_in_a_bucket:  # which the local stack's emulator does not have
         example, data_files = _data(folder, None)
@@ -114,7 +115,7 @@ def write_project(folder: Path, files: list[File]) -> tuple[list[str], list[str]
         if clashes := [str(folder / file.name) for file in kept if file.is_essential]:
             raise BadInput(Fault(path, None, problem, remedy) for path in clashes)
         # The stack files come last, so that no command can take half of a folder's data for all.
-        in_order = sorted(files, key=lambda file: file.name.startswith("stacks/"))
+        in_order = sorted(new, key=lambda file: file.name.startswith("stacks/"))
         add_files(folder, {file.name: file.write_to for file in in_order})
     except OSError as error:
         where, problem = str(error.filename or folder), f"cannot be used ({error.strerror})"

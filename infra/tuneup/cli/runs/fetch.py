@@ -77,5 +77,6 @@ def fetch_output(
         on_file(name)
         run.store.download(name, path)
 
-    add_files(folder, {name: partial(download, name) for name in names})
-    return [name for name in names if name not in here], here
+    missing = [name for name in names if name not in here]
+    add_files(folder, {name: partial(download, name) for name in missing})
+    return missing, here

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.outputs import write_output
 from tests.support.stacks import COMMAND, settings
+from tuneup.cli.files import add_files
 from tuneup_trainer.storage import StorageError
 from tuneup_trainer.storage.folder import FolderStore
 
@@ -54,6 +55,22 @@ def test_a_copy_that_was_cut_short_is_no_result_and_goes_on(tuneup, tmp_path):
         tuneup("fetch", "run", "--out", "here", code=1)
     assert sorted(files(tmp_path / "here")) == KEPT[:-1]
     assert "2 new, 3 already there" in tuneup("fetch", "run", "--out", "here").stdout
+
+
+def test_a_file_that_appears_after_the_first_look_is_refused_and_kept(
+    tuneup, tmp_path, monkeypatch
+):
+    write_output(tmp_path / "run")
+    (tmp_path / "here").mkdir()
+
+    def too_late(folder, writers):
+        (folder / "metrics.jsonl").write_text("mine")
+        add_files(folder, writers)
+
+    monkeypatch.setattr("tuneup.cli.runs.fetch.add_files", too_late)
+    assert "it appeared just now" in tuneup("fetch", "run", "--out", "here", code=1).stderr
+    assert (tmp_path / "here/metrics.jsonl").read_text() == "mine"
+    assert not (tmp_path / "here/result.json").exists()
 
 
 def test_what_a_killed_copy_left_is_cleared(tuneup, tmp_path):
