@@ -45,6 +45,7 @@ class Sections:
     def _failure(self) -> Iterator[str]:
         # A fault that a check found is listed under that check's name instead.
         others = (x for x in self.outcome.report.get("faults", []) if not x.get("from_check"))
+        # The report may come from another release, so keys that are not known here are left alone.
         faults = (Fault(x["key"], x["value"], x["problem"], x["remedy"]) for x in others)
         yield from self._section("Faults", [f"❌ {self.quote.prose(str(x))}" for x in faults])
         if self.outcome.error:

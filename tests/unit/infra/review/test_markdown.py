@@ -293,3 +293,13 @@ def test_a_pause_is_told_as_one_and_not_as_a_loss():
     assert not re.search("⚠️|stop|Deletes", comment)
     (change,) = run_changes(paused, going, {"a": ["create"]}, {})
     assert (change.fate, change.detail) == ("starts", "from its last checkpoint")
+
+
+def test_a_fault_from_another_release_may_have_more_keys():
+    fault = {"key": "key", "value": None, "problem": "is wrong", "remedy": "change it"}
+    plain, later = (
+        comment_for([Outcome("dev", report={"faults": [each]})])
+        for each in [fault, fault | {"added_later": True}]
+    )
+    assert "Change it" in plain
+    assert later == plain
