@@ -111,7 +111,9 @@ def _declare(checked: Checked, facts: Surroundings, after: Resources) -> Declare
         place = cluster if run.workload.in_cluster else vertex
         uploads = [buckets.uploads[each.digest] for each in run.to_upload]
         place = replace(place, before_workloads=[*place.before_workloads, *uploads])
-        runs.append(RunComponent(plan, run, place, images, facts.workloads, run.name in finished))
+        runs.append(
+            RunComponent(plan, run, place, images, facts.workloads, finished=run.name in finished)
+        )
     awaited = [(x.run, x.workload) for x in runs if x.workload and x.run.settings.wait]
     waiting = [Completion(plan, awaited, finished)] if awaited else []
     for declared in runs:

@@ -32,13 +32,14 @@ _PROVIDER = "github"
 
 
 class BootstrapComponent(Component):
-    def __init__(self, whole: Plan, settings: Bootstrap, project_number: str) -> None:
+    def __init__(self, stack_plan: Plan, settings: Bootstrap, project_number: str) -> None:
         super().__init__("tuneup:index:Bootstrap", "bootstrap")
-        self._whole = whole
-        self._plan = plan = BootstrapPlan(whole.stack, settings, whole.names)
+        self._stack_plan = stack_plan
+        plan = BootstrapPlan(stack_plan.stack, settings, stack_plan.names)
+        self._plan = plan
         self._pool_path = pool_path(project_number, plan.pool)
         wanted = _APIS if plan.stack.config.enable_apis else []
-        self._apis = [google.enable(api, whole, self.child()) for api in wanted]
+        self._apis = [google.enable(api, stack_plan, self.child()) for api in wanted]
         self._state, self._key, self._login = self._bucket(), self._crypto_key(), self._federation()
         for identity in IDENTITIES:
             self._identity(identity)
@@ -62,7 +63,9 @@ class BootstrapComponent(Component):
         rules = [{"action": {"type": "Delete"}, "condition": replaced}]
         settings = {"versioning": {"enabled": True}, "lifecycle_rules": rules}
         options = self._after(protect=True)
-        return google.bucket("state", self._plan.state_bucket, self._whole, options, **settings)
+        return google.bucket(
+            "state", self._plan.state_bucket, self._stack_plan, options, **settings
+        )
 
     def _crypto_key(self) -> pulumi.Resource:
         """The key for secrets. It is protected, as every stack's secrets would go with it."""
@@ -101,10 +104,12 @@ class BootstrapComponent(Component):
     def _identity(self, identity: Identity) -> None:
         """A workflow's service account. A federated token alone would expire in a long `up`."""
         plan, address = self._plan, self._plan.account(identity)
-        member, whole, first = f"serviceAccount:{address}", self._whole, self._after()
-        account = google.account(identity, whole, plan.account_id(identity), identity, first)
+        member = f"serviceAccount:{address}"
+        account_id = plan.account_id(identity)
+        account = google.account(identity, self._stack_plan, account_id, identity, self._after())
         callers = f"principalSet://iam.googleapis.com/{self._pool_path}/{plan.callers(identity)}"
-        google.let_act_as(identity, whole, callers, address, self._after(account, self._login))
+        options = self._after(account, self._login)
+        google.let_act_as(identity, self._stack_plan, callers, address, options)
         # A stack's own key is encrypted once, when a person creates the stack.
         self._on_state_and_key(identity, member, plan.on_state(identity), "Decrypter", account)
         role, buckets = plan.on_data_buckets(identity), sorted(set(plan.settings.data_buckets))

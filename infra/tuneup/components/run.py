@@ -39,6 +39,7 @@ class RunComponent(Component):
         place: Place,
         images: Mapping[str, pulumi.Input[str]],
         workloads: Workloads,
+        *,
         finished: bool,
     ) -> None:
         super().__init__("tuneup:index:Run", run.name, ResourceOptions(providers=place.providers))
@@ -61,12 +62,13 @@ class RunComponent(Component):
         live = workloads.of(run)
         if run.settings.paused and (not finished or isinstance(live, Unknown)):
             Pause(run.name, workloads.owned_by(run), self.child())
-            StrayGuard(plan, run, place.site, workloads, finished, self.child())
+            StrayGuard(plan, run, place.site, workloads, finished=finished, opts=self.child())
         # A new workload for a finished run would start a GPU only to exit.
         elif not finished or live:
             # As late as the workload itself, so that an `up` that fails first stops nothing.
             last = self.child(*before, *self._pins.values())
-            before.append(StrayGuard(plan, run, place.site, workloads, finished, last))
+            guard = StrayGuard(plan, run, place.site, workloads, finished=finished, opts=last)
+            before.append(guard)
             self.workload = self._submit([] if isinstance(live, Unknown) else live, before)
             self._stop = GracefulStop(run, self.workload, self.child())
 
@@ -118,7 +120,8 @@ class RunComponent(Component):
         run, awaited = self.run, list(waiting)
         if self.workload and not run.kind.resumes:  # The trainer marks its own runs as finished.
             last = self.child(self._stop, *waiting)
-            awaited.append(FinishMark(self._plan, run, self.workload, self._finished, last))
+            mark = FinishMark(self._plan, run, self.workload, succeeded=self._finished, opts=last)
+            awaited.append(mark)
         output: pulumi.Input[str] = run.output
         if attempt is None and waiting and self.workload and run.settings.wait:
             attempt = run.workload.attempt

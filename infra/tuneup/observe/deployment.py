@@ -66,7 +66,9 @@ def observe_for_planning(
     if plan.stack.on_google:
         look = functools.partial(_with_google, facts, plan, unfinished)
         if isinstance(found := _if_allowed(lambda: in_empty_preview(look, raw.values)), Unknown):
-            facts, access = replace(facts, quotas=found), found if plan.stack.on_gke else None
+            facts = replace(facts, quotas=found)
+            if plan.stack.on_gke:
+                access = found
         else:
             facts = found
     return _with_cluster(facts, plan, access or _if_allowed(lambda: _access(plan, facts.gke)))

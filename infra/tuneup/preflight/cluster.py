@@ -11,6 +11,7 @@ from tuneup.observe.contents import ClusterContents
 from tuneup.observe.deployment import Surroundings
 from tuneup.observe.gke import GkeCluster
 from tuneup.observe.subject import Subject
+from tuneup.observe.workloads import LiveWorkloads
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup.plan.workload import STACK_LABEL
 from tuneup.preflight.findings import Finding, Reporter, reason_of
@@ -118,7 +119,9 @@ def _secrets(plan: Plan, contents: ClusterContents) -> Iterator[Fault]:
             yield Fault(key, secret.key, f"is not a key of {secret.name}", f"use {', '.join(keys)}")
 
 
-def _lacks(plan: Plan, run: RunPlan, contents: ClusterContents, listed: object) -> Iterator[Fault]:
+def _lacks(
+    plan: Plan, run: RunPlan, contents: ClusterContents, listed: LiveWorkloads
+) -> Iterator[Fault]:
     """What the cluster lacks for a run. `listed` is None if its backend has no controller."""
     settings, account = plan.stack.config.cluster, run.workload.account
     assert settings

@@ -50,7 +50,7 @@ class FinishProvider(WatchingProvider):
 
 class FinishMark(dynamic.Resource, module="tuneup", name="FinishMark"):
     def __init__(
-        self, plan: Plan, run: RunPlan, workload: Handle, succeeded: bool, opts: ResourceOptions
+        self, plan: Plan, run: RunPlan, workload: Handle, *, succeeded: bool, opts: ResourceOptions
     ) -> None:
         inputs = {"succeeded": succeeded, "output": run.output, "emulator": plan.emulator}
         super().__init__(FinishProvider(), run.id, workload.inputs | inputs, opts)

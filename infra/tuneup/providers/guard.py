@@ -65,6 +65,7 @@ class StrayGuard(dynamic.Resource, module="tuneup", name="StrayGuard"):
         run: RunPlan,
         site: dict[str, Any],
         workloads: Workloads,
+        *,
         finished: bool,
         opts: pulumi.ResourceOptions,
     ) -> None:

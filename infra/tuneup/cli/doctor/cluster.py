@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from http import HTTPStatus
+from typing import NamedTuple
 
 from kubernetes.config import ConfigException
 
@@ -20,6 +21,14 @@ _GKE = "https://container.googleapis.com/v1"
 _KUEUE_DEPLOYMENT = "kueue-controller-manager"
 _START_ONE = "Start a cluster, such as with `kind create cluster`, and set tuneup:cluster.context."
 _LOG_IN_AGAIN = "Log in to the cluster again."
+
+
+class _Controller(NamedTuple):
+    name: str
+    api_version: str
+    deployment: str
+    install: str
+    """A sentence that says how to install it."""
 
 
 def examine(plan: Plan, settings: Cluster, google: GoogleClient) -> Iterator[Diagnosis]:
@@ -43,13 +52,14 @@ def examine(plan: Plan, settings: Cluster, google: GoogleClient) -> Iterator[Dia
         return
     yield Diagnosis("cluster", "ok", f"{settings.name or settings.context} answers.")
     served = {version["groupVersion"] for group in groups for version in group["versions"]}
-    for name, api_version, deployment, fix in _controllers(plan):
-        if api_version in served:
-            yield _running(access, name, f"{api_version} is served", deployment, fix)
-        elif getattr(settings.install, name, False):
-            yield Diagnosis(name, "ok", "`pulumi up` will install it.")
+    for controller in _controllers(plan):
+        if controller.api_version in served:
+            yield _running(access, controller)
+        elif getattr(settings.install, controller.name, False):
+            yield Diagnosis(controller.name, "ok", "`pulumi up` will install it.")
         else:
-            yield Diagnosis(name, "failed", f"The cluster does not serve {api_version}.", fix)
+            problem = f"The cluster does not serve {controller.api_version}."
+            yield Diagnosis(controller.name, "failed", problem, controller.install)
 
 
 def _access(plan: Plan, settings: Cluster, google: GoogleClient) -> ClusterAccess | None:
@@ -75,26 +85,34 @@ def _access(plan: Plan, settings: Cluster, google: GoogleClient) -> ClusterAcces
     return ClusterAccess(kubeconfig(name, found.get("endpoint", ""), authority))
 
 
-def _controllers(plan: Plan) -> Iterator[tuple[str, str, str, str]]:
-    """The name, API version and Deployment of each that the runs need, and how to install it."""
+def _controllers(plan: Plan) -> Iterator[_Controller]:
+    """Those that the runs need."""
     for name in sorted({run.workload.backend for run in plan.in_cluster}):
         backend = BACKENDS[name]
         if isinstance(backend, KubernetesBackend) and backend.controller:
             fix = f"Set tuneup:cluster.install.{name} to true, or run `{backend.controller}`."
-            yield name, backend.api_version, backend.deployment, fix
+            yield _Controller(
+                name, api_version=backend.api_version, deployment=backend.deployment, install=fix
+            )
     if plan.queues:
-        yield "kueue", KUEUE, _KUEUE_DEPLOYMENT, f"Run `{INSTALL_KUEUE}`, and make a queue."
+        fix = f"Run `{INSTALL_KUEUE}`, and make a queue."
+        yield _Controller("kueue", api_version=KUEUE, deployment=_KUEUE_DEPLOYMENT, install=fix)
 
 
-def _running(access: ClusterAccess, check: str, served: str, name: str, install: str) -> Diagnosis:
-    """Whether the Deployment `name` runs. Its API can be served without it, but nothing starts."""
+def _running(access: ClusterAccess, controller: _Controller) -> Diagnosis:
+    """Whether its Deployment runs. Its API can be served without that, but nothing starts."""
+    check = controller.name
+    name = controller.deployment
+    served = f"{controller.api_version} is served"
     try:
         listed = access.read("/apis/apps/v1/deployments", fieldSelector=f"metadata.name={name}")
     except ClusterError:
         return Diagnosis(check, "not checked", f"{served}; Deployments cannot be listed.")
     if not (found := listed["items"]):
         problem = f"{served}, but there is no Deployment {name}."
-        fix = f"That is fine if the controller runs under another name. If not: {install}"
+        fix = (
+            f"That is fine if the controller runs under another name. If not: {controller.install}"
+        )
         return Diagnosis(check, "warning", problem, fix)
     if any(each["status"].get("availableReplicas") for each in found):
         return Diagnosis(check, "ok", f"{served}, and {name} is running.")
