@@ -91,7 +91,9 @@ def _report(document: dict[str, Any]) -> None:
 
 
 def _declare(checked: Checked, facts: Surroundings, after: Resources) -> Declared:
-    plan, finished, on_google = checked.plan, checked.finished, checked.plan.stack.on_google
+    plan = checked.plan
+    finished = checked.finished
+    on_google = checked.plan.stack.on_google
     token = pulumi.Config("tuneup").get_secret("hf_token")
     if on_google:  # Google's SDK is slow to import, and other stacks need none of it.
         from tuneup.components import google
@@ -106,7 +108,8 @@ def _declare(checked: Checked, facts: Surroundings, after: Resources) -> Declare
         place.before_identities += [*buckets.ready, *shared]
         place.before_workloads += registry
 
-    runs, images = [], {**facts.digests, **trainers}
+    runs = []
+    images = {**facts.digests, **trainers}
     for run in plan.runs.values():
         place = cluster if run.workload.in_cluster else vertex
         uploads = [buckets.uploads[each.digest] for each in run.to_upload]
@@ -132,7 +135,8 @@ def _trainers(
     plan: Plan, facts: Surroundings, cluster: Place, after: Resources
 ) -> tuple[dict[str, pulumi.Input[str]], Resources]:
     """The trainer's image in each variant, and the registry if the stack declares one."""
-    settings, cloud_build = plan.stack.config.image, None
+    settings = plan.stack.config.image
+    cloud_build = None
     address: pulumi.Input[str] = plan.stack.config.registry.address or ""
     ready: Resources = []
     # The registry is declared beside a prebuilt image too, as earlier runs may pin its images.
@@ -140,9 +144,12 @@ def _trainers(
         from tuneup.components.registry import Registry
 
         registry = Registry(plan, cluster.node_accounts, [*after, *cluster.before_pulls])
-        address, ready, cloud_build = registry.address, [registry], registry.cloud_build
+        address = registry.address
+        ready = [registry]
+        cloud_build = registry.cloud_build
     if settings.prebuilt:
         return dict.fromkeys(plan.variants, facts.digests[settings.prebuilt]), ready
-    repository, opts = pulumi.Output.concat(address, "/trainer"), ResourceOptions(depends_on=ready)
+    repository = pulumi.Output.concat(address, "/trainer")
+    opts = ResourceOptions(depends_on=ready)
     images = {x: Image(x, repository, settings, cloud_build, opts) for x in plan.variants}
     return {variant: image.reference for variant, image in images.items()}, ready

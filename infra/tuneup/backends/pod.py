@@ -87,7 +87,8 @@ def _container(
     workload: Workload, role: Role, image: str, variables: Variables, mounts: list[volumes.Mount]
 ) -> Manifest:
     placement, theirs = role.placement, workload.is_users_command
-    defaults, limits = dict(_SCRATCH), {"memory": _size(placement.memory_mib)}
+    defaults = dict(_SCRATCH)
+    limits = {"memory": _size(placement.memory_mib)}
     if workload.login:
         defaults["GOOGLE_APPLICATION_CREDENTIALS"] = f"{volumes.LOGIN_FOLDER}/{volumes.LOGIN_FILE}"
     if theirs:  # PyTorch asks for the user's name, and their image has none for this id

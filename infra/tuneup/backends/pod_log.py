@@ -23,14 +23,17 @@ class PodLog(Log):
 
     def fresh(self) -> list[Line]:
         pods = self._namespace.pods(self._selector)
-        lines, read = [], {}
+        lines = []
+        read = {}
         for pod in (each["metadata"] for each in pods):
-            now, (then, seen) = time.monotonic(), self._last_read.get(pod["uid"], (None, set()))
+            now = time.monotonic()
+            then, seen = self._last_read.get(pod["uid"], (None, set()))
             seconds = None if then is None else math.ceil(now - then) + _OVERLAP_SECONDS
             texts = self._namespace.container_log(pod["name"], self._container, seconds).split("\n")
             lines += [_line(pod["name"], text) for text in texts if text not in seen]
             read[pod["uid"]] = now, set(texts)
-        archived, self._last_read = self._archived(pods), read
+        archived = self._archived(pods)
+        self._last_read = read
         return sorted([*archived, *filter(None, lines)], key=lambda line: line.time)
 
     def _archived(self, pods: list[Manifest]) -> list[Line]:

@@ -40,7 +40,9 @@ class BootstrapComponent(Component):
         self._pool_path = pool_path(project_number, plan.pool)
         wanted = _APIS if plan.stack.config.enable_apis else []
         self._apis = [google.enable(api, stack_plan, self.child()) for api in wanted]
-        self._state, self._key, self._login = self._bucket(), self._crypto_key(), self._federation()
+        self._state = self._bucket()
+        self._key = self._crypto_key()
+        self._login = self._federation()
         for identity in IDENTITIES:
             self._identity(identity)
         for member in sorted(set(plan.settings.operators)):
@@ -103,7 +105,8 @@ class BootstrapComponent(Component):
 
     def _identity(self, identity: Identity) -> None:
         """A workflow's service account. A federated token alone would expire in a long `up`."""
-        plan, address = self._plan, self._plan.account(identity)
+        plan = self._plan
+        address = self._plan.account(identity)
         member = f"serviceAccount:{address}"
         account_id = plan.account_id(identity)
         account = google.account(identity, self._stack_plan, account_id, identity, self._after())
@@ -112,7 +115,8 @@ class BootstrapComponent(Component):
         google.let_act_as(identity, self._stack_plan, callers, address, options)
         # A stack's own key is encrypted once, when a person creates the stack.
         self._on_state_and_key(identity, member, plan.on_state(identity), "Decrypter", account)
-        role, buckets = plan.on_data_buckets(identity), sorted(set(plan.settings.data_buckets))
+        role = plan.on_data_buckets(identity)
+        buckets = sorted(set(plan.settings.data_buckets))
         grants = [Grant("data", name, role, None) for name in buckets]
         google.grant_access(identity, member, grants, self._after(account))
         for project in sorted(set(plan.settings.projects)):

@@ -73,7 +73,8 @@ def declare_cluster(
         from tuneup.components.federation import declare_federation
 
         cluster.trust = Trust(number, plan.names.identity_pool, is_gke=False)
-        issuer, adopt = settings.federation.issuer, facts.project.federation
+        issuer = settings.federation.issuer
+        adopt = facts.project.federation
         before = [*after, *cluster.before_identities]
         federation = declare_federation(plan, cluster.trust, issuer, adopt, before, inside)
         cluster.before_identities.append(federation)

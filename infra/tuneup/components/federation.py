@@ -27,7 +27,8 @@ def declare_federation(
     opts: ResourceOptions,
 ) -> pulumi.Resource:
     """`adopt` says which of `pool` and `provider` this stack made earlier."""
-    name, provider = "federation", f"/providers/{POOL_PROVIDER}"
+    name = "federation"
+    provider = f"/providers/{POOL_PROVIDER}"
     with Component("tuneup:index:Federation", name, opts) as group:
 
         def kept(kind: str, path: str, *others: pulumi.Resource) -> ResourceOptions:

@@ -44,7 +44,8 @@ class CreatedCluster(Component):
         self.register_outputs({})
 
     def _node_identity(self, after: Resources) -> Resources:
-        plan, first = self._plan, self.child(*after)
+        plan = self._plan
+        first = self.child(*after)
         account = google.account("nodes", plan, plan.names.node_account, "its nodes", first)
         return [
             gcp.projects.IAMMember(

@@ -43,7 +43,8 @@ def declare_shared_access(
     if address := cluster and cluster.key_secret and cluster.key_secret.account:
         # The runs share this account, so a grant that two of them need must be declared once.
         for grant in dict.fromkeys(grant for run in plan.in_cluster for grant in run.grants):
-            name, member = f"key-{short_hash(grant.condition or '')}", f"serviceAccount:{address}"
+            name = f"key-{short_hash(grant.condition or '')}"
+            member = f"serviceAccount:{address}"
             resources += grant_access(name, member, [grant], options, shared=True)
     return resources
 

@@ -43,7 +43,8 @@ def declare_identity(
 def _on_google(plan: Plan, run: RunPlan, trust: Trust | None, opts: ResourceOptions) -> Resources:
     from tuneup.components import google
 
-    workload, address = run.workload, str(run.workload.google_account)
+    workload = run.workload
+    address = str(run.workload.google_account)
     if trust and not run.google_account:
         return google.grant_run(plan, run, trust.principal(workload), opts)
     resources: Resources = []

@@ -47,7 +47,8 @@ def declare_namespace(
 
 def _queue(name: str, plan: Plan, opts: ResourceOptions) -> pulumi.Resource:
     """A new namespace has no queue, so there `compute.queue` names a ClusterQueue."""
-    metadata, spec = metadata_of(name, plan), {"clusterQueue": name}
+    metadata = metadata_of(name, plan)
+    spec = {"clusterQueue": name}
     return kubernetes.apiextensions.CustomResource(name, KUEUE, "LocalQueue", spec, metadata, opts)
 
 

@@ -15,7 +15,8 @@ POD_RANGE = "pods"
 class Network(Component):
     def __init__(self, plan: Plan, after: Resources, opts: ResourceOptions) -> None:
         super().__init__("tuneup:index:Network", "network", opts)
-        stack, name = plan.stack, plan.names.stack
+        stack = plan.stack
+        name = plan.names.stack
         ours: Any = {"name": name, "project": stack.google.project, "opts": self.child(*after)}
         regional = ours | {"region": region_of(stack.cluster_location)}
         self.network = gcp.compute.Network("network", auto_create_subnetworks=False, **ours)

@@ -21,7 +21,8 @@ class Registry(Component):
     def __init__(self, plan: Plan, node_accounts: list[str], after: Resources) -> None:
         super().__init__("tuneup:index:Registry", "registry")
         settings = plan.stack.config.registry
-        project, location = plan.project, plan.registry_location
+        project = plan.project
+        location = plan.registry_location
         address = f"{location}-docker.pkg.dev/{project.replace(':', '/')}/{plan.names.repository}"
         self.address: pulumi.Input[str] = address
         if settings.create:

@@ -43,7 +43,10 @@ class RunComponent(Component):
         finished: bool,
     ) -> None:
         super().__init__("tuneup:index:Run", run.name, ResourceOptions(providers=place.providers))
-        self.run, self._plan, self._site, self._finished = run, plan, place.site, finished
+        self.run = run
+        self._plan = plan
+        self._site = place.site
+        self._finished = finished
         self.workload: Handle | None = None
         OutputFolder(run, self.child())
         when_ready = self.child(*place.before_identities)
@@ -85,8 +88,11 @@ class RunComponent(Component):
         The resource is named after the run, not its id, and is deleted before it is replaced: the
         old workload saves its checkpoint and gives up its GPUs before the next one asks for them.
         """
-        run, workload, backend = self.run, self.run.workload, BACKENDS[self.run.workload.backend]
-        planned, left_alone = fingerprint(self._plan, run), self._finished or run.is_left_alone
+        run = self.run
+        workload = self.run.workload
+        backend = BACKENDS[self.run.workload.backend]
+        planned = fingerprint(self._plan, run)
+        left_alone = self._finished or run.is_left_alone
         marks = {image: f"\0{image}" for image in self._pins}  # no user's text can hold a zero byte
         marked = backend.manifest(workload, marks)
         manifest = _filled(marked, {marks[image]: pin.image for image, pin in self._pins.items()})

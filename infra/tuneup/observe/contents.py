@@ -34,7 +34,8 @@ class ClusterContents:
 
 def observe_contents(plan: Plan, access: ClusterAccess | None) -> ClusterContents:
     """`access` is None for a cluster that has yet to be created."""
-    config, inside = plan.stack.config, f"/api/v1/namespaces/{plan.names.namespace}"
+    config = plan.stack.config
+    inside = f"/api/v1/namespaces/{plan.names.namespace}"
 
     def labels(path: str) -> Labels:
         return _ask(access, path, lambda found: found.metadata.labels or {})

@@ -52,7 +52,8 @@ def observe_for_deploying(stack: str, plan: Plan, unfinished: Unfinished) -> Sur
         facts = Surroundings(deploying=True, bucket_marks=observe_bucket_marks(plan))
         if plan.stack.on_google:
             facts = _with_google(facts, plan, unfinished)
-    access, digests = _access(plan, facts.gke), _digests(plan, unfinished, state.result())
+    access = _access(plan, facts.gke)
+    digests = _digests(plan, unfinished, state.result())
     return _with_cluster(replace(facts, state=state.result(), digests=digests), plan, access)
 
 

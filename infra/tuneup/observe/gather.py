@@ -49,7 +49,8 @@ def with_earlier_endings(subject: Subject) -> Subject:
     state = StackState() if isinstance(facts.state, Unknown) else facts.state
     succeeded = [each for each in facts.workloads.seen if each.phase is Phase.SUCCEEDED]
     outputs, ids = {x.owned.output for x in succeeded if x.owned}, {x.id for x in succeeded}
-    progress, missing = dict(subject.progress), {}
+    progress = dict(subject.progress)
+    missing = {}
     for run in subject.unfinished:
         is_finishing = subject.known(run).finishing
         proof = run.kind.resumes and run.output in outputs

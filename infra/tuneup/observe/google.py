@@ -108,7 +108,8 @@ def observe_pullers(stack: Stack) -> set[str] | Unknown | None:
 def _repository_owner(plan: Plan, project: str, own: bool) -> str | None:
     if plan.stack.config.registry.create and not own:
         return None
-    name, where = plan.names.repository, {"project": project, "location": plan.registry_location}
+    name = plan.names.repository
+    where = {"project": project, "location": plan.registry_location}
     answer = ask("artifactregistry/getRepository", **where, repositoryId=name)
     remedy = "check it and tuneup:registry.location"
     found = required(answer, "tuneup:registry.name", name, remedy, may_be_absent=own)

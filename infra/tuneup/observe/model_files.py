@@ -61,7 +61,8 @@ def fetch(
         from tuneup_trainer.storage.bucket import BucketStore
 
         place = BucketStore.for_preview(location, plan.emulator)
-    entries, name = place.entries(), CONFIG if key == "model" else ADAPTER_CONFIG
+    entries = place.entries()
+    name = CONFIG if key == "model" else ADAPTER_CONFIG
     listed = contents_of(location, place, entries)
     if name not in entries:
         remedy = "name the folder that holds it, such as a run's adapter/ or merged/"

@@ -33,4 +33,5 @@ class Refused(BadInput):
 
     def __init__(self, from_checks: list[Fault], others: list[Fault], checked: Checked) -> None:
         super().__init__([*from_checks, *others])
-        self.from_checks, self.checked = from_checks, checked
+        self.from_checks = from_checks
+        self.checked = checked

@@ -123,7 +123,8 @@ def _lacks(
     plan: Plan, run: RunPlan, contents: ClusterContents, listed: LiveWorkloads
 ) -> Iterator[Fault]:
     """What the cluster lacks for a run. `listed` is None if its backend has no controller."""
-    settings, account = plan.stack.config.cluster, run.workload.account
+    settings = plan.stack.config.cluster
+    account = run.workload.account
     assert settings
     name, backend = run.workload.backend, BACKENDS[run.workload.backend]
     if listed is None and not getattr(settings.install, name, False):

@@ -100,7 +100,8 @@ def _bills(subject: Subject) -> list[_Bill]:
 def _bill(subject: Subject, run: RunPlan) -> _Bill:
     stack, gke = subject.plan.stack, subject.surroundings.gke if subject.surroundings else None
     price = dearest_price(stack, run, gke) or price_of(stack, run.workload)
-    time, backend = _time(subject, run), BACKENDS[run.workload.backend]
+    time = _time(subject, run)
+    backend = BACKENDS[run.workload.backend]
     deadlines = backend.most_deadlines(run.workload)
     if (hourly := price.hourly) is None or run.settings.compute.gpu == AUTO:
         return _Bill(run, replace(price, hourly=None), time, deadlines)
@@ -142,7 +143,8 @@ def _time_finding(report: Reporter, bill: _Bill) -> Finding:
         return report.not_checked(f"How long it takes. {bill.time.reason}")
     (quick, slow), (most, least) = bill.time.hours, duration.SHARE_OF_PEAK
     cost = f", {' to '.join(map(dollars, bill.estimate))}" if bill.estimate else ""
-    work, allowed = bill.time.work, bill.run.workload.deadline_seconds / 3600
+    work = bill.time.work
+    allowed = bill.run.workload.deadline_seconds / 3600
     estimate = (
         f"Estimate: {_length(quick)} to {_length(slow)}{cost}, for {work} "
         f"at an assumed {least:.0%} to {most:.0%} of the GPU's peak."

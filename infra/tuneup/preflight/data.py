@@ -47,7 +47,8 @@ def _since_it_began(run: RunPlan, changes: list[str] | Unknown) -> Finding:
 
 
 def _overlap(run: RunPlan, recipe: Recipe, facts: DataFacts) -> Iterator[Finding]:
-    report, (has_same_files, shared) = Reporter("data", run), overlap(facts.parts)
+    report = Reporter("data", run)
+    has_same_files, shared = overlap(facts.parts)
     if has_same_files:
         yield report.warning(f"{EVAL} has the files of {TRAIN}, so scores are {ON_TRAINING_ROWS}.")
     elif shared and (train := facts.parts[TRAIN].sample):

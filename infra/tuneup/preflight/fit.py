@@ -87,7 +87,8 @@ def _figures(sizing: Sizing) -> str:
 
 
 def _chosen(run: RunPlan, progress: Progress | Unknown) -> Finding:
-    report, gpu = Reporter("fit", run), run.settings.compute.gpu
+    report = Reporter("fit", run)
+    gpu = run.settings.compute.gpu
     if isinstance(progress, Unknown):
         doubt = f"Whether gpu: auto has chosen before. If not, it takes the {gpu}."
         return report.not_checked(f"{doubt} {progress.reason}")

@@ -33,7 +33,8 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 
 def _model(subject: Subject, run: RunPlan, recipe: Recipe, files: Fetched) -> Iterator[Finding]:
-    report, data = Reporter("model", run), subject.data.get(run.name)
+    report = Reporter("model", run)
+    data = subject.data.get(run.name)
     # A run that has begun has loaded its model, and has no parts.
     loaded = data.tokenized if data and data.parts and isinstance(files, ModelFiles) else None
     if isinstance(files, Fault) and files.key == "revision":
@@ -59,7 +60,8 @@ def _adapter(run: RunPlan, recipe: Recipe, files: Fetched) -> Iterator[Finding]:
 
 
 def _base(run: RunPlan, recipe: Recipe, base: BaseMatch) -> Iterator[Finding]:
-    report, claim = Reporter("model", run), f"{recipe.model} is the adapter's base."
+    report = Reporter("model", run)
+    claim = f"{recipe.model} is the adapter's base."
     if isinstance(base, Fault):
         yield from _adapter(run, recipe, base)
     elif isinstance(base, Unknown):
@@ -70,7 +72,8 @@ def _base(run: RunPlan, recipe: Recipe, base: BaseMatch) -> Iterator[Finding]:
 
 def _opened(run: RunPlan, key: str, given: str | None, files: Fetched) -> Iterator[Finding]:
     """What came of opening what the setting `key` names."""
-    report, doubt = Reporter("model", run), f"Whether the run can open {given}."
+    report = Reporter("model", run)
+    doubt = f"Whether the run can open {given}."
     if isinstance(files, Fault):
         yield report.failed(replace(files, key=f"{run.key}.{key}", value=given))
     elif isinstance(files, Unknown):

@@ -49,7 +49,8 @@ def moves(run: RunPlan, stack: Stack, record: RunRecord | None) -> Iterator[Faul
     """A run continues only with the image and precision that its checkpoints were made with."""
     if record is None:
         return
-    began, (role,) = record.settings, run.workload.roles
+    began = record.settings
+    (role,) = run.workload.roles
     gpu = GPUS.get(role.placement.gpu or "")
     was: str = began.device
     now = "cuda" if gpu and role.image != "cpu" else "cpu"

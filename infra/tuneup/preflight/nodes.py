@@ -18,7 +18,8 @@ from tuneup_trainer.spec import Fault
 
 def check(subject: Subject) -> Iterator[Finding]:
     """Check an existing cluster. A created one gets its pools from the plan."""
-    stack, facts = subject.plan.stack, subject.surroundings
+    stack = subject.plan.stack
+    facts = subject.surroundings
     runs = [run for run in subject.unfinished if run.workload.in_cluster and run.settings.starts]
     if not (stack.config.cluster and runs) or stack.config.cluster.create:
         return

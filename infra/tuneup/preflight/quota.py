@@ -15,7 +15,8 @@ _CONSOLE = "https://console.cloud.google.com/iam-admin/quotas"
 
 
 def check(subject: Subject) -> Iterator[Finding]:
-    stack, facts = subject.plan.stack, subject.surroundings
+    stack = subject.plan.stack
+    facts = subject.surroundings
     needs = [
         (run, need)
         for run in subject.unfinished
@@ -36,7 +37,8 @@ def check(subject: Subject) -> Iterator[Finding]:
             elif limit < need.least_gpus:  # It can never start, and takes nothing from the others.
                 problem = f"needs {need.gpus} of the quota {quota}, whose limit is {limit}"
                 page = f"{_CONSOLE}?project={stack.google.project}&service={quota.service}"
-                key, gpu = f"{run.key}.compute.gpu", run.settings.compute.gpu
+                key = f"{run.key}.compute.gpu"
+                gpu = run.settings.compute.gpu
                 yield report.failed(Fault(key, gpu, problem, f"request {need.gpus} at {page}"))
             else:
                 together[quota, limit] += need.gpus

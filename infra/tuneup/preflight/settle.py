@@ -12,9 +12,11 @@ from tuneup.preflight.sizing import Sizing
 
 
 def settle(subject: Subject) -> Subject:
-    plan, runs = subject.plan, {}
+    plan = subject.plan
+    runs = {}
     for name, run in plan.runs.items():
-        run, progress = with_gpu_chosen(subject, run), subject.known(run)
+        progress = subject.known(run)
+        run = with_gpu_chosen(subject, run)
         if progress.finishing:
             run = run.as_finishing_start(progress.finishing)
         # A finished run's workload is left alone in any form, and needs none of its earlier access.

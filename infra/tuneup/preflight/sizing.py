@@ -51,7 +51,8 @@ class Sizing:
             return Unknown(f"The model's config is not known. {config.reason}")
         if model := Architecture.from_config(config):
             is_fast = has_fast_path(config, recipe.trust_remote_code)
-            data, record = subject.data.get(run.name), subject.known(run).record
+            data = subject.data.get(run.name)
+            record = subject.known(run).record
             size = data.size if data and isinstance(data.size, DataSize) else None
             return cls(subject.plan.stack, run, recipe, model, record, size, is_fast)
         stored = "quantized " if config.get("quantization_config") else ""
@@ -103,7 +104,8 @@ class Sizing:
 
     @cached_property
     def job(self) -> SizedRun:
-        role, began = self.run.workload.roles[0], self.record.settings if self.record else None
+        role = self.run.workload.roles[0]
+        began = self.record.settings if self.record else None
         gpu = GPUS[role.placement.gpu] if role.placement.gpu and role.image != "cpu" else None
         device: Device = "cuda" if gpu else "cpu"
         has_bf16 = bool(gpu and gpu.has_bf16)  # Which CPU a pod gets is not known.

@@ -16,7 +16,9 @@ from tuneup_trainer.spec import Fault
 
 
 def check(subject: Subject) -> list[Finding]:
-    plan, facts, report = subject.plan, subject.surroundings, Reporter("stop")
+    plan = subject.plan
+    facts = subject.surroundings
+    report = Reporter("stop")
     if facts is None:
         return [report.not_checked("What is running. Offline.")]
     forbidden = plan.stack.config.forbid_stopping
@@ -34,7 +36,8 @@ def check(subject: Subject) -> list[Finding]:
         if not may_be_going or seen.id in finished:
             continue
         was_declared = not isinstance(facts.state, Unknown) and seen.id in facts.state.run_ids
-        fate, may_adopt = _fate(plan, seen), was_declared or plan.stack.config.take_over
+        fate = _fate(plan, seen)
+        may_adopt = was_declared or plan.stack.config.take_over
         if seen.stop_command and (fate or not may_adopt):
             findings.append(report.failed(_out_of_reach(plan, seen)))
         elif fate:

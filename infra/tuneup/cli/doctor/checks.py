@@ -121,7 +121,8 @@ def project(google: GoogleClient, project_id: str) -> Diagnosis:
         if error.api_is_off:
             # Google's message names the project, which can be the credentials' quota project.
             named = re.search(r"in project (\S+)", str(error))
-            api, where = "cloudresourcemanager.googleapis.com", named[1] if named else project_id
+            api = "cloudresourcemanager.googleapis.com"
+            where = named[1] if named else project_id
             fix = f"Run `gcloud services enable {api} --project {where}`."
         elif may_pass(error):
             fix = CHECK_NETWORK

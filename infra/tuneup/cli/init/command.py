@@ -69,7 +69,8 @@ def init(
     if any(name.endswith(".gitignore") for name in kept):
         ignore_in_this_clone(place, [*PRIVATE, *filter(None, [private])])
 
-    stack, requirement = answers.stack, requirement_for(pin)
+    stack = answers.stack
+    requirement = requirement_for(pin)
     warnings = [f"{name} is yours, and was left as it is." for name in kept]
     if "+file://" in requirement:
         warnings.append(

@@ -118,7 +118,8 @@ def write_project(folder: Path, files: list[File]) -> tuple[list[str], list[str]
         in_order = sorted(new, key=lambda file: file.name.startswith("stacks/"))
         add_files(folder, {file.name: file.write_to for file in in_order})
     except OSError as error:
-        where, problem = str(error.filename or folder), f"cannot be used ({error.strerror})"
+        where = str(error.filename or folder)
+        problem = f"cannot be used ({error.strerror})"
         raise BadInput.of(where, None, problem, "put that right, and run this again") from None
     return [file.name for file in new], [file.name for file in kept]
 

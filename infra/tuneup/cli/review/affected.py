@@ -73,7 +73,8 @@ class Affected:
             self.may_read_anything = True
             return
         loaded = load(raw)
-        self.values, self.placeholders = raw.values, loaded.placeholders
+        self.values = raw.values
+        self.placeholders = loaded.placeholders
         self.may_read_anything = bool(raw.unseen)
         find = functools.cache(lambda location: _touched(self.folder, location, changed))
         for key, location in flattened(raw.values.get("tuneup:cluster")).items():

@@ -103,7 +103,8 @@ def _outcomes(
 
 def _is_deployable(stack: Affected) -> bool:
     """Guesses whether `pulumi stack init` has run. Asking Pulumi would need credentials."""
-    obstacle, in_cloud = stack.obstacle, os.environ.get("PULUMI_ACCESS_TOKEN")
+    obstacle = stack.obstacle
+    in_cloud = os.environ.get("PULUMI_ACCESS_TOKEN")
     if not (obstacle or in_cloud) and _KEYS_OF_INIT.isdisjoint(mapping_in(stack.file)):
         obstacle = NOT_INITIALISED
     if obstacle:

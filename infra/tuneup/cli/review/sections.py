@@ -66,7 +66,9 @@ class Sections:
         yield from self._section("Replaced or deleted", lines)
 
     def _runs(self) -> Iterator[str]:
-        code, value, rows = self.quote.code, self.quote.value, []
+        code = self.quote.code
+        value = self.quote.value
+        rows = []
         for run in self.outcome.runs:
             fate = f"**{run.fate}**<br>{run.detail}" if run.detail else f"**{run.fate}**"
             causes = [f"{code(x.key)}: {value(x.old)} → {value(x.new)}" for x in run.settings]

@@ -39,7 +39,8 @@ def logs(
     """Print a run's log, from every start and node. Exits with 1 if it cannot be read."""
     name = stack or selected_stack()
     deployment = read_deployment(name)
-    deployed, printer = _named(run, deployment), _Printer(deployment, as_json)
+    deployed = _named(run, deployment)
+    printer = _Printer(deployment, as_json)
     alone = partial(Deployment.only, ids=[deployed.id])
     output = RunOutput.at(deployed.output, deployment.stack.emulator, deployed.planned)
     stored = StoredLog(output) if output.is_recipe and not raw else None

@@ -66,7 +66,8 @@ def _benchmark(store: Store, title: str, names: list[str]) -> BenchmarkFigures:
     failure = None
     with tempfile.TemporaryDirectory(prefix="tuneup-") as scratch:
         for name in names:
-            copy, address = Path(scratch, "file"), f"{store.address}/{name}"
+            copy = Path(scratch, "file")
+            address = f"{store.address}/{name}"
             try:
                 store.download(name, copy)
             except FileNotFoundError:

@@ -11,12 +11,16 @@ from tuneup.cli.storage_report.text import faults, milliseconds
 from tuneup.views.charts import SVG, drawn, markup, new_chart
 from tuneup_trainer.spec import printable
 
-_WIDTH, _HEIGHT, _LINE, _ABOVE_A_HEADING = 600, 320, 22, 10
+_WIDTH = 600
+_HEIGHT = 320
+_LINE = 22
+_ABOVE_A_HEADING = 10
 _MOST_LABELS = 8
 
 
 def as_svg(report: Report) -> str:
-    root, top = Element(f"{{{SVG}}}svg"), 8
+    root = Element(f"{{{SVG}}}svg")
+    top = 8
     SubElement(root, f"{{{SVG}}}rect", width="100%", height="100%", fill="white")
     for heading, notes, charts in _sections(report):
         top += _ABOVE_A_HEADING

@@ -69,14 +69,16 @@ def _figures(run: FoundRun, stack: Stack | None, hourly: float | None) -> RunFig
         if stack and run.planned and run.planned.settings.compute.gpu != AUTO:
             price = price_of(stack, run.planned.workload)
             if price.hourly is not None and figures.state != "not started":
-                hourly, gaps = price.hourly, price.gaps
+                hourly = price.hourly
+                gaps = price.gaps
                 figures.notes += [f"The price leaves out {x.what}; set {x.key}." for x in gaps]
                 figures.cost = priced(stack, run.planned, run.machine_seconds()).dollars
     except (BadInput, StorageError) as error:
         return named(state="unreadable", notes=[str(error)])
     figures.hourly_price = hourly
     if figures.cost is None and hourly is not None and figures.steps:
-        figures.cost, figures.steps_only = hourly * figures.seconds / 3600, True
+        figures.cost = hourly * figures.seconds / 3600
+        figures.steps_only = True
     return figures
 
 
@@ -110,10 +112,13 @@ def _read(run: FoundRun, named: Callable[..., RunFigures]) -> RunFigures:
         curve=_curve(steps),
     )
     if result:
-        figures.id, figures.steps = result.id, result.steps
-        figures.tokens, figures.seconds = result.tokens, result.seconds
+        figures.id = result.id
+        figures.steps = result.steps
+        figures.tokens = result.tokens
+        figures.seconds = result.seconds
         figures.held_out_rows = result.eval.rows
-        figures.tuned, figures.samples = result.eval.tuned, result.eval.samples
+        figures.tuned = result.eval.tuned
+        figures.samples = result.eval.samples
         if result.eval.tuned:
             seed = result.provenance.recipe.get("train", {}).get("seed")
             figures.scored_on = (result.data.examples_sha256, seed, result.eval.rows)

@@ -34,7 +34,8 @@ def status(
     from rich.text import Text
 
     limit, name = _duration(stuck_after), stack or selected_stack()
-    redraws, shown = watch and not as_json, None
+    redraws = watch and not as_json
+    shown = None
     with Live(auto_refresh=False) if redraws and sys.stdout.isatty() else nullcontext() as live:
         for found in runs.watch(read_deployment(name), lambda: read_deployment(name), limit):
             if as_json:

@@ -104,7 +104,8 @@ def deployment_in(resources: list[Resource], stack: Stack) -> Deployment:
         name, run_id = folder["parent"].rpartition("::")[2], name_of(folder)
         workload = None
         if stop := stops.get(run_id):
-            owned, created = Owned.of(stop), datetime.fromisoformat(stop["created"])
+            owned = Owned.of(stop)
+            created = datetime.fromisoformat(stop["created"])
             workload = Submission(owned.backend, owned.submitted, created)
         return Deployed(
             name=name,

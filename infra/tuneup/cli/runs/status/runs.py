@@ -66,7 +66,8 @@ def look_at(deployment: Deployment, stuck_after: timedelta) -> list[RunStatus]:
     stale = stale_runs(plan, trained, local_token()) if trained else {}
     for each in found:
         if words := stale.get(each.run.name):
-            each.reason, each.is_stale = joined(each.reason, words), True
+            each.reason = joined(each.reason, words)
+            each.is_stale = True
     return found
 
 
