@@ -180,8 +180,8 @@ def test_adding_a_token_leaves_a_vertex_job_running(render):
     secret = variables(containers(after)[0])["TUNEUP_HF_TOKEN_SECRET"]
     assert secret == "projects/acme-ml-dev/secrets/hf/versions/latest"
     retried = render(settings(vertex | {"attempt": 2}))
-    fingerprint = BACKENDS["vertex"].fingerprint
-    assert fingerprint(before) == fingerprint(after) != fingerprint(retried)
+    fixed = BACKENDS["vertex"].fixed_part
+    assert fixed(before) == fixed(after) != fixed(retried)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -10,6 +10,7 @@ import yaml
 from typer.testing import CliRunner
 
 from sandbox.cache import ROOT
+from sandbox.local_stack import local_settings
 from tuneup.cli import app
 from tuneup.cli.files import add_files
 from tuneup.cli.init import pin
@@ -170,6 +171,20 @@ def test_rows_are_committed_if_asked_and_so_is_the_example(tmp_path):
     assert "Git tracks data/rows.csv" in init("a", "--data", "rows.csv").stdout
     init("b")
     assert "data/tickets.jsonl" in committed(tmp_path / "b")
+
+
+def test_results_stay_out_of_a_repository_that_is_made_later(tmp_path):
+    (tmp_path / ".gitignore").write_text("*.log")
+    init(".")
+    (tmp_path / "outputs/result.json").write_text("{}")
+    assert "outputs/result.json" not in committed(tmp_path)
+
+
+def test_the_local_stack_and_the_demo_cut_no_row_of_the_users(tmp_path):
+    init("new", "--data", "rows.csv")
+    assert planned(tmp_path / "new", "local").runs["rows"].settings.train.max_length is None
+    (run,) = local_settings(tmp_path / "rows.csv")["config"]["tuneup:runs"].values()
+    assert "max_length" not in run["train"]
 
 
 def test_it_says_so_where_it_cannot_keep_rows_out_of_git(tmp_path):
