@@ -150,10 +150,10 @@ def _section(location: tuple[str | int, ...]) -> tuple[str | int, ...]:
 
 def _without(given: dict[Any, Any], section: tuple[str | int, ...], filler: Any) -> dict[Any, Any]:
     first, *rest = section
-    # pydantic reports keys that are not text in its own spelling.
-    kept = {key: value for key, value in given.items() if key != first and str(key) != first}
     if rest and first in given:
         return given | {first: _without(given[first], tuple(rest), filler)}
+    # pydantic reports keys that are not text in its own spelling.
+    kept = {key: value for key, value in given.items() if key != first and str(key) != first}
     if filler and given.get(first) != filler and not rest:
         return kept | {first: filler}
     return kept if len(kept) < len(given) else {}

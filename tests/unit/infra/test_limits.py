@@ -1,6 +1,8 @@
 """Input past a stated limit is refused, and input within one works however large it is."""
 
 import json
+import sys
+from functools import partial
 
 import pytest
 from typer.testing import CliRunner
@@ -11,6 +13,7 @@ from tuneup.config.load import load
 from tuneup.config.sources import from_file
 from tuneup.config.values import LONGEST_VARIABLE
 from tuneup.observe import local
+from tuneup.pipeline import plan_and_check
 from tuneup_trainer.spec import BadInput, read_document
 
 
@@ -52,6 +55,39 @@ def test_a_stack_has_a_limit_on_runs(stack_file):
     sweeps = {f"r{n}": RUN | {"sweep": {"train.seed": list(range(256))}} for n in range(9)}
     (fault,) = load(from_file(stack_file(settings(runs=sweeps)))).faults
     assert str(fault).startswith("tuneup:runs: makes 2,304 runs. Keep a stack to 2,048")
+
+
+def lines_run_by(work):
+    """A measure of work that, unlike its time, is the same on every machine."""
+    count = 0
+
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
+
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(earlier)
+    return count
+
+
+@pytest.mark.parametrize("place", ["defaults", "one sweep"])
+def test_the_work_of_refusing_a_typo_grows_no_faster_than_the_runs(stack_file, place):
+    def refuse(count):
+        typo, sweep = {"lora": {"rnak": 8}}, {"sweep": {"train.seed": list(range(count // 2))}}
+        defaults, own = (typo, {}) if place == "defaults" else ({}, typo)
+        config = settings(defaults=RUN | defaults, runs={"a": sweep | own, "b": sweep})
+        with pytest.raises(BadInput, match="Did you mean rank") as raised:
+            plan_and_check(from_file(stack_file(config)), offline=True)
+        assert len(raised.value.faults) == 1
+
+    refuse(2)  # The first time also fills caches.
+    least, some, many = (lines_run_by(partial(refuse, count)) for count in (2, 64, 512))
+    assert (many - least) / 510 <= 1.02 * (some - least) / 62
 
 
 def test_a_fault_unsettles_only_the_keys_in_its_own_section(stack_file):

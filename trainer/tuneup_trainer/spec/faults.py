@@ -92,6 +92,7 @@ def faults_of(error: ValidationError, model: type[BaseModel], prefix: str = "") 
         path, owner = _follow(model, detail["loc"])
         by_path.setdefault(path, []).append((detail, owner))
 
+    above_a_fault = {path[:depth] for path in by_path for depth in range(len(path))}
     faults = []
     for path, found in by_path.items():
         key = prefix.rstrip(".") + "".join(f"[{p}]" if type(p) is int else f".{p}" for p in path)
@@ -99,7 +100,7 @@ def faults_of(error: ValidationError, model: type[BaseModel], prefix: str = "") 
         specific = [(detail, owner) for detail, owner in found if _expected(detail) is None]
         if specific:
             faults.append(_explain(key, *specific[0]))
-        elif not any(len(other) > len(path) and other[: len(path)] == path for other in by_path):
+        elif path not in above_a_fault:
             # Otherwise one branch of a union fitted, and its deeper fault is the real one.
             allowed = " or ".join(dict.fromkeys(str(_expected(detail)) for detail, _ in found))
             value = found[0][0]["input"]
