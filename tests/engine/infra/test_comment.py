@@ -15,6 +15,7 @@ from tests.support.project import items, needs_sandbox
 from tests.support.quick_project import QuickProject
 from tests.support.stacks import settings
 from tests.support.staged_data import NO_HUB
+from tests.trainer_support.tiny import pairs, write_jsonl
 
 pytestmark = needs_sandbox
 
@@ -26,6 +27,12 @@ TRIAGE = {
     "train": {"learning_rate": 0.0002, "max_length": 512},
     "compute": {"deadline": "6h"},
 }
+PRIVATE = "Ann has gout"
+NOTES = [
+    {"text": [PRIVATE]},
+    {"prompt": PRIVATE, "completion": "Go away.", "label": False},
+    *(row | {"note": PRIVATE} for row in pairs(20)),
+]
 
 
 def tuneup(project, *arguments, **variables):
@@ -53,6 +60,8 @@ def test_a_branch_gets_its_comment_and_gives_away_no_secret(tmp_path, registry):
         "triage": TRIAGE | {"train": {"learning_rate": 0.0001, "max_length": 512}},
         "wider": TRIAGE | {"lora": {"rank": 32}, "compute": {"deadline": "6h", "spot": True}},
     }
+    runs["wider"]["data"] = {"train": "notes.jsonl", "skip_bad_rows": True}
+    write_jsonl(folder / "notes.jsonl", NOTES)
     project.configure(settings(runs=runs, readers=["group:support@acme.example"]))
     project.set_token(NEW_TOKEN)
     commit(folder)
@@ -76,6 +85,9 @@ def test_a_branch_gets_its_comment_and_gives_away_no_secret(tmp_path, registry):
         f"| `group:support@acme.example` | **gains** | read | `{results}/*/adapter/**`<br>",
         f"| pods of `wider-trainer` | **gains** | read, write and delete | `{results}/wider-",
         f"| pods of `triage-trainer` | loses | read, write and delete | `{results}/{old_id}/*` |",
+        "skips 1 of those read. The first is `notes.jsonl:1`: ",
+        '1 were left out, as their "label" says not to learn them',
+        '20 had the unused column "note"',
         "**Not checked**: model of `triage`, `wider`.",
         "<details>",
         "env[TUNEUP_RUN].value.train.learning_rate: 0.0002 → 0.0001",
@@ -104,4 +116,5 @@ def test_a_branch_gets_its_comment_and_gives_away_no_secret(tmp_path, registry):
     }
     tokens = [OLD_TOKEN, NEW_TOKEN]
     forms = [*tokens, *(base64.b64encode(x.encode()).decode() for x in tokens), github.TOKEN]
+    forms.append(PRIVATE)
     assert [place for place, text in places.items() if any(x in text for x in forms)] == []

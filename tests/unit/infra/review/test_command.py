@@ -273,6 +273,26 @@ def test_a_fault_that_a_check_found_is_told_only_under_that_check(repository):
     assert "**Faults**" not in text
 
 
+@pytest.mark.parametrize(
+    ("bad_row", "fault"),
+    [
+        ('{"text": ["Ann has gout"]}', '"text" is [withheld]'),
+        ('{"text": "Ann has gout', "not valid JSON"),
+        ('{"messages": [{"role": "Ann has gout", "content": "gout"}]}', "role"),
+    ],
+)
+@pytest.mark.parametrize(("skips", "status"), [(False, 1), (True, 0)], ids=["refused", "skipped"])
+def test_a_bad_row_is_told_by_file_line_and_fault_and_never_quoted(
+    repository, github, bad_row, fault, skips, status
+):
+    repository.write("data/rows.jsonl", f"{ROW * 2}{bad_row}\n")
+    repository.stack("dev", settings(SMALL | {"data": LOCAL["data"] | {"skip_bad_rows": skips}}))
+    done = comment("--offline", "--post", "--pr=7", status=status)
+    (posted,) = [each["body"] for each in github.comments]
+    assert fault in re.search(r"rows\.jsonl:3: (.*)", posted.replace("`", ""))[1]
+    assert "gout" not in posted + done.output
+
+
 def test_a_key_in_a_commands_settings_is_not_repeated(repository):
     def with_key(key):
         run = COMMAND | {"env": {"WANDB_API_KEY": key}, "args": ["--hub-token", f"flag-{key}"[:12]]}
