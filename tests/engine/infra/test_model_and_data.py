@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pyarrow
 import pyarrow.parquet
@@ -17,6 +18,7 @@ from typer.testing import CliRunner
 
 from tests.support.outputs import WEIGHTS, write_output
 from tests.support.project import needs_sandbox
+from tests.support.releases import copy_inputs, each_release, files_in
 from tests.support.stacks import settings
 from tests.trainer_support.hub import COMMIT, NO_SUCH_REVISION, TOKEN, stand_in_hub
 from tests.trainer_support.processes import free_port
@@ -100,6 +102,12 @@ class World:
             return plan_and_check(from_file(self.file(runs, **keys)), offline=offline, token=token)
         except Refused as refused:
             return refused.checked
+
+    def status(self, plan):
+        """What `status` says of the run `a`, whose workload is gone."""
+        run = plan.runs["a"]
+        deployment = Deployment(plan.stack, [Deployed("a", run.id, run.output, None, planned=run)])
+        return text.as_json("dev", statuses.look_at(deployment, statuses.STUCK_AFTER))["runs"]["a"]
 
 
 @pytest.fixture
@@ -426,9 +434,7 @@ def test_preview_and_status_say_that_a_finished_run_is_stale(world, tmp_path):
     output.write(WEIGHTS, (tmp_path / "out" / WEIGHTS).read_bytes())
     output.write("result.json", json.dumps(result).encode())
 
-    def status():
-        deployment = Deployment(plan.stack, [Deployed("a", run.id, run.output, None, planned=run)])
-        return text.as_json("dev", statuses.look_at(deployment, statuses.STUCK_AFTER))["runs"]["a"]
+    status = partial(world.status, plan)
 
     assert "stale" not in repr(world.check(runs).warnings)
     assert (status()["state"], status()["stale"]) == ("finished", False)
@@ -441,3 +447,35 @@ def test_preview_and_status_say_that_a_finished_run_is_stale(world, tmp_path):
     rows.write_bytes(jsonl([pair(4, 4)]))
     assert (status()["state"], status()["stale"]) == ("finished", True)
     assert "its local data has changed. `pulumi up` trains on that" in status()["reason"]
+
+
+@each_release
+def test_fetch_status_and_preview_notice_damage_to_a_releases_result(
+    world, untokenized, release, tmp_path
+):
+    copy_inputs(release, tmp_path)
+    recipe = yaml.safe_load((release / "result.yaml").read_text())
+    runs = {"a": {key: recipe[key] for key in ("model", "data", "lora", "train")}}
+    plan, files = world.check(runs, offline=True).plan, files_in(release / "result")
+    output = open_store(plan.runs["a"].output, emulator=world.storage)
+    for name, content in files.items():
+        output.write(name, content)
+
+    def fetch(folder):
+        arguments = ["fetch", "a", f"--file={world.stack_file}", f"--out={folder}"]
+        return CliRunner().invoke(app, arguments)
+
+    assert fetch(tmp_path / "whole").exit_code == 0
+    assert (world.status(plan)["state"], world.check(runs).finished) == ("finished", {"a"})
+    for problem, harm in {
+        "is damaged": lambda: output.write(WEIGHTS, files[WEIGHTS][:-100]),
+        "is missing": lambda: output.delete(WEIGHTS),
+    }.items():
+        harm()
+        damage = f"has finished, but {WEIGHTS} {problem}"
+        fetched, status, checked = fetch(tmp_path / "cut"), world.status(plan), world.check(runs)
+        assert (fetched.exit_code, status["state"], checked.finished) == (2, "damaged", set())
+        assert damage in fetched.stderr
+        assert damage in status["reason"]
+        assert f"{damage}. `up` gives it a finishing start" in "\n".join(checked.warnings)
+        assert not (tmp_path / "cut").exists()
