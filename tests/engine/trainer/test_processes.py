@@ -179,7 +179,7 @@ def test_a_lost_peer_is_an_interruption_and_loses_no_step(bucket_run, start_node
 
 
 @pytest.mark.parametrize("rank", ["0", "1"])
-def test_a_frozen_process_is_noticed_and_no_step_is_lost(bucket_run, start, rank):
+def test_a_frozen_process_is_noticed_and_the_run_resumes_with_no_step_lost(bucket_run, start, rank):
     run = bucket_run(train={"max_steps": 100_000})
     trainer = start(run, forked_workers=2, TUNEUP_PROCESSES=2, TUNEUP_PEER_SILENCE_SECONDS=8)
     wait_until(lambda: run.metrics, while_alive=trainer)
@@ -189,6 +189,14 @@ def test_a_frozen_process_is_noticed_and_no_step_is_lost(bucket_run, start, rank
     assert "has not answered for 8 s" in trainer.log
     assert run.saved_steps == [len(run.metrics)]
     assert not any(worker.is_running() for worker in workers)
+
+    before, saved = run.metrics, run.saved_steps[-1]
+    trainer = start(run, forked_workers=2, TUNEUP_PROCESSES=2)
+    wait_until(lambda: len(run.metrics) > saved, while_alive=trainer)
+    assert trainer.send(signal.SIGTERM).wait() == 143, trainer.log
+    assert f"Resuming after step {saved}." in trainer.log
+    assert run.metrics[:saved] == before
+    assert [row["step"] for row in run.metrics] == list(range(1, run.saved_steps[-1] + 1))
 
 
 def test_torchrun_on_two_nodes(bucket_run, start, alone):
