@@ -1,13 +1,13 @@
 """`tuneup.declare` in a team's own Pulumi program."""
 
-import shutil
+import json
 
 import pulumi
 import pytest
 
 import tuneup
 from sandbox.cache import ROOT
-from tests.support.project import items, needs_sandbox
+from tests.support.project import items, needs_sandbox, store
 from tests.support.stacks import settings
 from tests.trainer_support.tiny import pairs, write_jsonl
 
@@ -15,7 +15,10 @@ pytestmark = needs_sandbox
 
 
 def test_the_example_adds_its_runs_to_the_stack_files_and_passes_their_adapters_on(project):
-    shutil.copy(ROOT / "examples/own_program.py", project.folder / "__main__.py")
+    # A template of 200 kB fits in no stack file, and in no variable of a pod.
+    example = (ROOT / "examples/own_program.py").read_text()
+    program = example.replace('"data": {', '"data": {"chat_template": "x" * 200_000, ')
+    (project.folder / "__main__.py").write_text(program)
     for language in ["en", "fr"]:
         write_jsonl(project.folder / f"reviews-{language}.jsonl", pairs(20))
     project.configure(settings())
@@ -32,6 +35,11 @@ def test_the_example_adds_its_runs_to_the_stack_files_and_passes_their_adapters_
     (priority,) = [r["urn"] for r in state if r["type"].endswith(":PriorityClass")]
     accounts = [r for r in state if r["type"].endswith(":ServiceAccount")]
     assert [priority in account["dependencies"] for account in accounts] == [True] * 3
+
+    (container,) = project.jobs()["reviews-en"]["spec"]["template"]["spec"]["containers"]
+    (given,) = [each["value"] for each in container["env"] if each["name"] == "TUNEUP_RUN"]
+    folder, _, name = given.rpartition("/")
+    assert json.loads(store(folder).read(name))["data"]["chat_template"] == "x" * 200_000
 
 
 def test_a_setting_that_is_not_a_plain_value_is_refused():
