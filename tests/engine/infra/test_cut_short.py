@@ -73,8 +73,11 @@ def test_ctrl_c_ends_the_wait_and_not_the_run(plain_project):
     up = project.start_up()
     assert any("Ctrl-C ends the wait" in line for line in up.stdout)
     eventually(lambda: any(x["type"].endswith(":GracefulStop") for x in project.state()))
+    assert up.poll() is None
     up.send_signal(signal.SIGINT)
     # The run's deadline is a day away, so a wait that went on would never end here.
     assert ended(up, seconds=120)[0] != 0
-    assert "deletionTimestamp" not in project.jobs()["reviews"]["metadata"]
+    job = project.jobs()["reviews"]
+    assert "deletionTimestamp" not in job["metadata"]
+    assert not job["status"].get("conditions")  # It has not ended, and is not suspended.
     assert not json.loads(project.cli("stack", "export"))["deployment"].get("pending_operations")
