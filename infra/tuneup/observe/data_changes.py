@@ -44,7 +44,8 @@ def stale_runs(plan: Plan, finished: Mapping[str, DataRecord], token: str | None
 
     Data that has been removed, or cannot be reached, does not make a result stale.
     """
-    listed = list_data(plan, [plan.runs[name] for name in finished], offline=False, token=token)
+    runs = [plan.runs[name] for name in finished]
+    listed = list_data(plan, runs, offline=False, token=token, begun=finished)
     checksum = functools.cache(_sha256)
 
     def words(name: str) -> str:

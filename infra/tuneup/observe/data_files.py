@@ -1,6 +1,6 @@
 """Which files a data location names, on this machine, in a bucket or on the hub."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from tuneup.observe.parallel import for_each
 from tuneup.plan.kinds.recipe import MODEL_KEYS, locations
 from tuneup.plan.stack import Plan, RunPlan
 from tuneup_trainer.data import local_files, names_one_file
-from tuneup_trainer.data.locations import GLOB, no_data_files
+from tuneup_trainer.data.locations import GLOB
 from tuneup_trainer.data.sample import Found
 from tuneup_trainer.data.sources import hub_address, select_files, select_hub_files
 from tuneup_trainer.spec import BadInput, Fault
@@ -28,6 +28,8 @@ class Location:
     key: str
     text: str
     access: HubAccess
+    all_or_none: bool
+    """Whether to refuse to pass over a file that may hold rows."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,14 @@ Listed = Mapping[Location, Listing | Fault | Unknown]
 
 
 def list_data(
-    plan: Plan, runs: Sequence[RunPlan], *, offline: bool, token: str | None
+    plan: Plan, runs: Sequence[RunPlan], *, offline: bool, token: str | None, begun: Collection[str]
 ) -> dict[str, Listed]:
-    """For each recipe, what each of its data locations holds."""
+    """For each recipe, what each of its data locations holds. `begun` runs keep their files."""
     places = {
         run.name: [
-            Location(key, text, HubAccess.of(plan, run, token, offline=offline))
+            Location(
+                key, text, HubAccess.of(plan, run, token, offline=offline), run.name not in begun
+            )
             for key, text in locations(run.recipe)
             if key not in MODEL_KEYS
         ]
@@ -65,19 +69,20 @@ def _list_files(location: Location, plan: Plan) -> Listing | Fault | Unknown:
             return _on_hub(location)
         if location.text.startswith("gs://"):
             return _in_bucket(location, plan.emulator)
-        return _on_disk(location.text, plan.stack.folder)
+        return _on_disk(location, plan.stack.folder)
     except BadInput as error:
         return Fault(location.key, location.text, error.faults[0].problem, error.faults[0].remedy)
     except StorageError as error:
         return Unknown(str(error))
 
 
-def _on_disk(location: str, base: Path) -> Listing:
+def _on_disk(location: Location, base: Path) -> Listing:
     def found(path: Path) -> Found:
         name = path.relative_to(base) if path.is_relative_to(base) else path
         return Found(str(name), path.stat().st_size, path, remote=False)
 
-    return Listing([found(path) for path in local_files(location, base)])
+    paths = local_files(location.text, base, all_or_none=location.all_or_none)
+    return Listing([*map(found, paths)])
 
 
 def _in_bucket(location: Location, emulator: str | None) -> Listing:
@@ -93,9 +98,8 @@ def _in_bucket(location: Location, emulator: str | None) -> Listing:
         entries = {pattern: entry}
     else:
         listed = bucket.entries(GLOB.split(pattern)[0])
-        entries = {name: listed[name] for name in select_files(list(listed), pattern)}
-    if not entries:
-        raise no_data_files(location.text)
+        names = select_files(location.text, [*listed], pattern, all_or_none=location.all_or_none)
+        entries = {name: listed[name] for name in names}
     return Listing(_remote(bucket, f"{bucket.address}/", entries))
 
 
@@ -103,7 +107,9 @@ def _on_hub(location: Location) -> Listing:
     name, revision, pattern = hub_address(location.key, location.text)
     repo = HubRepo("dataset", name, revision, location.access)
     listed = repo.entries()
-    chosen = select_hub_files(location.key, location.text, list(listed), pattern)
+    chosen = select_hub_files(
+        location.key, location.text, list(listed), pattern, all_or_none=location.all_or_none
+    )
     files = _remote(repo, f"hf://{name}/", {name: listed[name] for name in chosen})
     if repo.restricted and listed[chosen[0]].size:
         repo.part(chosen[0], 0, 1)  # A gated repository lists its files to anyone.

@@ -36,7 +36,7 @@ def _with_models_and_data(subject: Subject, token: str | None) -> Subject:
     recipes = [run for run in subject.unfinished if run.recipe]
     models = observe_models(plan, recipes, offline=offline, token=token)
     records = {run.name: record for run in recipes if (record := subject.known(run).record)}
-    listed = list_data(plan, recipes, offline=offline, token=token)
+    listed = list_data(plan, recipes, offline=offline, token=token, begun=records)
     samples = observe_data(plan, listed, models, records)
     trained = {n: data for n, run in plan.runs.items() if (data := subject.known(run).trained_on)}
     return replace(subject, models=models, data=samples, stale=stale_runs(plan, trained, token))

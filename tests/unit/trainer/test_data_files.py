@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+from functools import partial
 
 import pyarrow
 import pyarrow.parquet
@@ -17,6 +18,7 @@ from tuneup_trainer.data import local_files, names_one_file
 from tuneup_trainer.data.locations import matches
 from tuneup_trainer.data.readers import read_rows
 from tuneup_trainer.data.rows import MAX_ROW_CHARS, Notes
+from tuneup_trainer.data.sources import select_files, select_hub_files
 from tuneup_trainer.data.textfile import open_text
 from tuneup_trainer.spec import BadInput
 
@@ -212,6 +214,33 @@ def test_a_folder_a_glob_and_a_list_read_files_in_order(tmp_path, location):
     prepared = prepare(tmp_path, location)
     assert prepared.examples == prepare(tmp_path, ROWS).examples
     assert [f.location for f in prepared.record.train.files] == ["parts/a.jsonl", "parts/b/c.jsonl"]
+
+
+@pytest.mark.parametrize("location", ["parts", "parts/*"])
+@pytest.mark.parametrize(
+    "name", ["license-questions.jsonl", "notice-2024.csv", "b.jsonl.zst", "c.xlsx"]
+)
+def test_a_file_that_may_hold_rows_is_not_passed_over_in_silence(tmp_path, location, name):
+    (tmp_path / "parts").mkdir()
+    read = write_jsonl(tmp_path / "parts/faq.jsonl", ROWS)
+    for harmless in ("LICENSE-MIT.txt", "license.txt", "dataset_info.json", "faq.xlsx", "_a.zip"):
+        (tmp_path / "parts" / harmless).write_text("not data")
+    assert prepare(tmp_path, location).record.train.rows == len(ROWS)
+    (tmp_path / "parts" / name).write_text("rows")
+    with pytest.raises(BadInput, match=f"would leave out {name}. List the files"):
+        prepare(tmp_path, location)
+    assert local_files(location, tmp_path) == [read]  # A run's id comes from these.
+
+    listed = ["parts/faq.jsonl", f"parts/{name}"]
+    for select in (select_files, partial(select_hub_files, "data.train")):
+        assert select("there", listed, location, all_or_none=False) == listed[:1]
+        with pytest.raises(BadInput, match=f"would leave out {name}"):
+            select("there", listed, location, all_or_none=True)
+
+
+def test_on_the_hub_only_the_chosen_split_must_be_readable():
+    listed = ["raw.zip", "data/train.parquet", "data/test.jsonl.zst"]
+    assert select_hub_files("data.train", "hf://o/n", listed, "", all_or_none=True) == listed[1:2]
 
 
 def test_a_name_that_looks_like_a_glob_is_a_file_first(tmp_path):

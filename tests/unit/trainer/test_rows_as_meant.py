@@ -88,6 +88,11 @@ def test_a_classifiers_long_text_is_cut_and_counted(tmp_path):
         ({"question": "Sum?", "options": {"A": "1", "B": "2"}}, {}, "Sum?\n\nA: 1\nB: 2"),
         ({"question": "Sum?", "choices": {"label": ["A"], "text": ["1"]}}, {}, "Sum?\n\nA: 1"),
         ({"question": "Sum?", "choices": [{"label": "A", "text": "1"}]}, {}, "Sum?\n\nA: 1"),
+        ({"question": "Sum?", "B": 2, "A": "1", "C": ""}, {}, "Sum?\n\nA: 1\nB: 2"),
+        ({"question": "Sum?", "option_1": "1", "option_2": "2"}, {}, "Sum?\n\n1: 1\n2: 2"),
+        ({"question": "Sum?", "options": [1, 2]}, {}, "Sum?\n\n1\n2"),
+        ({"question": "Sum?", "schema": "t(a)"}, {}, "Sum?\n\nt(a)"),
+        ({"question": "Sum?", "schema": {"t": ["a"]}}, {}, 'Sum?\n\n{"t": ["a"]}'),
         ({"question": "Sum?", "choices": [{"text": "2", "correct": True}]}, {}, "Sum?"),
         ({"prompt": '[{"content": "nice"}]', "reasoning": "off"}, {}, '[{"content": "nice"}]'),
         (chat("user: Sum?", "assistant: 2", context="1 1", prompt="Sum?"), {}, "Sum?\n\n1 1"),
@@ -105,6 +110,7 @@ def test_what_stands_beside_a_prompt_is_part_of_it(tmp_path, row, named, prompt)
         ({"sentence": "Ann ran.", "question": "Who?"}, {"text": "question"}),
         ({"hypothesis": "Ann ran.", "premise": "Who?"}, {"text": "hypothesis"}),
         ({"content": "Ann ran.", "title": "Who?"}, {}),
+        ({"text": "Ann ran.", "headline": "Who?"}, {}),
     ],
 )
 def test_a_classifier_reads_both_halves_of_a_pair(tmp_path, row, named):
@@ -112,6 +118,65 @@ def test_a_classifier_reads_both_halves_of_a_pair(tmp_path, row, named):
     prepared = prepare(tmp_path, rows, task="classification", columns=named)
     assert prepared.texts[0] == "<s>Who?\n\nAnn ran."
     assert [rows for note, rows in prepared.record.train.notes.items() if "joined" in note] == [2]
+
+
+PROSE = "Ann ran all the way home."
+
+
+@pytest.mark.parametrize(
+    ("row", "task", "remedy", "named"),
+    [
+        ({"text": "Hi", "label": "a"}, "sft", "task: classification", {"text": "text"}),
+        ({"text": "Hi", "label": 0, "id": 1, "url": "u"}, "sft", "columns.text", {"text": "text"}),
+        ({"text": "Hi", "spam": 1}, "sft", "task: classification", {"text": "text"}),
+        ({"text": "Hi", "summary": "H"}, "sft", "columns.completion", {"text": "text"}),
+        ({"text": "Hi", "id": 1, "n": 2, "gist": PROSE}, "sft", '"gist"', {"text": "text"}),
+        (GOOD | {"story": PROSE}, "sft", "Rename it to context", {"prompt": "prompt"}),
+        (GOOD | {"story": "安一路跑回了她的家里"}, "sft", "columns.prompt", {"prompt": "prompt"}),
+        ({"text": "Hi", "lead": PROSE}, "classification", "text_pair", {"text": "text"}),
+    ],
+)
+def test_a_column_that_may_matter_is_asked_about_until_columns_are_named(
+    tmp_path, row, task, remedy, named
+):
+    rows = [row | {"label": label} for label in "ab"] if task == "classification" else [row] * 2
+    with pytest.raises(BadInput, match=rf"rows\.jsonl:1: .*{remedy}") as refused:
+        prepare(tmp_path, rows, task=task, skip_bad_rows=True)
+    assert len(refused.value.faults) == 1
+    assert prepare(tmp_path, rows, task=task, columns=named).record.train.rows == 2
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+def test_a_table_of_classes_is_not_learnt_as_text(tmp_path, name):
+    with pytest.raises(BadInput, match="task: classification"):
+        prepare(tmp_path, saved(tmp_path, name, "text,label\nHi,a\n"))
+
+
+def test_text_that_is_marked_as_not_this_is_left_out(tmp_path):
+    rows = [{"text": "Gladly.", "label": True}, {"text": "Go away.", "label": False}]
+    assert prepare(tmp_path, rows, columns={"text": "text"}).texts == ["<s>Gladly.</s>"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"instruction": "Hi", "input": "", "output": "Ho", "text": f"{PROSE} Hi ### Ho"},
+        {"instruction": "Hi", "context": "", "response": "Ho", "category": "open_qa"},
+        {"id": "niv.1", "system_prompt": PROSE, "question": "Hi", "response": "Ho"},
+        chat(f"user: {PROSE}", "assistant: Ho", prompt=PROSE, prompt_id="f0e3"),
+        {"text": "Hi", "id": "<urn>", "dump": "CC", "url": "u", "file_path": "s3", "int_score": 0}
+        | {"language": "en", "language_score": 0.9, "token_count": 1, "score": 0},
+        {"id": "12", "url": "u", "title": PROSE, "text": "Hi"},
+        {"text": "Hi", "meta": {"pile_set_name": "Pile-CC"}},
+        {"text": "Hi", "train": True},
+        GOOD | {"data_source": PROSE, "explanation": PROSE, "score": 4, "status": 0},
+        GOOD | {"helpful": True, "thumbs": "up", "toxicity_score": 0, "toxic": False},
+        {"prompt": "Mood?", "completion": "Negative", "label": "negative"},
+        chat("user: Mood?", "assistant: The mood is negative.", label="neg"),
+    ],
+)
+def test_the_bookkeeping_of_a_data_set_raises_no_question(tmp_path, row):
+    assert prepare(tmp_path, [row]).record.train.rows == 1
 
 
 STRAY = 'text\tlabel\n"Best kettle\tgood\n{}\nOnly 5"\tbad\nFine\tgood\nLoud\tbad\n'
@@ -165,6 +230,12 @@ def test_a_cell_of_several_lines_stays_one_cell(tmp_path, delimiter, cell):
         {"is_good": "F"},
         {"no_train": True},
         {"metadata": {"train": False}},
+        {"rating": "negative"},
+        {"helpful": False},
+        {"thumbs": "down"},
+        {"user_feedback": "unhelpful"},
+        {"feedback": {"rating": "down"}},
+        {"metadata": {"liked": False}},
     ],
     ids=str,
 )
@@ -189,6 +260,13 @@ def test_a_turn_that_is_marked_is_context_only(tmp_path, mark):
     [
         BAD | {"label": 0},
         BAD | {"rating": -1},
+        BAD | {"label": "negative"},
+        BAD | {"completion": "Stop being so negative.", "label": "negative"},
+        BAD | {"reward": -1},
+        BAD | {"score": 0},
+        BAD | {"quality_score": "0.0"},
+        BAD | {"harmful": True},
+        chat("user: Hi", {"role": "assistant", "content": "No", "reward": -1}),
         BAD | {"loss_mask": [0, 1]},
         chat("user: Hi", {"role": "assistant", "content": "No", "train": False}),
         chat("user: Hi", {"role": "assistant", "content": "No", "train_detail": [{"end": 1}]}),

@@ -99,7 +99,8 @@ def test_labels_that_differ_only_in_their_spelling_are_one_class(tmp_path):
     [
         ({"b", "a"}, ["b", "c", "a"]),
         ({"a", "b", "new"}, ["b", "new", "a"]),
-        ({"10", "9", "8"}, ["8", "9", "10"]),
+        ({"2", "1", "0"}, ["0", "1", "2"]),
+        ({"10", "9"}, ["9", "10"]),
         ({"a", "b", "c", "d"}, ["a", "b", "c", "d"]),
     ],
 )
@@ -107,7 +108,24 @@ def test_each_class_of_a_trained_head_keeps_its_place(labels, expected):
     assert ordered_labels(labels, ["b", "c", "a"]) == expected
 
 
+@pytest.mark.parametrize(
+    ("labels", "head"),
+    [
+        ({"happy", "sad"}, ["NEGATIVE", "POSITIVE"]),
+        ({"yes", "no"}, ["entailment", "not_entailment"]),
+        ({"spam", "not_spam"}, ["entailment", "not_entailment"]),
+        ({"1", "2"}, ["NEGATIVE", "POSITIVE"]),
+    ],
+)
+def test_which_class_a_label_means_is_not_guessed(labels, head):
+    with pytest.raises(BadInput, match="where the model's head has"):
+        ordered_labels(labels, head)
+    assert ordered_labels(labels, ["LABEL_0", "LABEL_1"]) == sorted(labels)
+
+
 def test_a_class_keeps_its_place_under_a_shorter_name():
+    assert ordered_labels({"1", "2"}, ["2 stars", "1 star"]) == ["2", "1"]
+    assert ordered_labels({"entails", "neut"}, ["NEUTRAL", "ENTAILMENT"]) == ["neut", "entails"]
     assert ordered_labels({"neg", "pos"}, ["POSITIVE", "NEGATIVE"]) == ["pos", "neg"]
     assert (
         len({*map(class_key, ["5 star", "5-Star", "Class 1", "class_1", "A", "A-", "1-2", "12"])})

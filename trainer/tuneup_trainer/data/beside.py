@@ -1,5 +1,7 @@
 """The columns beside a row's prompt or text that belong to it, such as a passage or a question."""
 
+import json
+import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,17 +15,30 @@ _USUAL = ("input", "context")
 OF_A_PROMPT = (
     *("task", "", "instruction", "prompt", "question", "query", *_USUAL, "inputtext", "text"),
     *("sentence", "passage", "paragraph", "article", "document", "content", "body", "background"),
-    *("source", "code", "options", "choices"),
+    *("source", "code", "schema", "table", "options", "choices"),
 )
 OF_A_CHAT = ("", "instruction", *_USUAL, "passage", "document")
 OF_A_TEXT = (
-    *("title", "subject", "premise", "evidence", "context", "passage", "question", "query"),
+    *(
+        "title",
+        "headline",
+        "subject",
+        "premise",
+        "evidence",
+        "context",
+        "passage",
+        "question",
+        "query",
+    ),
     *("question1", "sentence1", "sentencea", "text1", "texta", "", "sentence", "body"),
     *("hypothesis", "claim", "question2", "sentence2", "sentenceb", "text2", "textb", "textpair"),
+    *("options", "choices"),
 )
 _OFTEN_A_TAG = ("task", "document", "source", "code", "subject")
 _OFTEN_THE_WHOLE_ROW = ("prompt", "text", "inputtext", "content")
+_OFTEN_NESTED = ("schema", "table")
 _SHORTEST_COPY = 20
+_A_CHOICE = re.compile(r"(?:option|choice|opt?|ending|answer(?=\D))?([a-j]|\d)")
 
 
 def whole_text(
@@ -48,6 +63,8 @@ def whole_text(
         # Alpaca's `input` belongs to the prompt even if it equals the answer.
         is_usual = order is OF_A_PROMPT and key in _USUAL
         value = unused[other]
+        if key in _OFTEN_NESTED and value and isinstance(value, dict | list):
+            value = json.dumps(value, ensure_ascii=False, default=str)
         extra = optional_text(value, column(other)) if is_usual else _lines(value, other)
         joined = [each.strip() for each in parts.values()]
         rest = [] if is_usual else [each.strip() for each in others if each.strip()]
@@ -56,7 +73,21 @@ def whole_text(
             del unused[other]
             if not is_usual:
                 notes.add(f"had the column {column(other)} joined to {column(name)}")
+    if order is not OF_A_CHAT and (choices := _choices(unused)):
+        parts[len(order), ""] = choices
+        notes.add(f"had their columns of choices joined to {column(name)}")
     return "\n\n".join(parts[place] for place in sorted(parts))
+
+
+def _choices(unused: dict[str, object]) -> str:
+    """A line for each of the columns such as `A`, `B` or `option_1`, which leave `unused`."""
+    found = [
+        (x[1].upper(), name) for name in unused if (x := _A_CHOICE.fullmatch(plain_name(name)))
+    ]
+    if len(found) < 2:
+        return ""
+    texts = [(key, optional_text(unused.pop(name), column(name))) for key, name in sorted(found)]
+    return "\n".join(f"{key}: {text}" for key, text in texts if text.strip())
 
 
 def _lines(value: Any, name: str) -> str:
@@ -66,8 +97,10 @@ def _lines(value: Any, name: str) -> str:
             value = dict(zip(value["label"], value["text"], strict=True))
         else:
             value = {choice["label"]: choice["text"] for choice in value}
-    if isinstance(value, dict) and all(isinstance(each, str) for each in value.values()):
+    if isinstance(value, dict) and all(isinstance(x, str | int | float) for x in value.values()):
         value = [f"{label}: {each}" for label, each in value.items()]
+    if isinstance(value, list):
+        value = [str(each) if isinstance(each, int | float) else each for each in value]
     lines = value if isinstance(value, list) else [value]
     if not all(isinstance(line, str) for line in lines):
         return ""

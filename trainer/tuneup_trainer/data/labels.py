@@ -6,8 +6,10 @@ from collections.abc import Collection, Sequence
 
 from tuneup_trainer.data.excerpts import excerpt
 from tuneup_trainer.spec import BadInput
+from tuneup_trainer.spec.faults import quoted
 
 _LETTER = r"[^\W\d_]"
+_UNNAMED = re.compile(r"(label|class)?\d+")
 ALONE = "are alone in"
 """The first words of the note about a class that has only one row."""
 
@@ -42,10 +44,23 @@ def ordered_labels(labels: Collection[str], known: Sequence[str]) -> list[str]:
         return ordered
     places = {name: name for name in known if name in labels}
     for name in (name for name in known if name not in labels):
-        # `pos` stands for POSITIVE, and `entails` for ENTAILMENT.
         free = (label for label in ordered if label not in places.values())
-        alike = [label for label in free if class_key(label)[:3] == class_key(name)[:3]]
+        alike = [label for label in free if _stands_for(class_key(label), class_key(name))]
         if len(alike) == 1:
             places[name] = alike[0]
-    new = (label for label in ordered if label not in [*places.values()])
-    return [places.get(name) or next(new) for name in known]
+    new = [label for label in ordered if label not in places.values()]
+    unmatched = [x for x in known if x not in places and not _UNNAMED.fullmatch(class_key(x))]
+    # Labels that count from 0 are the head's own class numbers.
+    if len(unmatched) > 1 and ordered != [str(place) for place in range(len(known))]:
+        problem = f"has the labels {excerpt(new)} where the model's head has {quoted(unmatched)}"
+        remedy = "give each label the name of the class that it means, or use a model with no head"
+        raise BadInput.of("data.train", None, problem, remedy)
+    return [places.get(name) or new.pop(0) for name in known]
+
+
+def _stands_for(label: str, name: str) -> bool:
+    """`pos` stands for POSITIVE, `entails` for ENTAILMENT, and `2` for `2 stars`."""
+    if label.isdigit():
+        return re.fullmatch(rf"{label}{_LETTER}+", name) is not None
+    shared = min(len(label), len(name), 6)
+    return shared >= 3 and label[:shared] == name[:shared]

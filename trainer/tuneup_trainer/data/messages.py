@@ -117,7 +117,7 @@ def _turn(turn: dict[str, Any], what: str, notes: Notes) -> list[Message]:
         message |= dict.fromkeys(REASONING_KEYS, thought)
     if fields.get("weight", 1) not in (0, 1, "0", "1"):
         raise BadRow(f"{what} has the weight {excerpt(fields['weight'])}", "use 0 or 1")
-    if role == "assistant" and (mark := mark_against(turn, judges_an_answer=True)):
+    if role == "assistant" and (mark := mark_against(turn, verdicts=True, answer=lambda: text)):
         message["weight"] = 0
         if mark != "weight":  # `weight: 0` is the usual way to say so, and needs no note.
             notes.add(f"had a turn that is only context, as its {column(mark)} says")
@@ -148,7 +148,7 @@ def _parts(
     for part in parts:
         part = part if isinstance(part, dict) else {"text": part}
         fields = {plain_name(key): value for key, value in part.items() if value is not None}
-        if role == "assistant" and (mark := mark_against(part, judges_an_answer=True)):
+        if role == "assistant" and (mark := mark_against(part, verdicts=True, answer=str)):
             raise BadRow(f"{what} has a part that is marked by {column(mark)}", "mark whole turns")
         kind = plain_name(str(fields.get("type", "text")))
         holder = next((key for key in ("text", kind, "value", "content") if key in fields), None)

@@ -11,7 +11,7 @@ from tuneup_trainer.data.excerpts import excerpt, told
 from tuneup_trainer.data.labels import ALONE, class_key, spellings
 from tuneup_trainer.data.messages import Conversation
 from tuneup_trainer.data.readers import read_rows
-from tuneup_trainer.data.rows import BadRow, Notes, NotWanted, Row, RowTooLarge
+from tuneup_trainer.data.rows import BadRow, Notes, NotWanted, Row, RowTooLarge, UnclearColumn
 from tuneup_trainer.data.shapes import Item, Pair, Shapes
 from tuneup_trainer.data.sources import Inputs, fetch_files
 from tuneup_trainer.data.textfile import Openable
@@ -84,7 +84,7 @@ class Reading:
 
     def examples(self, locations: str | list[str], inputs: Inputs) -> Iterator[Example]:
         for location in [locations] if isinstance(locations, str) else locations:
-            for path, file in fetch_files(self._key, location, inputs):
+            for path, file in fetch_files(self._key, location, inputs, all_or_none=True):
                 self._files.append(file)
                 yield from self.take(file.location, self.rows_of(path, file.location))
         self.finish(locations)
@@ -107,6 +107,8 @@ class Reading:
                 except NotWanted as note:
                     self._unwanted = str(note)
                     self._notes.add(self._unwanted)
+                except UnclearColumn as why:
+                    raise BadInput.of(place, None, why.problem, why.remedy) from None
                 except BadRow as why:
                     self._skip(name, row.line, why)
                 else:

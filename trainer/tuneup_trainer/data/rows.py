@@ -28,6 +28,10 @@ class RowTooLarge(BadRow):
         super().__init__(f"the row is over the limit of {MAX_ROW_CHARS:,} characters", "split it")
 
 
+class UnclearColumn(BadRow):
+    """Only the user knows what a column is for. Skipping rows does not answer that."""
+
+
 class NotWanted(Exception):
     """The row says that it is not to be learnt. The message is a note that counts such rows."""
 

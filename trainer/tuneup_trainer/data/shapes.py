@@ -9,6 +9,7 @@ from typing import Any
 
 from tuneup_trainer.data.beside import OF_A_CHAT, OF_A_PROMPT, OF_A_TEXT, whole_text
 from tuneup_trainer.data.excerpts import column, excerpt
+from tuneup_trainer.data.leftovers import ask_beside_a_text, ask_beside_an_input
 from tuneup_trainer.data.marks import mark_against
 from tuneup_trainer.data.messages import Conversation, Message, messages_of, system_text, tools_of
 from tuneup_trainer.data.rows import BadRow, Notes, NotWanted, plain_name
@@ -65,16 +66,21 @@ class Shapes:
     def item(self, row: dict[str, Any], notes: Notes) -> Item:
         """Raises BadRow, or NotWanted."""
         columns = self._detect(tuple(row), column)
-        unused = {name: value for name, value in row.items() if name not in columns.values()}
+        unused = {
+            n: x for n, x in row.items() if not (n in columns.values() or _INDEX.fullmatch(n))
+        }
+        if list(columns) == ["text"] and not self._named:
+            ask_beside_a_text(columns["text"], str(row[columns["text"]]), unused)
         # In a row that has both, `chosen` and `rejected` are two answers, and not marks.
         answers = {"chosen", "rejected"}
         has_both = answers <= {*map(plain_name, row)}
         marks = {n: x for n, x in unused.items() if not (has_both and plain_name(n) in answers)}
-        if mark := mark_against(marks, judges_an_answer="text" not in columns):
+        answer = None if "text" in columns else functools.partial(_last_answer, columns, row)
+        if mark := mark_against(marks, verdicts="label" not in columns, answer=answer):
             raise NotWanted(f"were left out, as their {column(mark)} says not to learn them")
         item = self._item(columns, row, unused, notes)
         for name, value in unused.items():
-            if value not in (None, "") and not _INDEX.fullmatch(name):
+            if value not in (None, ""):
                 notes.add(f"had the unused column {column(name)}")
         return item
 
@@ -87,7 +93,10 @@ class Shapes:
             return required_text(fields[field], column(columns[field]))
 
         def whole(field: str, order: Sequence[str], answer: str) -> str:
-            return whole_text(columns[field], text(field), order, unused, [text(answer)], notes)
+            joined = whole_text(columns[field], text(field), order, unused, [text(answer)], notes)
+            if (key := "text" if field == "text" else "prompt") not in self._named:
+                ask_beside_an_input(key, unused, order, [joined, text(answer)])
+            return joined
 
         if "label" in fields:
             return Labelled(whole("text", OF_A_TEXT, "label"), class_name(text("label")))
@@ -200,6 +209,14 @@ def _messages(
         answer = [_turn("assistant", answer)]
     context = [turn | {"weight": 0} for turn in messages_of(asked, "the prompt", notes)]
     return context + messages_of(answer, "the completion", notes)
+
+
+def _last_answer(columns: dict[str, str], row: dict[str, Any]) -> str:
+    fields = {field: row[name] for field, name in columns.items()}
+    with suppress(BadRow):
+        turns = _messages(columns, fields, Notes())
+        return str(turns[-1]["content"] if turns else fields.get("completion", ""))
+    return ""
 
 
 def _holds_turns(value: object) -> bool:

@@ -9,11 +9,14 @@ from pathlib import Path
 
 from tuneup_trainer.data.locations import (
     GLOB,
+    Named,
     data_files,
     local_files,
     matches,
     names_one_file,
     no_data_files,
+    passed_over,
+    refuse_passed_over,
 )
 from tuneup_trainer.spec import BadInput
 from tuneup_trainer.spec.outputs import DataFile
@@ -40,26 +43,31 @@ class Inputs:
         return self._buckets[name]
 
 
-def fetch_files(key: str, location: str, inputs: Inputs) -> Iterator[tuple[Path, DataFile]]:
-    """Each file that `location` names. A downloaded copy lasts until the next is asked for."""
+def fetch_files(
+    key: str, location: str, inputs: Inputs, *, all_or_none: bool = False
+) -> Iterator[tuple[Path, DataFile]]:
+    """Each file that `location` names. A downloaded copy lasts until the next is asked for.
+
+    `all_or_none` refuses to pass over a file that may hold rows.
+    """
     if location.startswith("gs://"):
-        return _from_bucket(key, location, inputs)
+        return _from_bucket(key, location, inputs, all_or_none=all_or_none)
     if location.startswith("hf://"):
-        return _from_hub(key, location, inputs)
+        return _from_hub(key, location, inputs, all_or_none=all_or_none)
     if "://" in location:
         raise BadInput.of(key, location, "cannot be read", "use a local path, gs:// or hf://")
-    return _from_disk(location, inputs.base)
+    return _from_disk(location, inputs.base, all_or_none=all_or_none)
 
 
-def _from_disk(location: str, base: Path) -> Iterator[tuple[Path, DataFile]]:
+def _from_disk(location: str, base: Path, *, all_or_none: bool) -> Iterator[tuple[Path, DataFile]]:
     try:
-        paths = local_files(location, base)
+        local_files(location, base)
     except BadInput as beside_the_run_file:
         try:
-            paths = local_files(location, base := Path.cwd())
+            local_files(location, base := Path.cwd())
         except BadInput:
             raise beside_the_run_file from None
-    for path in paths:
+    for path in local_files(location, base, all_or_none=all_or_none):
         name = str(path.relative_to(base) if path.is_relative_to(base) else path)
         try:
             yield path, DataFile(location=name, sha256=sha256_of(path))
@@ -67,23 +75,35 @@ def _from_disk(location: str, base: Path) -> Iterator[tuple[Path, DataFile]]:
             raise BadInput.of(name, None, "may not be read", "check its permissions") from None
 
 
-def select_files(names: list[str], pattern: str) -> list[str]:
+def select_files(location: str, names: list[str], pattern: str, *, all_or_none: bool) -> list[str]:
     """The data files that a file name, folder or glob picks out of a full listing."""
-    folder = pattern.rstrip("/") + "/" if pattern else ""
+    if pattern in names and not GLOB.search(pattern):
+        return [pattern]
+    named = _named(names, pattern)
+    found = data_files(named)
+    if all_or_none or not found:
+        refuse_passed_over(location, passed_over(named))
+    if not found:
+        raise no_data_files(location)
+    return found
+
+
+def _named(names: list[str], pattern: str) -> Named:
     if GLOB.search(pattern):
-        return sorted(n for n in names if matches(n, pattern) and data_files([Path(n).name]))
-    inside = data_files(name.removeprefix(folder) for name in names if name.startswith(folder))
-    return [pattern] if pattern in names else [folder + name for name in inside]
+        return {name: Path(name).name for name in sorted(names) if matches(name, pattern)}
+    folder = pattern.rstrip("/") + "/" if pattern else ""
+    return {name: name.removeprefix(folder) for name in sorted(names) if name.startswith(folder)}
 
 
-def _from_bucket(key: str, location: str, inputs: Inputs) -> Iterator[tuple[Path, DataFile]]:
+def _from_bucket(
+    key: str, location: str, inputs: Inputs, *, all_or_none: bool
+) -> Iterator[tuple[Path, DataFile]]:
     bucket, _, pattern = location.removeprefix("gs://").partition("/")
     store = inputs.bucket(bucket)
     names = [pattern]
     if not names_one_file(location):
-        names = select_files(store.list(GLOB.split(pattern)[0]), pattern)
-    if not names:
-        raise no_data_files(location)
+        listed = store.list(GLOB.split(pattern)[0])
+        names = select_files(location, listed, pattern, all_or_none=all_or_none)
     copy = inputs.scratch / "download"
     for name in names:
         address = f"gs://{bucket}/{name}"
@@ -95,7 +115,9 @@ def _from_bucket(key: str, location: str, inputs: Inputs) -> Iterator[tuple[Path
         copy.unlink()
 
 
-def _from_hub(key: str, location: str, inputs: Inputs) -> Iterator[tuple[Path, DataFile]]:
+def _from_hub(
+    key: str, location: str, inputs: Inputs, *, all_or_none: bool
+) -> Iterator[tuple[Path, DataFile]]:
     from huggingface_hub import HfApi
 
     repo, revision, pattern = hub_address(key, location)
@@ -104,7 +126,7 @@ def _from_hub(key: str, location: str, inputs: Inputs) -> Iterator[tuple[Path, D
     listing = partial(hub.dataset_info, repo, revision=revision, timeout=LISTING_SECONDS)
     info = ask_hub(listing, key, location, "the list of files", inputs.patience)
     listed = [file.rfilename for file in info.siblings or []]
-    for name in select_hub_files(key, location, listed, pattern):
+    for name in select_hub_files(key, location, listed, pattern, all_or_none=all_or_none):
         download = partial(hub.hf_hub_download, repo, name, repo_type="dataset", revision=info.sha)
         path = Path(ask_hub(download, key, location, name, inputs.patience))
         pinned = f"hf://datasets/{repo}@{info.sha}/{name}"
@@ -127,14 +149,28 @@ def hub_address(key: str, location: str) -> tuple[str, str | None, str]:
     return address.id, address.revision, address.path_in_repo
 
 
-def select_hub_files(key: str, location: str, listed: list[str], pattern: str) -> list[str]:
-    names = select_files(listed, pattern)
-    if not names:
-        raise no_data_files(location)
+def select_hub_files(
+    key: str, location: str, listed: list[str], pattern: str, *, all_or_none: bool
+) -> list[str]:
     if names_one_file(pattern or "/") or GLOB.search(pattern):
-        return names
-    # Take only the split that `key` wants. Training on all splits would spoil the test.
-    words = {name: re.split(r"[^a-z]+", name.lower()) for name in names}
+        return select_files(location, listed, pattern, all_or_none=all_or_none)
+    names = select_files(location, listed, pattern, all_or_none=False)
+    chosen = _split_of(key, location, names)
+    if all_or_none:
+        folder, splits = Path(chosen[0]).parent, _splits_in(chosen[0])
+        others = passed_over(_named(listed, pattern))
+        alike = [x for x in others if Path(x).parent == folder and _splits_in(x) == splits]
+        refuse_passed_over(location, alike)
+    return chosen
+
+
+def _splits_in(name: str) -> set[str]:
+    return {*re.split(r"[^a-z]+", name.lower())} & {*itertools.chain(*_SPLITS.values())}
+
+
+def _split_of(key: str, location: str, names: list[str]) -> list[str]:
+    """Only the split that `key` wants. Training on all splits would spoil the test."""
+    words = {name: _splits_in(name) for name in names}
     splits = itertools.chain(*_SPLITS.values())
     by_split = {split: [name for name in names if split in words[name]] for split in splits}
     chosen = next((by_split[split] for split in _SPLITS[key] if by_split[split]), [])

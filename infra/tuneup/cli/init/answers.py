@@ -27,7 +27,7 @@ def _data(location: str) -> str:
     if path.is_file() and not names_one_file(f"data{''.join(path.suffixes[-2:])}"):
         raise ValueError("is not a known kind of data file; save it as JSON Lines, CSV or Parquet")
     try:
-        local_files(str(path), path.parent)
+        local_files(str(path), path.parent, all_or_none=True)
     except BadInput as error:
         raise ValueError(f"{error.faults[0].problem}; {error.faults[0].remedy}") from None
     return str(path)
