@@ -3,66 +3,42 @@
 from collections.abc import Mapping
 from typing import Any
 
-
-def _model(
-    model_type: str,
-    *,
-    layers: int,
-    hidden: int,
-    intermediate: int,
-    heads: int,
-    vocabulary: int,
-    positions: int,
-    dtype: str = "bfloat16",
-    **others: object,
-) -> dict[str, Any]:
-    return {
-        "model_type": model_type,
-        "num_hidden_layers": layers,
-        "hidden_size": hidden,
-        "intermediate_size": intermediate,
-        "num_attention_heads": heads,
-        "vocab_size": vocabulary,
-        "max_position_embeddings": positions,
-        "dtype": dtype,
-        **others,
-    }
-
-
-_GEMMA_2_9B = _model(
-    "gemma2",
-    layers=42,
-    hidden=3584,
-    intermediate=14336,
-    heads=16,
-    vocabulary=256000,
-    positions=8192,
-    num_key_value_heads=8,
-    head_dim=256,
-    sliding_window=4096,
-    attn_logit_softcapping=50.0,
-    final_logit_softcapping=30.0,
-)
-_LLAMA_3_1_8B = _model(
-    "llama",
-    layers=32,
-    hidden=4096,
-    intermediate=14336,
-    heads=32,
-    vocabulary=128256,
-    positions=131072,
-    num_key_value_heads=8,
-)
-_BERT = _model(
-    "bert",
-    layers=12,
-    hidden=768,
-    intermediate=3072,
-    heads=12,
-    vocabulary=28996,
-    positions=512,
-    dtype="float32",
-)
+_GEMMA_2_9B = {
+    "model_type": "gemma2",
+    "num_hidden_layers": 42,
+    "hidden_size": 3584,
+    "intermediate_size": 14336,
+    "num_attention_heads": 16,
+    "vocab_size": 256000,
+    "max_position_embeddings": 8192,
+    "dtype": "bfloat16",
+    "num_key_value_heads": 8,
+    "head_dim": 256,
+    "sliding_window": 4096,
+    "attn_logit_softcapping": 50.0,
+    "final_logit_softcapping": 30.0,
+}
+_LLAMA_3_1_8B = {
+    "model_type": "llama",
+    "num_hidden_layers": 32,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "vocab_size": 128256,
+    "max_position_embeddings": 131072,
+    "dtype": "bfloat16",
+    "num_key_value_heads": 8,
+}
+_BERT = {
+    "model_type": "bert",
+    "num_hidden_layers": 12,
+    "hidden_size": 768,
+    "intermediate_size": 3072,
+    "num_attention_heads": 12,
+    "vocab_size": 28996,
+    "max_position_embeddings": 512,
+    "dtype": "float32",
+}
 _CONFIGS = {
     "facebookai/roberta-base": _BERT
     | {"model_type": "roberta", "vocab_size": 50265, "max_position_embeddings": 514}
@@ -70,29 +46,31 @@ _CONFIGS = {
     "google-bert/bert-base-cased": _BERT,
     "google/gemma-2-9b": _GEMMA_2_9B | {"dtype": "float32"},
     "google/gemma-2-9b-it": _GEMMA_2_9B,
-    "huggingfacetb/smollm2-135m-instruct": _model(
-        "llama",
-        layers=30,
-        hidden=576,
-        intermediate=1536,
-        heads=9,
-        vocabulary=49152,
-        positions=8192,
-        num_key_value_heads=3,
-        tie_word_embeddings=True,
-    ),
+    "huggingfacetb/smollm2-135m-instruct": {
+        "model_type": "llama",
+        "num_hidden_layers": 30,
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_attention_heads": 9,
+        "vocab_size": 49152,
+        "max_position_embeddings": 8192,
+        "dtype": "bfloat16",
+        "num_key_value_heads": 3,
+        "tie_word_embeddings": True,
+    },
     "meta-llama/llama-3.1-8b": _LLAMA_3_1_8B,
     "meta-llama/llama-3.1-8b-instruct": _LLAMA_3_1_8B,
-    "qwen/qwen2.5-7b-instruct": _model(
-        "qwen2",
-        layers=28,
-        hidden=3584,
-        intermediate=18944,
-        heads=28,
-        vocabulary=152064,
-        positions=32768,
-        num_key_value_heads=4,
-    ),
+    "qwen/qwen2.5-7b-instruct": {
+        "model_type": "qwen2",
+        "num_hidden_layers": 28,
+        "hidden_size": 3584,
+        "intermediate_size": 18944,
+        "num_attention_heads": 28,
+        "vocab_size": 152064,
+        "max_position_embeddings": 32768,
+        "dtype": "bfloat16",
+        "num_key_value_heads": 4,
+    },
 }
 
 
