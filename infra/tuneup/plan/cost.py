@@ -30,11 +30,6 @@ class Price:
     """The machine types that were priced, for a run in GKE."""
 
 
-def hourly(stack: Stack, placement: Placement, backend: BackendName) -> float | None:
-    """The price of one replica, for ranking machines. `price_of` also says what it leaves out."""
-    return replica_price(stack, placement, backend).hourly
-
-
 def price_of(stack: Stack, workload: Workload) -> Price:
     """The price of all replicas of all roles together."""
     prices = []

@@ -93,10 +93,6 @@ class RunPlan:
         mark = self.workload.environment.get(FINISHING) if self.recipe else None
         return mark if isinstance(mark, str) else None
 
-    @property
-    def last_file(self) -> str:
-        return self.kind.last_file
-
     def as_finishing_start(self, mark: str) -> "RunPlan":
         """The run with a new workload, which only exports what its output lacks."""
         environment = self.workload.environment | {FINISHING: mark}

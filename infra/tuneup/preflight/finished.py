@@ -30,7 +30,7 @@ def warnings(subject: Subject) -> Iterator[str]:
             yield f"{run.id} has finished. {subject.stale[name]}"
         lacks = f"{run.id} has finished, but {progress.shortfall}"
         if progress.is_gone:
-            yield f"{run.id}: {output_is_gone(run.output, run.last_file)}"
+            yield f"{run.id}: {output_is_gone(run.output, run.kind.last_file)}"
         elif progress.shortfall.is_beyond_repair:
             yield f"{lacks}, and its last checkpoint is gone too. {BEYOND_REPAIR.capitalize()}."
         elif progress.shortfall:

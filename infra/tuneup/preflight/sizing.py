@@ -13,7 +13,7 @@ from tuneup.config.stack import Stack
 from tuneup.observe import Unknown
 from tuneup.observe.data import DataSize
 from tuneup.observe.subject import Subject
-from tuneup.plan.cost import hourly
+from tuneup.plan.cost import replica_price
 from tuneup.plan.placement import Placement
 from tuneup.plan.stack import RunPlan
 from tuneup.preflight import move, placement
@@ -93,7 +93,7 @@ class Sizing:
 
     @property
     def hourly(self) -> float | None:
-        each = hourly(self.stack, self.placement, self.run.workload.backend)
+        each = replica_price(self.stack, self.placement, self.run.workload.backend).hourly
         return None if each is None else each * self.recipe.compute.nodes
 
     @property

@@ -21,7 +21,7 @@ from tuneup.observe import Unknown, storage
 from tuneup.observe.data import DataSize
 from tuneup.observe.storage import Progress
 from tuneup.observe.subject import Subject
-from tuneup.plan.cost import hourly
+from tuneup.plan.cost import replica_price
 from tuneup.preflight import cost
 from tuneup_trainer.storage import open_store
 
@@ -76,7 +76,7 @@ def test_every_machine_has_a_price_for_some_way_of_renting_it():
 def test_the_price_of_a_replica(compute, keys, expected):
     plan = subject_of(settings({"compute": compute}, **keys)).plan
     workload = plan.runs["reviews"].workload
-    found = hourly(plan.stack, workload.roles[0].placement, workload.backend)
+    found = replica_price(plan.stack, workload.roles[0].placement, workload.backend).hourly
     assert found == pytest.approx(expected)
 
 

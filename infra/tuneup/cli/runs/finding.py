@@ -62,7 +62,7 @@ class FoundRun(RunOutput):
     def lacks_its_last_file(self) -> bool:
         """False unless a stack named the run. Whatever reads it next reports a storage error."""
         with suppress(StorageError):
-            return self.planned is not None and not self.store.exists(self.planned.last_file)
+            return self.planned is not None and not self.store.exists(self.planned.kind.last_file)
         return False
 
     def runs_within(self) -> list["FoundRun"]:
