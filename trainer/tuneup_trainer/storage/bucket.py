@@ -25,6 +25,7 @@ from tuneup_trainer.storage.partial import PARTIAL, partial_beside
 from tuneup_trainer.storage.store import ABSENT, Conflict, Entry, StorageError, Store, crc32c_of
 
 T = TypeVar("T")
+_Errors = tuple[type[Exception], ...]
 
 SLICE_BYTES = 32 << 20
 _SLICES_AT_ONCE = 8
@@ -74,13 +75,7 @@ class BucketStore(Store):
         return inner
 
     def read(self, name: str) -> bytes | None:
-        def attempt(timeout: float) -> bytes | None:
-            try:
-                return bytes(self._blob(name).download_as_bytes(timeout=timeout, retry=None))
-            except api.NotFound:
-                return None
-
-        return self.patiently("read", name, attempt)
+        return self._content(name, none_on=(api.NotFound,))
 
     def download(self, name: str, path: Path) -> int:
         def attempt(timeout: float) -> int:
@@ -165,23 +160,13 @@ class BucketStore(Store):
         return None if blob is None else _entry_of(blob)
 
     def part(self, name: str, start: int, size: int) -> bytes:
-        def attempt(timeout: float) -> bytes:
-            # Raw, or an object that is stored gzipped would come unpacked and whole.
-            options = {"raw_download": True, "checksum": None, "timeout": timeout, "retry": None}
-            end = start + size - 1
-            return bytes(self._blob(name).download_as_bytes(start=start, end=end, **options))
-
-        return self.patiently("read", name, attempt)
+        end = start + size - 1
+        # Raw, or an object that is stored gzipped would come unpacked and whole.
+        return self._content(name, start=start, end=end, raw_download=True, checksum=None) or b""
 
     def tail(self, name: str, size: int) -> bytes:
-        def attempt(timeout: float) -> bytes:
-            options = {"checksum": None, "timeout": timeout, "retry": None}
-            try:
-                return bytes(self._blob(name).download_as_bytes(start=-size, **options))
-            except (api.NotFound, api.RequestRangeNotSatisfiable):
-                return b""
-
-        return self.patiently("read", name, attempt)
+        absent_or_empty = (api.NotFound, api.RequestRangeNotSatisfiable)
+        return self._content(name, none_on=absent_or_empty, start=-size, checksum=None) or b""
 
     def request_range(self, name: str, start: int, end: int, timeout: float) -> requests.Response:
         """The unread reply for the bytes from `start` up to `end`. Call it inside `patiently`."""
@@ -258,6 +243,15 @@ class BucketStore(Store):
             remedy += "also be allowed to list the bucket"
         what = f"{verb} {self.address}/{name}"
         return patiently(connected, self._patience, what, remedy, retry=self._retries)
+
+    def _content(self, name: str, *, none_on: _Errors = (), **options: Any) -> bytes | None:
+        def attempt(timeout: float) -> bytes | None:
+            with suppress(*none_on):
+                blob = self._blob(name)
+                return bytes(blob.download_as_bytes(timeout=timeout, retry=None, **options))
+            return None
+
+        return self.patiently("read", name, attempt)
 
     def _in_slices(self, name: str, path: Path, timeout: float) -> bool:
         """False, with nothing downloaded, for an object that is missing or best taken whole."""
