@@ -2,8 +2,7 @@ import io
 import signal
 import sys
 
-
-def run() -> None:
+if __name__ == "__main__":
     # The first process of a container drops signals that it has no handler for; held, they wait.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     from tuneup_trainer.cli.main import main
@@ -15,7 +14,3 @@ def run() -> None:
     process.watch_signals()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     leave(main(sys.argv[1:], process))
-
-
-if __name__ == "__main__":
-    run()

@@ -46,9 +46,6 @@ class TensorStream(io.BufferedIOBase):
             digest.update(part)
         return digest.hexdigest()
 
-    def tell(self) -> int:
-        return self._position
-
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         self._position = offset + (0, self._position, self._starts[-1])[whence]
         return self._position
