@@ -17,8 +17,8 @@ from tuneup_trainer.runtime.machine import threads_per_process
 from tuneup_trainer.runtime.meeting import Meeting, choose_interface
 from tuneup_trainer.runtime.placement import NodePlacement
 from tuneup_trainer.runtime.process import SHARED_SCRATCH, ending_file
-from tuneup_trainer.runtime.threads import in_background
 from tuneup_trainer.spec import RunFailure
+from tuneup_trainer.storage.threads import in_background
 
 
 class Workers:

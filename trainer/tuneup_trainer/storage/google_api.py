@@ -3,10 +3,8 @@
 import http.client
 import logging
 import math
-import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import google.auth
@@ -18,6 +16,7 @@ from google.auth import exceptions as auth
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
 from tuneup_trainer.storage.store import StorageError
+from tuneup_trainer.storage.threads import in_background
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -73,17 +72,8 @@ def patiently(
 
 def find_credentials(scopes: Sequence[str], timeout: float) -> Any:
     """The default credentials. The search for them takes no timeout, so it runs in a thread."""
-    found: Future[Any] = Future()
-
-    def discover() -> None:
-        try:
-            found.set_result(google.auth.default(scopes=scopes)[0])
-        except Exception as error:
-            found.set_exception(error)
-
-    threading.Thread(target=discover, daemon=True).start()
     try:
-        return found.result(timeout)
+        return in_background(lambda: google.auth.default(scopes=scopes)[0]).result(timeout)
     except TimeoutError:
         raise auth.DefaultCredentialsError("the search timed out") from None
 

@@ -7,9 +7,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tuneup_trainer.runtime.threads import first_to_succeed, in_background
 from tuneup_trainer.spec.run import Checkpoint
 from tuneup_trainer.storage.output import Output, SavedCheckpoint, Superseded
+from tuneup_trainer.storage.threads import first_to_succeed, in_background
 from tuneup_trainer.storage.verified import fetch_verified
 from tuneup_trainer.training.chores import Chores
 from tuneup_trainer.training.state import Snapshot, TrainingState

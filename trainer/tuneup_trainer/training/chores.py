@@ -7,10 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import wait
 
 from tuneup_trainer.runtime.start import Start
-from tuneup_trainer.runtime.threads import in_background
 from tuneup_trainer.spec import METRICS
 from tuneup_trainer.storage import StorageError
 from tuneup_trainer.storage.output import Output
+from tuneup_trainer.storage.threads import in_background
 from tuneup_trainer.training.history import History
 
 log = logging.getLogger(__name__)

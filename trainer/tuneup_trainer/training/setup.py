@@ -21,12 +21,12 @@ from tuneup_trainer.model.export import ModelSaver
 from tuneup_trainer.model.loading import DTYPES, LoadedModel, check_embeddings, load_model
 from tuneup_trainer.model.stopping import find_stopping
 from tuneup_trainer.runtime.start import Start
-from tuneup_trainer.runtime.threads import in_background
 from tuneup_trainer.sizing.memory import logit_rows
 from tuneup_trainer.spec import METRICS, RECORD, BadInput, RunFile, RunRecord
 from tuneup_trainer.spec.outputs import EXAMPLES, DataRecord, EffectiveSettings
 from tuneup_trainer.spec.run import Evaluate
 from tuneup_trainer.storage.output import housekeeping
+from tuneup_trainer.storage.threads import in_background
 from tuneup_trainer.tasks import task_of
 from tuneup_trainer.training.checkpoints import newest_intact
 from tuneup_trainer.training.evaluation import Evaluator
