@@ -95,6 +95,8 @@ def main() -> None:
     os.environ["PYTHONPATH"] = ":".join(filter(None, search))
     # With this set, each of the tests' many processes would compile this clone's code again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Reading the libraries' types takes mypy minutes, so a new clone shares that work too.
+    os.environ.setdefault("MYPY_CACHE_DIR", str(CACHE / "mypy"))
     os.environ["TUNEUP_DEV_INSTALLERS"] = str(UV.parent)
     python = str(venv / "bin/python")
     start = f"import sys; sys.path[0] = {str(ROOT)!r}; from sandbox.commands import main; main()"

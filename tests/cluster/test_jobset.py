@@ -22,9 +22,9 @@ def controllers():
 def test_a_jobset_that_loses_a_pod_ends_as_an_undisturbed_one_does(new_scene):
     scene = new_scene()
     run = scene.run(
-        train={"max_steps": 300, "batch_size": 4},
+        train={"max_steps": 120, "batch_size": 4},
         lora={"dropout": 0.1},
-        checkpoint={"every_seconds": 1},
+        checkpoint={"every_steps": 10},
         compute={"nodes": 2, "retries": 0, "cpu": 0.1},
     )
     scene.declare({"disturbed": run})

@@ -72,8 +72,8 @@ def test_the_classifier_trains_on_two_replicas_of_a_tfjob_through_an_eviction(ne
     run = scene.run(
         model=stage(tiny_model("bert"), "gs://models/bert"),
         task="classification",
-        train={"max_steps": 300, "batch_size": 8, "learning_rate": 0.01},
-        checkpoint={"every_seconds": 1},
+        train={"max_steps": 150, "batch_size": 8, "learning_rate": 0.01},
+        checkpoint={"every_steps": 10},
         compute={"backend": "tfjob", "nodes": 2, "cpu": 0.1},
     )
     scene.declare({"intents": run})
@@ -93,7 +93,7 @@ def test_the_classifier_trains_on_two_replicas_of_a_tfjob_through_an_eviction(ne
     )
     code, shown, _ = ended(watching)
     assert code == 0
-    assert re.search(r"intents +finished +300/300 \(100%\) +[\d.]+ +[\d,]+ +- +1 +\$", shown)
+    assert re.search(r"intents +finished +150/150 \(100%\) +[\d.]+ +[\d,]+ +- +1 +\$", shown)
     assert "intents  running" in shown
 
 

@@ -74,7 +74,7 @@ def eventually(look, seconds=300):
     deadline = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.5)
+        time.sleep(0.2)
     return found
 
 
