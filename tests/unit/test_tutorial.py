@@ -43,7 +43,7 @@ def test_the_tutorial_takes_a_data_file_to_a_result_and_a_plan(tmp_path):
     project = tmp_path / "triage"
     written = yaml.safe_load((project / "stacks/Pulumi.local.yaml").read_text())
     assert written["config"]["tuneup:runs"] == shown
-    (output,) = (project / "outputs").iterdir()
+    (output,) = (project / "outputs").glob("[!.]*")
     assert f"`outputs/{output.name}`" in LOCAL_PART
     assert (output / "adapter/adapter_model.safetensors").is_file()
     scores = json.loads((output / "result.json").read_text())["eval"]
