@@ -73,7 +73,7 @@ def required(answer: Any, key: str, value: str, remedy: str, *, may_be_absent: b
 
 def observe_project(plan: Plan, *, own_repository: bool) -> GoogleProject:
     """`own_repository` also looks for a repository that the stack is to create."""
-    project, secret = str(plan.stack.google.project), plan.stack.config.hf_secret
+    project, secret = plan.project, plan.stack.config.hf_secret
     answer = ask("organizations/getProject", projectId=project)
     remedy = "check it, and run `gcloud services enable cloudresourcemanager.googleapis.com`"
     number = required(answer, "gcp:project", project, remedy).number

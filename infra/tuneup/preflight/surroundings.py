@@ -103,7 +103,7 @@ def _pullers(plan: Plan, facts: Surroundings) -> list[str]:
     number, cluster = facts.project.number, plan.stack.config.cluster
     accounts = []
     if cluster and cluster.create:
-        accounts.append(account_address(plan.names.node_account, str(plan.stack.google.project)))
+        accounts.append(account_address(plan.names.node_account, plan.project))
     elif facts.gke:
         accounts += facts.gke.node_addresses(number)
     if plan.on_vertex:

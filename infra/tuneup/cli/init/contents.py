@@ -110,7 +110,8 @@ def write_project(folder: Path, files: list[File]) -> tuple[list[str], list[str]
     """
     try:
         new = [file for file in files if not os.path.lexists(folder / file.name)]
-        kept = [file for file in files if file not in new and not file.matches(folder / file.name)]
+        missing = {file.name for file in new}
+        kept = [x for x in files if x.name not in missing and not x.matches(folder / x.name)]
         problem, remedy = "exists, and differs", "move it aside, or choose another folder"
         if clashes := [str(folder / file.name) for file in kept if file.is_essential]:
             raise BadInput(Fault(path, None, problem, remedy) for path in clashes)
