@@ -2,25 +2,22 @@
 
 import hashlib
 import io
-import math
 import re
 import shutil
-import struct
 import tarfile
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import deflate
 
 import tuneup_trainer
 
 TRAINER = Path(tuneup_trainer.__file__).parent
 CODE_FOLDER = "opt/tuneup"
 _CODE_SUFFIXES = {".py", ".jinja", ".json"}
-_ONLY_FOR_PREVIEWS = {"cli/defaults.py", "cli/measure.py", "data/measures.py"}
-_LARGEST_STORED_BLOCK = 0xFFFF
 
 
 def digest_of(content: bytes) -> str:
@@ -52,7 +49,7 @@ def dependency_tag(variant: str, base: str | None, rebuild: str | None = None) -
 
 def packed_context(folder: Path) -> bytes:
     """A build's files as a .tar.gz, for a builder on another machine."""
-    return _gzip_without_compression(_context(folder))
+    return Layer(_context(folder)).compressed
 
 
 def _context(folder: Path) -> bytes:
@@ -61,30 +58,30 @@ def _context(folder: Path) -> bytes:
 
 @dataclass(frozen=True)
 class Layer:
-    compressed: bytes
-    diff_id: str
+    archive: bytes
+
+    @property
+    def diff_id(self) -> str:
+        return digest_of(self.archive)
+
+    @property
+    def compressed(self) -> bytes:
+        """A pinned libdeflate gives the same bytes everywhere. Python's zlib differs by build."""
+        return bytes(deflate.gzip_compress(self.archive, 6))
 
 
 def code_layer() -> Layer:
     def is_code(path: Path) -> bool:
-        is_for_pods = path.parts[0] != "image" and path.as_posix() not in _ONLY_FOR_PREVIEWS
-        return is_for_pods and path.suffix in _CODE_SUFFIXES
+        return path.parts[0] != "image" and path.suffix in _CODE_SUFFIXES
 
-    archive = _archive(TRAINER, f"{CODE_FOLDER}/{TRAINER.name}/", is_code)
-    # Two empty blocks end an archive. tarfile adds up to twenty, for the sake of tape drives.
-    blocks = math.ceil(len(archive.rstrip(b"\0")) / tarfile.BLOCKSIZE) + 2
-    return _as_layer(archive[: blocks * tarfile.BLOCKSIZE])
+    return Layer(_archive(TRAINER, f"{CODE_FOLDER}/{TRAINER.name}/", is_code))
 
 
 def layer_of(folder: Path, prefix: str, is_wanted: Callable[[Path], bool]) -> Layer:
     """The files byte for byte, as installed packages need."""
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     contents = {prefix + x.as_posix(): (folder / x).read_bytes() for x in paths if is_wanted(x)}
-    return _as_layer(_tar(contents, 0o755, tarfile.PAX_FORMAT))
-
-
-def _as_layer(archive: bytes) -> Layer:
-    return Layer(_gzip_without_compression(archive), digest_of(archive))
+    return Layer(_tar(contents, 0o755, tarfile.PAX_FORMAT))
 
 
 def _archive(folder: Path, prefix: str, is_wanted: Callable[[Path], bool]) -> bytes:
@@ -112,13 +109,3 @@ def _tar(contents: dict[str, bytes], mode: int, form: int) -> bytes:
                 entry.type, entry.mode = tarfile.DIRTYPE, 0o755
             archive.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()
-
-
-def _gzip_without_compression(content: bytes) -> bytes:
-    """Write gzip by hand, since builds of zlib differ and would give different digests."""
-    parts = [b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"]
-    for start in range(0, len(content), _LARGEST_STORED_BLOCK):
-        block = content[start : start + _LARGEST_STORED_BLOCK]
-        is_last = start + len(block) == len(content)
-        parts += [struct.pack("<BHH", is_last, len(block), len(block) ^ 0xFFFF), block]
-    return b"".join([*parts, struct.pack("<II", zlib.crc32(content), len(content))])
