@@ -4,14 +4,14 @@ import json
 import os
 import subprocess
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tuneup.cli.files import say
 from tuneup.cli.options import DeployedStack
 from tuneup.cli.runs.status import text
-from tuneup.cli.runs.status.deployed import read_deployment, selected_stack
+from tuneup.cli.runs.status.deployed import Deployment, read_deployment, selected_stack
 from tuneup.cli.runs.status.runs import RunStatus
 from tuneup.cli.runs.status.watching import watch_stack
 from tuneup.clients import pulumi_cli
@@ -29,15 +29,16 @@ def advance(
     acted_on = None
     while True:
         for found in watch_stack(name):
-            is_news = _ended(found[0]) != acted_on
-            if (is_news and _exports(name).get(PENDING)) or not watch:
-                break
+            if _ended(found[0]) != acted_on:
+                deployment = read_deployment(name)
+                if deployment.exports.get(PENDING) or not watch:
+                    break
         else:
             break
-        if not (exports := _exports(name)).get(PENDING):
+        if not deployment.exports.get(PENDING):
             break
         acted_on = _ended(found[0])
-        _up(name, exports[APPROVED])
+        _up(name, deployment)
         if not watch:
             found = next(watch_stack(name))
             break
@@ -51,18 +52,10 @@ def _ended(found: Sequence[RunStatus]) -> set[str]:
     return {json.dumps([x.run.id, x.state, x.result and x.result.starts]) for x in ended}
 
 
-def _exports(name: str) -> dict[str, Any]:
-    resources = read_deployment(name).resources
-    root = next((each for each in resources if each["type"] == "pulumi:pulumi:Stack"), {})
-    return root.get("outputs") or {}
-
-
-def _up(name: str, digest: str) -> None:
+def _up(name: str, deployment: Deployment) -> None:
     command = ["pulumi", "up", f"--stack={name}", "--yes", "--skip-preview", *pulumi_cli.UNATTENDED]
-    folder, environment = (
-        read_deployment(name).stack.folder,
-        os.environ | {ONLY_AS_APPROVED: digest},
-    )
+    folder = deployment.stack.folder
+    environment = os.environ | {ONLY_AS_APPROVED: deployment.exports[APPROVED]}
     if subprocess.call([*command, "--suppress-outputs"], cwd=folder, env=environment):
         say("`pulumi up` failed, so nothing more is started.")
         raise typer.Exit(1)

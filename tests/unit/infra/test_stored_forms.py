@@ -71,6 +71,8 @@ def test_the_names_of_pools_and_accounts_never_change(plan):
         "image.ImageProvider",
         "image.PinProvider",
         "pause.PauseProvider",
+        "records.ChoiceProvider",
+        "records.ReleaseProvider",
         "stop.StopProvider",
         "storage.BucketMarkProvider",
         "storage.EmulatedBucketProvider",

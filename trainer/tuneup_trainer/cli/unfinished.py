@@ -7,7 +7,11 @@ import torch
 
 from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.model.adapters import make_tunable
-from tuneup_trainer.model.description import describe_model, refuse_a_changed_model
+from tuneup_trainer.model.description import (
+    describe_model,
+    refuse_a_changed_model,
+    refuse_untrusted_code,
+)
 from tuneup_trainer.model.export import ModelSaver
 from tuneup_trainer.model.loading import load_model
 from tuneup_trainer.model.stopping import find_stopping
@@ -31,9 +35,7 @@ def export_unfinished(address: str, out: Path, scratch: Path, *, trust: bool) ->
     if not (record and saved):
         raise BadInput.of(address, None, "has no checkpoint", "`tuneup report` shows how far it is")
     run = _recipe_in(record)
-    if run.trust_remote_code and not trust:
-        remedy = "read that code, and then pass --trust-remote-code"
-        raise BadInput.of("model", run.model, "runs Python code of its own", remedy)
+    refuse_untrusted_code(run.model, has_code=run.trust_remote_code, trust=trust)
     description = describe_model(run, Inputs(Path.cwd(), scratch, 60), record)
     refuse_a_changed_model(run, description, record.model_revision)
     settings = record.settings.model_copy(update={"device": "cpu", "sharded": False})

@@ -119,6 +119,13 @@ def refuse_a_changed_model(recipe: Recipe, description: Description, revision: s
         raise BadInput.of("model", recipe.model, "has changed since the run began", remedy)
 
 
+def refuse_untrusted_code(model: str, *, has_code: bool, trust: bool) -> None:
+    """Whoever loads a stored run must trust its code anew, as it now runs on their machine."""
+    if has_code and not trust:
+        remedy = "read that code, and then pass --trust-remote-code"
+        raise BadInput.of("model", model, "runs Python code of its own", remedy)
+
+
 @contextmanager
 def unloadable_is_bad_input(key: str, name: str) -> Iterator[None]:
     """transformers reports a wrong or incomplete model as ValueError or OSError."""

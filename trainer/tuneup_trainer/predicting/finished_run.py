@@ -12,7 +12,7 @@ from tuneup_trainer.data.sources import Inputs
 from tuneup_trainer.data.tokens import Encoder
 from tuneup_trainer.model.adapters import make_tunable
 from tuneup_trainer.model.answering import Answerer, Prompt
-from tuneup_trainer.model.description import Description, describe_model
+from tuneup_trainer.model.description import Description, describe_model, refuse_untrusted_code
 from tuneup_trainer.model.loading import DTYPES, LoadedModel, gpu_has_bf16, load_model
 from tuneup_trainer.model.stopping import find_stopping
 from tuneup_trainer.sizing.answers import AnswerRoom
@@ -42,9 +42,7 @@ class FinishedRun:
         # The adapter names its base by a whole path, where a recipe's may be relative.
         adapter = json.loads(store.read(f"{artifact}/adapter_config.json") or "{}")
         self.base = base or adapter.get("base_model_name_or_path") or trained["model"]
-        if trained["trust_remote_code"] and not trust:
-            remedy = "read that code, and then pass --trust-remote-code"
-            raise BadInput.of("model", self.base, "runs Python code of its own", remedy)
+        refuse_untrusted_code(self.base, has_code=trained["trust_remote_code"], trust=trust)
         self._recipe = Recipe.model_validate(
             {
                 "model": self.base,

@@ -56,8 +56,12 @@ class Deployment:
     file_names: Mapping[str, str] = field(default_factory=dict)
     """The local name of each upload, by its address. The trainer knows only the address."""
     resources: list[Resource] = field(default_factory=list)
-    releases: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """What the stack exports of each."""
+    exports: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def releases(self) -> Mapping[str, Mapping[str, Any]]:
+        """What the stack exports of each."""
+        return self.exports.get("releases") or {}
 
     def site_of(self, release: str) -> Site | None:
         """Where a release is served, if it is."""
@@ -146,7 +150,7 @@ def deployment_in(resources: list[Resource], stack: Stack) -> Deployment:
         for file in upload["inputs"]["files"]
     }
     runs = sorted(map(deployed, folders.values()), key=lambda run: run.name)
-    return Deployment(stack, runs, file_names, resources, exports.get("releases") or {})
+    return Deployment(stack, runs, file_names, resources, exports)
 
 
 def _planned(stack: Stack, name: str, run_id: str, exports: dict[str, Any]) -> RunPlan | None:
