@@ -72,6 +72,13 @@ def test_every_example_is_packed_once_within_the_limit():
         assert len(set(map(len, shares))) == 1
 
 
+@pytest.mark.parametrize("shared", [0, 30])
+def test_a_step_is_split_evenly_and_into_no_more_micro_batches_than_it_needs(shared):
+    examples = [Example([0] * shared + [n] * 100) for n in range(1, 9)]
+    for limit, rows in [(900, [8]), (750, [4, 4]), (350, [3, 3, 2])]:
+        assert [len(x.examples) for x in micro_batches(examples, limit, may_share=True)] == rows
+
+
 def gradients_both_ways(run):
     ready = ready_to_step(run)
     assert ready.model.settings.kernels != "plain"

@@ -9,6 +9,7 @@ from torch import Tensor
 from tuneup_trainer.fast.elementwise import Arithmetic
 
 LOGITS_IN_CACHE = {"cpu": 2**19}
+_COLUMNS_AT_ONCE = 1024
 
 
 class FrozenHeadLoss(torch.autograd.Function):
@@ -31,7 +32,7 @@ class FrozenHeadLoss(torch.autograd.Function):
         learning = any(ctx.needs_input_grad)
         own = None if trained is None else trained.to(weight.dtype)
         for part, wanted in zip(hidden.split(rows), targets.split(rows), strict=True):
-            logits = part @ weight.T
+            logits = _logits(part, weight)
             if own is not None:
                 logits[:, tokens] = part @ own.T
             loss, to_logits = _scored(run, logits, wanted[:, None], cap)
@@ -55,6 +56,17 @@ class FrozenHeadLoss(torch.autograd.Function):
         # In fp32, as fp16's loss scale may itself be too large for fp16.
         to_hidden = (to_hidden.float() * grad).to(to_hidden.dtype)
         return None, to_hidden, *[None] * 5, to_trained
+
+
+def _logits(hidden: Tensor, weight: Tensor) -> Tensor:
+    if hidden.device.type != "cpu" or hidden.dtype != torch.float32:
+        return hidden @ weight.T
+    # MKL takes up to twice as long over one product that is as wide as a vocabulary.
+    logits = hidden.new_empty(len(hidden), len(weight))
+    for start in range(0, len(weight), _COLUMNS_AT_ONCE):
+        columns = slice(start, start + _COLUMNS_AT_ONCE)
+        torch.mm(hidden, weight[columns].T, out=logits[:, columns])
+    return logits
 
 
 def _scored(

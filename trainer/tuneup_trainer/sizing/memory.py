@@ -19,7 +19,7 @@ from tuneup_trainer.spec.run import RunOptions
 GIB = 2**30
 ASSUMED_LENGTH = 2048
 """Without `max_length`, a preview that has not seen every row sizes for at least this."""
-MICRO_BATCH_TOKENS = {"cuda": 2048, "cpu": 1280}
+MICRO_BATCH_TOKENS = {"cuda": 2048, "cpu": 1024}
 
 # Allowances for what no trace of tensors shows.
 _CUDA_CONTEXT = int(0.6 * GIB)

@@ -86,7 +86,7 @@ class Export(Settings):
 
 class Memory(Settings):
     micro_batch_tokens: int | None = Field(None, ge=1)
-    """The most tokens in one forward pass. By default what fits a GPU, or 1280 on a CPU."""
+    """The most tokens in one forward pass. By default what fits a GPU, or 1024 on a CPU."""
     activation_checkpointing: bool | None = None
     """Recompute activations to save memory. By default, when a GPU needs it."""
     shard: bool | None = None

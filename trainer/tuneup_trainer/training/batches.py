@@ -1,11 +1,17 @@
 """Share a step's examples among the processes, in micro-batches that fit in memory."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 from tuneup_trainer.data.examples import Example
 from tuneup_trainer.data.prefixes import computed_tokens, is_worth_sharing
 from tuneup_trainer.sizing.prefix_tree import common_length
+
+Grouping = Callable[[int], list[list[Example]]]
+"""Given the most tokens that a micro-batch may have, puts the examples into micro-batches."""
 
 
 @dataclass(frozen=True)
@@ -38,28 +44,44 @@ def micro_batches(
 
     def grouped(own: list[Example]) -> list[MicroBatch]:
         if may_share and is_worth_sharing(own):
-            return [MicroBatch(each, shares=True) for each in _by_prefix(own, tokens)]
-        return list(map(MicroBatch, (_packed if packed else _padded)(own, tokens)))
+            return [MicroBatch(each, shares=True) for each in _evenly(_by_prefix(own), tokens)]
+        groups = _evenly(partial(_packed, own), tokens) if packed else _padded(own, tokens)
+        return list(map(MicroBatch, groups))
 
     parts = [grouped(ordered[each::processes]) for each in range(processes)]
     fillers = max(map(len, parts)) - len(parts[rank])
     return [*parts[rank], *[MicroBatch(ordered[-1:], counts=False)] * fillers]
 
 
-def _by_prefix(examples: Sequence[Example], tokens: int) -> list[list[Example]]:
+def _evenly(grouping: Grouping, tokens: int) -> list[list[Example]]:
+    """As few micro-batches as `tokens` allows, but of about one size.
+
+    The largest decides the peak of memory, and a small one's matrix products are slow.
+    """
+    fewest, limits = len(grouping(tokens)), range(tokens, tokens // 2, -max(tokens // 32, 1))
+    too_low = bisect_left(limits, True, lo=1, key=lambda limit: len(grouping(limit)) > fewest)
+    return grouping(limits[too_low - 1])
+
+
+def _by_prefix(examples: Sequence[Example]) -> Grouping:
     """Examples that start alike go together, and only their new tokens count."""
-    groups: list[list[Example]] = []
-    room = 0
-    for example in sorted(examples, key=lambda example: list(example.tokens)):
-        alone = computed_tokens([example])
-        added = alone - common_length(groups[-1][-1].tokens, example.tokens) if groups else alone
-        if groups and added <= room:
-            groups[-1].append(example)
-            room -= added
-        else:
-            groups.append([example])
-            room = tokens - alone
-    return groups
+    ordered = sorted(examples, key=lambda example: list(example.tokens))
+    sizes = [computed_tokens([example]) for example in ordered]
+    common = [0, *(common_length(x.tokens, y.tokens) for x, y in pairwise(ordered))]
+
+    def within(tokens: int) -> list[list[Example]]:
+        groups: list[list[Example]] = []
+        room = 0
+        for example, size, shared in zip(ordered, sizes, common, strict=False):
+            if groups and size - shared <= room:
+                groups[-1].append(example)
+                room -= size - shared
+            else:
+                groups.append([example])
+                room = tokens - size
+        return groups
+
+    return within
 
 
 def _packed(ordered: Sequence[Example], tokens: int) -> list[list[Example]]:
