@@ -61,7 +61,7 @@ def test_a_command_and_a_transform_have_their_files_and_packages(first):
 def test_a_version_that_fails_hides_no_earlier_model_and_prune_keeps_that(first, deploy):
     scene, good, output = first
     crash = {"spec": {"containers": [{"name": "trainer", "command": ["sh", "-c", "exit 2"]}]}}
-    # The log's last lines follow the result, and the new version would stop the pod before them.
+    # The log's last lines follow the result, so let the pod end before it is replaced.
     eventually(lambda: "Complete" in conditions(scene.jobs()["tuned"]))
     deploy(version=2, pod=crash)
     code, printed, _ = ended(scene.start("status", "--all", "--json"))

@@ -68,6 +68,15 @@ def test_a_long_log_comes_whole_in_small_files_through_an_outage(store, kept):
     assert {LogFile.named(name).node for name in store.list()} == {3}
 
 
+def test_the_last_lines_are_stored_though_storage_refuses_them_at_first(tmp_path, store):
+    store.refusals = 2
+    kept = KeptLog(tmp_path)
+    log.error("last")
+    kept.keep(store, node=0)
+    kept.finish()
+    assert messages(store) == ["last"]
+
+
 def test_no_secret_is_kept(store, kept, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "arrived-after-the-start")
     try:

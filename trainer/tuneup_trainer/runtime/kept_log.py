@@ -21,8 +21,9 @@ from tuneup_trainer.storage import Store
 
 _SECONDS_BETWEEN_WRITES = 5
 _LONGEST_SILENCE = 60  # The last write also tells how long a killed node had been running.
-_SECONDS_TO_CLOSE = 3  # Spot allows 15 seconds in all, and the checkpoint goes first.
-_SECONDS_FOR_A_FAULT = 15  # Longer, since someone will want to read the log of a failure.
+_SECONDS_TO_CLOSE = 15
+_SECONDS_IN_A_HURRY = 3  # Spot allows 15 seconds in all, and the checkpoint goes first.
+_PAUSES_BEFORE_LAST_TRIES = (0.1, 1.1)  # Cloud Storage may refuse a second write within a second.
 _PART_BYTES = 64 << 10  # An object cannot be appended to, so each write repeats its part.
 _MOST_WAITING_LINES = 10_000
 _LONGEST_MESSAGE = 16_000
@@ -57,11 +58,11 @@ class KeptLog(logging.Handler):
                 self._writer = _Writer(store, file, self._waiting, self._spool.open("w+b"))
                 self._writer.start()
 
-    def finish(self, *, explains_a_fault: bool = False) -> None:
+    def finish(self, *, in_a_hurry: bool = False) -> None:
         logging.getLogger().removeHandler(self)
         if self._writer:
             self._writer.ending.set()
-            self._writer.join(_SECONDS_FOR_A_FAULT if explains_a_fault else _SECONDS_TO_CLOSE)
+            self._writer.join(_SECONDS_IN_A_HURRY if in_a_hurry else _SECONDS_TO_CLOSE)
 
 
 def _as_line(record: logging.LogRecord, message: str) -> bytes:
@@ -78,22 +79,28 @@ class _Writer(threading.Thread):
         super().__init__(name="log", daemon=True)
         self.ending = threading.Event()
         self._store, self._file, self._waiting, self._spool = store, file, waiting, spool
-        self._content, self._is_stored = b"", False
+        self._content, self._is_stored, self._written = b"", False, time.monotonic()
 
     def run(self) -> None:
-        written, last = time.monotonic(), False
         with self._spool:
-            while not last:
-                last = self.ending.wait(_SECONDS_BETWEEN_WRITES)
-                if last or time.monotonic() - written >= _LONGEST_SILENCE:
+            while not self.ending.wait(_SECONDS_BETWEEN_WRITES):
+                if time.monotonic() - self._written >= _LONGEST_SILENCE:
                     self._is_stored = False
-                with suppress(Exception):  # What was not stored waits for the next round.
-                    self._take_from_workers()
-                    while self._waiting or not self._is_stored:
-                        self._write()
-                        written = time.monotonic()
-                        if len(self._content) < _PART_BYTES:
-                            break  # Cloud Storage takes one write of an object a second.
+                self._catch_up()
+            self._is_stored = False
+            for pause in (0, *_PAUSES_BEFORE_LAST_TRIES):
+                time.sleep(pause)
+                self._catch_up()
+                if self._is_stored:
+                    break
+
+    def _catch_up(self) -> None:
+        with suppress(Exception):  # What was not stored waits for the next round.
+            self._take_from_workers()
+            while self._waiting or not self._is_stored:
+                self._write()
+                if len(self._content) < _PART_BYTES:
+                    break  # Cloud Storage takes one write of an object a second.
 
     def _take_from_workers(self) -> None:
         while (line := self._spool.readline()).endswith(b"\n"):
@@ -107,4 +114,4 @@ class _Writer(threading.Thread):
         while self._waiting and len(self._content) < _PART_BYTES:
             self._content += self._waiting.popleft()
         self._store.write(self._file.name, self._content)
-        self._is_stored = True
+        self._is_stored, self._written = True, time.monotonic()

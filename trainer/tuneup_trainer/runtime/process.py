@@ -98,8 +98,8 @@ class Process:
             log.info("Waiting up to %d s, so that the cause is seen first.", self.linger_seconds)
             self.signalled.wait(self.linger_seconds)
         if self.start:
-            is_fault = bool(failure and failure.cause not in ("interrupted", "storage"))
-            self.start.log.finish(explains_a_fault=is_fault)
+            cannot_wait = bool(failure and failure.cause in ("interrupted", "storage"))
+            self.start.log.finish(in_a_hurry=cannot_wait)
         if self._scratch and not self._shared:
             shutil.rmtree(self._scratch, ignore_errors=True)
         return failure.exit_code if failure else 0
