@@ -28,6 +28,7 @@ _NOTHING_SELECTED = 5  # pytest's status
 _MOST_JOBS = 6  # each takes about 2 GB of memory
 # The idle threads of PyTorch and Go would otherwise spin on cores that the other workers need.
 _SHARING_CORES = {"OMP_WAIT_POLICY": "PASSIVE", "GOMAXPROCS": "1"}
+_LESS_GARBAGE_COLLECTION = {"GOGC": "300"}  # The sandbox's servers are small, and soon end.
 
 
 def run_tiers(
@@ -127,7 +128,7 @@ class _Relay(ExitStack):
         self.callback(os.close, self._busy)
         pytest = subprocess.Popen(
             [*command, f"--busy-fd={plugins_end}"],
-            env=_SHARING_CORES | os.environ,
+            env=_SHARING_CORES | _LESS_GARBAGE_COLLECTION | os.environ,
             pass_fds=[plugins_end],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
