@@ -19,8 +19,13 @@ RECIPE = """\
 model: ./model
 data: {train: rows.jsonl}
 lora: {rank: 4, dropout: 0} # dropout's random numbers differ between machines
-train: {max_steps: 20, batch_size: 4, learning_rate: 0.02, precision: fp32}
-evaluate: {samples: 1, max_new_tokens: 4}
+train:
+  max_steps: 20
+  batch_size: 4
+  learning_rate: 0.02
+  precision: fp32
+  best: {by: loss, every_steps: 4}
+evaluate: {samples: 1, max_new_tokens: 8, exact_match: true}
 checkpoint: {keep: 1}
 device: cpu
 """
@@ -39,7 +44,8 @@ def main():
 
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary).resolve()
-        release = scratch / VERSION
+        # Stored files name this folder. It is the sandbox's own, so to later readers it has moved.
+        release = Path("/dev/shm", VERSION)
         train(release)
         deploy(release, scratch / "project")
         refuse_local_paths(release, [scratch, ROOT, CACHE])
@@ -70,10 +76,6 @@ def train(release):
     wait_until(stalled.exists, while_alive=trainer)
     assert trainer.send(signal.SIGTERM).wait() == 128 + signal.SIGTERM, trainer.log
 
-    # The logs and the adapter name this folder. To later readers it has moved.
-    for name, content in files_in(release).items():
-        (release / name).write_bytes(content.replace(bytes(release), b"/project"))
-
 
 def deploy(release, folder):
     from tests.stand_ins.vertex_ai import FakeVertex
@@ -85,10 +87,14 @@ def deploy(release, folder):
         project = deployed.project_of(release, folder, vertex)
         project.up()
         # No pod starts here, so the result is put in its place. Then its Job is cleaned up.
-        output = store(project.outputs()["runs"]["finished"]["output"])
+        finished = project.outputs()["runs"]["finished"]
+        output = store(finished["output"])
         for name, content in files_in(release / "result").items():
             output.write(name, content)
         kubectl("delete", "jobs", "-n", project.namespace, "-l=tuneup/run=finished")
+        served = f"  tuneup:releases: {{support: {{from: {finished['id']}, serve: {{gpu: l4}}}}}}\n"
+        for file in (release / "stack.yaml", project.stack_file):
+            file.write_text(file.read_text().replace("  tuneup:runs:", f"{served}  tuneup:runs:"))
         project.up("--refresh")
         deployed.save(project, vertex, release)
 

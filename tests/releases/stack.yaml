@@ -1,4 +1,4 @@
-# One run on each backend, a command, a paused run and a finished one.
+# One run on each backend, a command, a paused run, a finished one, and a stage that follows it.
 config:
   gcp:project: acme-ml-dev
   gcp:region: us-central1
@@ -17,7 +17,7 @@ config:
       export: {merged: true}
       compute: {backend: jobset, gpu: a100-80, nodes: 2}
     tfjob:
-      command: [python, launcher.py]
+      command: [python, -m, launcher]
       args: ["--output_dir=${tuneup.output}"]
       reads: ["gs://acme-reviews/"]
       roles: {master: {}, ps: {}}
@@ -34,4 +34,7 @@ config:
       paused: true
     finished:
       model: ./model
+      data: {train: rows.jsonl}
+    stage:
+      from: finished
       data: {train: rows.jsonl}

@@ -81,9 +81,8 @@ def test_a_run_that_began_on_another_base_resumes_and_finishes(tmp_path, twin):
 @each_release
 def test_a_released_adapter_knows_its_base_in_another_folder(release, tmp_path, twin):
     adapter = str(release / "result/adapter")
-    assert (
-        "was trained on /project/model" in later(tmp_path, adapter, model=twin).fail(2)["message"]
-    )
+    base = "/project/model" if release.name == "0.1.0" else f"/dev/shm/{release.name}/model"
+    assert f"was trained on {base}" in later(tmp_path, adapter, model=twin).fail(2)["message"]
     later(tmp_path, adapter, model=release / "model").finish()
 
 

@@ -8,6 +8,7 @@ import peft
 import pytest
 import torch
 import transformers
+import yaml
 from typer.testing import CliRunner
 
 from tests.support.releases import FOLDER, VERSION, each_release, files_in
@@ -72,7 +73,8 @@ def test_predict_answers_as_the_release_did(copy, capsys):
     run = run_in(copy, "result")
     (sample,) = run.result["eval"]["samples"]
     asked = re.search(r"Say [a-z ]+", sample["prompt"])[0]
-    options = [f"--base={copy / 'model'}", "--max-new-tokens=4", "--json"]
+    limit = yaml.safe_load(run.file.read_text())["evaluate"]["max_new_tokens"]
+    options = [f"--base={copy / 'model'}", f"--max-new-tokens={limit}", "--json"]
     assert main(["predict", str(copy / "result"), asked, *options]) == 0
     (answer,) = json.loads(capsys.readouterr().out)["predictions"]
     assert sample["base"] != sample["tuned"]
