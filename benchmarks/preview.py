@@ -1,7 +1,7 @@
 """Seconds for a warm `pulumi preview`: `dev` against one bucket, and 200 runs against 20.
 
-The engine, the Kubernetes provider and the API server are real. The Google provider, Cloud Storage
-and the model hub are stand-ins on this machine, so no figure holds a network's latency. The hub
+The engine, the Kubernetes provider and the API server are real. The Google provider, Cloud Storage,
+Cloud Quotas and the model hub are stand-ins, so no figure holds a network's latency. The hub
 serves Gemma's dimensions with SmolLM2's tokenizer, and asks for no token, so that the data is
 tokenized. Each stack is previewed before its first `up`, or with --deployed after it.
 
@@ -23,6 +23,7 @@ from pathlib import Path
 from sandbox.cluster import REGISTRY
 from sandbox.cluster.outside import run_in_sandbox
 from sandbox.local_stack import fetch_model
+from tests.stand_ins.cloud_quotas import logged_in
 from tests.support.images import push_stand_in_dependencies
 from tests.support.project import Project, kubectl
 from tests.support.stacks import shipped
@@ -74,6 +75,7 @@ def make_projects(scratch: Path, hub: str) -> dict[str, Project]:
     for name, config in configs.items():
         projects[name] = project = Project(Path(tempfile.mkdtemp(dir=scratch)), registry=registry)
         project.configure(config)
+        project.environment |= logged_in()
         project.environment |= {"HF_ENDPOINT": hub, "XDG_CACHE_HOME": str(scratch / "cache")}
     (projects["one bucket"].folder / "__main__.py").write_text(ONE_BUCKET)
     return projects
