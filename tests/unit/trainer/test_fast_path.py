@@ -13,6 +13,8 @@ from tests.trainer_support.tiny import FAMILIES, tiny_model, tiny_tokenizer
 from tuneup_trainer.data.examples import Example
 from tuneup_trainer.fast import attention, elementwise
 from tuneup_trainer.fast.blockwise import Scoring, blockwise
+from tuneup_trainer.fast.elementwise import Arithmetic
+from tuneup_trainer.fast.head import frozen_head_loss
 from tuneup_trainer.fast.packing import Packing, Spans
 from tuneup_trainer.sizing.activations import QUERIES_AT_ONCE
 from tuneup_trainer.tasks.sft import TokenLoss
@@ -77,6 +79,18 @@ def test_a_step_is_split_evenly_and_into_no_more_micro_batches_than_it_needs(sha
     examples = [Example([0] * shared + [n] * 100) for n in range(1, 9)]
     for limit, rows in [(900, [8]), (750, [4, 4]), (350, [3, 3, 2])]:
         assert [len(x.examples) for x in micro_batches(examples, limit, may_share=True)] == rows
+
+
+def test_the_head_scores_a_vocabulary_of_several_blocks_of_columns():
+    torch.manual_seed(0)
+    hidden, weight = torch.randn(7, 8, requires_grad=True), torch.randn(2500, 8)
+    targets = torch.tensor([0, 1023, 1024, 2047, 2048, 2499, 5])
+    ours = frozen_head_loss(
+        Arithmetic(compiled=False), hidden, weight, targets, None, 4, None, None
+    )
+    plain = torch.nn.functional.cross_entropy(hidden @ weight.T, targets, reduction="none")
+    both = [(each, *torch.autograd.grad(each.sum(), hidden)) for each in (ours, plain)]
+    torch.testing.assert_close(*both, rtol=1e-5, atol=1e-5)
 
 
 def gradients_both_ways(run):

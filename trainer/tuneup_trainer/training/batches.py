@@ -58,7 +58,10 @@ def _evenly(grouping: Grouping, tokens: int) -> list[list[Example]]:
 
     The largest decides the peak of memory, and a small one's matrix products are slow.
     """
-    fewest, limits = len(grouping(tokens)), range(tokens, tokens // 2, -max(tokens // 32, 1))
+    groups = grouping(tokens)
+    if (fewest := len(groups)) <= 1:
+        return groups
+    limits = range(tokens, tokens // 2, -max(tokens // 32, 1))
     too_low = bisect_left(limits, True, lo=1, key=lambda limit: len(grouping(limit)) > fewest)
     return grouping(limits[too_low - 1])
 
