@@ -30,7 +30,8 @@ def main(arguments: Sequence[str], process: Process | None = None) -> int:
             _predict(options, process.scratch)
             return process.end(None)
         if options.command == "export":
-            from tuneup_trainer.cli.unfinished import export_unfinished
+            with _importing_torch():
+                from tuneup_trainer.cli.unfinished import export_unfinished
 
             trust = options.trust_remote_code
             export_unfinished(options.output, options.out, process.scratch, trust=trust)
@@ -125,9 +126,10 @@ def _predict(options: argparse.Namespace, scratch: Path) -> None:
     ):
         remedy = "give either texts, or --input FILE with --out FILE"
         raise BadInput.of("", None, "It is not clear what to answer", remedy)
-    from tuneup_trainer.predicting.file import answer_file
-    from tuneup_trainer.predicting.finished_run import FinishedRun
-    from tuneup_trainer.predicting.texts import compare_answers
+    with _importing_torch():
+        from tuneup_trainer.predicting.file import answer_file
+        from tuneup_trainer.predicting.finished_run import FinishedRun
+        from tuneup_trainer.predicting.texts import compare_answers
 
     run = FinishedRun(options.output, scratch, options.base, options.trust_remote_code)
     predictor = run.predictor(options.system, options.max_new_tokens)
@@ -148,7 +150,8 @@ def _train(start: Start, process: Process, arguments: Sequence[str]) -> RunFailu
         remedy = "restore it, or raise `attempt` to train the run again"
         raise BadInput.of("output", start.run.output, f"has lost its {RESULT}", remedy)
     if not is_worker():
-        placement = NodePlacement.from_environment(start.run.device)
+        with _importing_torch():  # It asks torch how many GPUs there are.
+            placement = NodePlacement.from_environment(start.run.device)
         if placement.nodes > 1 or placement.processes > 1:
             with _importing_torch():
                 from tuneup_trainer.runtime.launch import launch
@@ -168,12 +171,12 @@ def _train(start: Start, process: Process, arguments: Sequence[str]) -> RunFailu
 @contextmanager
 def _importing_torch() -> Iterator[None]:
     """Pause garbage collection, which would search torch's many permanent objects in vain."""
-    is_first = "torch" not in sys.modules
+    modules = len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
-        if is_first:
+        if len(sys.modules) > modules:
             gc.freeze()
         gc.enable()
 
@@ -184,7 +187,8 @@ def _finish(start: Start, result: RunResult) -> None:
         return
     if shortfall := start.shortfall(result):
         start.claim()
-        from tuneup_trainer.training.exporting import finish
+        with _importing_torch():
+            from tuneup_trainer.training.exporting import finish
 
         finish(start, result, shortfall)
     start.remove_examples(
