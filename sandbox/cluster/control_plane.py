@@ -86,7 +86,11 @@ def _write_credentials(services: Services) -> None:
     token = secrets.token_hex(24)
     services.write(TOKEN, token)
     services.write("tokens.csv", f"{token},admin,admin,system:masters\n")
-    cluster = {"server": f"https://{API_SERVER}", "certificate-authority": str(authority)}
+    cluster = {
+        "server": f"https://{API_SERVER}",
+        "certificate-authority": str(authority),
+        "disable-compression": True,  # Each Pulumi operation downloads megabytes of schemas.
+    }
     services.write(
         "kubeconfig",
         {

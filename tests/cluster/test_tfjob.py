@@ -77,6 +77,9 @@ def test_the_classifier_trains_on_two_replicas_of_a_tfjob_through_an_eviction(ne
         checkpoint={"every_steps": 10},
         compute={"backend": "tfjob", "nodes": 2, "cpu": 0.1},
     )
+    # The surviving pod would wait a minute for the operator to see the other one go.
+    linger = {"name": "TUNEUP_LINGER_SECONDS", "value": "5"}
+    run["pod"]["spec"]["containers"][0]["env"].append(linger)
     scene.declare({"intents": run})
     scene.up()
     following, watching = scene.start("logs", "intents", "-f"), scene.start("status", "-w")

@@ -126,6 +126,7 @@ def ready_to_step(run):
     start = Start(RunFile.parse(json.loads(run.file.read_text()), "test"), folder, folder)
     start.claim()
     ready = get_ready(start, Ranks.join(start.run.device))
+    start.log.finish()  # Or it would go on copying the lines of every later test.
     torch.manual_seed(1)
     for name, parameter in ready.state.parameters.items():
         if "lora_B" in name:  # At zero, they would hide every gradient of A.

@@ -11,7 +11,7 @@ from tests.support.project import needs_sandbox
 from tests.support.releases import each_release
 from tuneup.views.plan import REPORT_FILE
 
-pytestmark = needs_sandbox
+pytestmark = [needs_sandbox, pytest.mark.slow]
 # Making or changing one of these would start a run, or move it to another image or GPU.
 OF_A_RUN = {"Job", "JobSet", "TFJob", "VertexJob", "OutputFolder", "ImagePin", "ChosenGpu"}
 
