@@ -87,12 +87,13 @@ def deploy(release, folder):
         project = deployed.project_of(release, folder, vertex)
         project.up()
         # No pod starts here, so the result is put in its place. Then its Job is cleaned up.
-        finished = project.outputs()["runs"]["finished"]
-        output = store(finished["output"])
-        for name, content in files_in(release / "result").items():
-            output.write(name, content)
-        kubectl("delete", "jobs", "-n", project.namespace, "-l=tuneup/run=finished")
-        served = f"  tuneup:releases: {{support: {{from: {finished['id']}, serve: {{gpu: l4}}}}}}\n"
+        runs = project.outputs()["runs"]
+        for run in [name for name in runs if name.startswith(("finished", "sweep"))]:
+            for name, content in files_in(release / "result").items():
+                store(runs[run]["output"]).write(name, content)
+            kubectl("delete", "jobs", "-n", project.namespace, f"-l=tuneup/run={run}")
+        pinned = runs["finished"]["id"]
+        served = f"  tuneup:releases: {{support: {{from: {pinned}, serve: {{gpu: l4}}}}}}\n"
         for file in (release / "stack.yaml", project.stack_file):
             file.write_text(file.read_text().replace("  tuneup:runs:", f"{served}  tuneup:runs:"))
         project.up("--refresh")

@@ -1,4 +1,5 @@
-# One run on each backend, a command, a paused run, a finished one, and a stage that follows it.
+# One run on each backend, a command, a paused run, a finished one and a finished sweep,
+# and a stage that follows each of those.
 config:
   gcp:project: acme-ml-dev
   gcp:region: us-central1
@@ -38,3 +39,11 @@ config:
     stage:
       from: finished
       data: {train: rows.jsonl}
+    sweep:
+      model: ./model
+      data: {train: rows.jsonl}
+      sweep: {lora.rank: [4, 8]}
+    after-sweep:
+      from: sweep
+      data: {train: rows.jsonl}
+      paused: true

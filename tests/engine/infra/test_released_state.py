@@ -13,7 +13,8 @@ from tuneup.views.plan import REPORT_FILE
 
 pytestmark = [needs_sandbox, pytest.mark.slow]
 # Making or changing one of these would start a run, or move it to another image or GPU.
-OF_A_RUN = {"Job", "JobSet", "TFJob", "VertexJob", "OutputFolder", "ImagePin", "ChosenGpu"}
+OF_A_RUN = {"Job", "JobSet", "TFJob", "VertexJob", "OutputFolder", "ImagePin"}
+OF_A_RUN |= {"ChosenGpu", "ChosenRun"}
 
 
 @pytest.fixture(scope="module")

@@ -51,9 +51,13 @@ def nth(count, matches):
 def test_another_interpreter_exports_the_same_bytes(tmp_path, start):
     """The forks of the other tests all order their sets alike."""
     runs = [make_run(tmp_path, name=name, id="tiny", export={"merged": True}) for name in "ab"]
-    for trainer in [start(runs[0]), start(runs[1], fresh=True)]:
-        trainer.finish()
+    fork, fresh = start(runs[0]), start(runs[1], fresh=True, PYTHONPROFILEIMPORTTIME=1)
+    fork.finish()
+    imported = {line.rpartition(" ")[2] for line in fresh.finish().log.splitlines()}
     assert runs[0].exported == runs[1].exported
+    # The compiler takes seconds to import, and this run compiles nothing.
+    assert "bitsandbytes.nn" in imported
+    assert "torch._inductor.compile_fx" not in imported
 
 
 @pytest.mark.parametrize("name", ["checkpoints/", "ledger.json", "metrics.jsonl", "adapter/"])
