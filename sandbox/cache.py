@@ -35,6 +35,15 @@ def is_finished(folder: Path) -> bool:
     return (folder / ".finished").exists()
 
 
+@contextmanager
+def one_at_a_time(name: str) -> Iterator[None]:
+    """Wait for any other `./dev` that is setting up the same thing."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def cached(name: str, pins: Iterable[str], make: Callable[[Path], None]) -> Path:
     """Return the folder that `make` fills, making it unless a finished one exists.
 
@@ -44,9 +53,7 @@ def cached(name: str, pins: Iterable[str], make: Callable[[Path], None]) -> Path
     folder = folder_for(name, pins)
     if is_finished(folder):
         return folder
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with one_at_a_time(name):
         if not is_finished(folder):
             with step(f"Setting up {name}"):
                 shutil.rmtree(folder, ignore_errors=True)

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from sandbox.cache import CACHE, ROOT, cached, say
+from sandbox.cache import CACHE, ROOT, cached, one_at_a_time, say
 
 # conda-forge's PyTorch is a 322 MB download; PyPI's brings 5 GB of CUDA on Linux.
 PYTHON_AND_TORCH = ["python=3.12.12", "pytorch-cpu=2.13.0", "pip"]
@@ -83,7 +83,8 @@ def _link_checkout(packages: Path) -> Path:
 def main() -> None:
     try:
         packages = cached("python", [*PYTHON_AND_TORCH, LOCK_FILE.read_text()], _install_packages)
-        venv = _link_checkout(packages)
+        with one_at_a_time("venv"):
+            venv = _link_checkout(packages)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
