@@ -26,8 +26,8 @@ TIERS = ["unit", "engine", "cluster"]
 _STARTING_ORDER = ["unit", "cluster", "engine"]
 _NOTHING_SELECTED = 5  # pytest's status
 _MOST_JOBS = 6  # each takes about 2 GB of memory
-# The idle threads of PyTorch and Go would otherwise spin on cores that the other workers need.
-_SHARING_CORES = {"OMP_WAIT_POLICY": "PASSIVE", "GOMAXPROCS": "1"}
+# The idle threads of PyTorch, NumPy and Go would otherwise spin on cores that other workers need.
+_SHARING_CORES = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1", "GOMAXPROCS": "1"}
 _LESS_GARBAGE_COLLECTION = {"GOGC": "300"}  # The sandbox's servers are small, and soon end.
 
 

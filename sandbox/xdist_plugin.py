@@ -25,7 +25,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(FileReporter(config.getoption("busy_fd")))
     elif "TUNEUP_SANDBOX" in os.environ:
-        config.option.basetemp = None  # so that temporary files are in the sandbox, and go with it
+        config.option.basetemp = "/dev/shm/pytest"  # the sandbox's own memory, which goes with it
 
 
 def pytest_collection_finish() -> None:

@@ -10,7 +10,7 @@ from tests.trainer_support.tiny import pairs, write_jsonl
 pytestmark = needs_sandbox
 
 WEIGHTS = "adapter/adapter_model.safetensors"
-FILES = 1200
+FILES = 850
 """Enough that their addresses fit in no variable."""
 
 
@@ -37,6 +37,9 @@ def result_of(scene):
 
 
 def test_a_run_too_large_for_a_variable_reads_all_its_files(scene):
+    (container,) = scene.jobs()["tiny"]["spec"]["template"]["spec"]["containers"]
+    (given,) = (each["value"] for each in container["env"] if each["name"] == "TUNEUP_RUN")
+    assert given.startswith("gs://")
     assert len(result_of(scene)["data"]["train"]["files"]) == FILES
 
 

@@ -9,7 +9,7 @@ import yaml
 from tests.support.controllers import crd_file, local_queue, running
 from tests.support.project import eventually, items, kubectl, needs_sandbox
 
-pytestmark = needs_sandbox
+pytestmark = [needs_sandbox, pytest.mark.slow]
 QUEUED = {"kueue.x-k8s.io/queue-name": "team"}
 CONTAINER = {"name": "tensorflow", "image": "any", "resources": {"requests": {"cpu": "1"}}}
 POD = {"spec": {"restartPolicy": "Never", "containers": [CONTAINER]}}

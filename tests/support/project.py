@@ -69,12 +69,13 @@ def store(address):
     return open_store(address, emulator=STORAGE)
 
 
-def eventually(look, seconds=300):
+def eventually(look, seconds=300, longest_pause=1):
     """The first true value of `look()`. The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (found := look()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.2)
+        waited = time.monotonic() - began
+        assert waited < seconds, "it never happened"
+        time.sleep(min(0.2 + waited / 5, longest_pause))  # Asking slows what is awaited.
     return found
 
 

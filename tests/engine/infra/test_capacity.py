@@ -2,13 +2,15 @@
 
 import json
 
+import pytest
+
 from tests.stand_ins import cloud_quotas
 from tests.support.mocks import refusal_of
 from tests.support.project import needs_sandbox
 from tests.support.stacks import RUN, settings
 from tuneup.views.plan import REPORT_FILE
 
-pytestmark = needs_sandbox
+pytestmark = [needs_sandbox, pytest.mark.slow]
 
 
 def test_a_run_with_no_room_no_quota_or_no_budget_is_refused(project):

@@ -12,6 +12,7 @@ from tests.trainer_support.processes import Trainer
 from tests.trainer_support.runs import make_run
 from tests.trainer_support.tiny import labelled, pairs, tiny_model
 
+pytestmark = pytest.mark.slow
 CLASSIFY = {"task": "classification"}
 MERGE = {"export": {"merged": True}}
 CASES = {
