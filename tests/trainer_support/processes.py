@@ -170,6 +170,14 @@ def run_out_of_memory_in_step(step, rank):
     ParallelModel.accumulate = failing
 
 
+def break_the_ending(marker: Path):
+    """Stall in the first step, and fail in the report that a signal leads to."""
+    from tuneup_trainer.runtime.start import Start
+
+    Start.report = None
+    stall_in_step(1, marker)
+
+
 def break_the_fast_path():
     from tuneup_trainer.fast import elementwise
 

@@ -12,6 +12,7 @@ import pytest
 
 from tests.trainer_support.processes import (
     Trainer,
+    break_the_ending,
     limit_file_size,
     stall_in_step,
     wait_until,
@@ -58,6 +59,14 @@ def test_another_interpreter_exports_the_same_bytes(tmp_path, start):
     # The compiler takes seconds to import, and this run compiles nothing.
     assert "bitsandbytes.nn" in imported
     assert "torch._inductor.compile_fx" not in imported
+
+
+def test_a_fault_in_the_ending_does_not_keep_the_process_until_its_deadline(tmp_path, start):
+    marker = tmp_path / "stalled"
+    trainer = start(make_run(tmp_path, **RUN), prepare=functools.partial(break_the_ending, marker))
+    wait_until(marker.exists, while_alive=trainer)
+    assert trainer.send(signal.SIGTERM).wait() == 143
+    assert "The ending was cut short." in trainer.log
 
 
 @pytest.mark.parametrize("name", ["checkpoints/", "ledger.json", "metrics.jsonl", "adapter/"])

@@ -113,3 +113,17 @@ def test_storage_that_hangs_holds_up_neither_logging_nor_the_exit(store, kept, m
     kept.finish()
     assert messages(store) == []
     release.set()
+
+
+def test_a_signal_may_finish_the_log_while_its_thread_starts(tmp_path, store, monkeypatch):
+    kept, start = KeptLog(tmp_path), threading.Thread.start
+
+    def start_after_a_signal(thread):
+        log.warning("Interrupted.")
+        kept.finish()
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_after_a_signal)
+    kept.keep(store, node=0)
+    kept.finish()
+    assert messages(store) == ["Interrupted."]

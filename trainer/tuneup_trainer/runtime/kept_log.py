@@ -55,8 +55,9 @@ class KeptLog(logging.Handler):
         if not (self._hands_over or self._writer):
             with suppress(OSError):
                 file = LogFile(self._began, node)
-                self._writer = _Writer(store, file, self._waiting, self._spool.open("w+b"))
-                self._writer.start()
+                writer = _Writer(store, file, self._waiting, self._spool.open("w+b"))
+                writer.start()
+                self._writer = writer  # Only now, since a signal's thread may wait for it at once.
 
     def finish(self, *, in_a_hurry: bool = False) -> None:
         logging.getLogger().removeHandler(self)

@@ -71,7 +71,11 @@ class Process:
         deadline.start()
         self.signalled.set()
         if not self.workers_running:
-            leave(self.end(INTERRUPTED))
+            try:
+                self.end(INTERRUPTED)
+            except Exception:  # No other thread may end the process now, so this one still must.
+                log.exception("The ending was cut short.")
+            leave(EXIT_INTERRUPTED)
 
     def fail(self, error: BaseException) -> int:
         failure = failure_of(error)
