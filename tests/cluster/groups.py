@@ -13,7 +13,7 @@ def evict_midway(scene, run):
         pods = scene.pods(run)
         return len(pods) == 2 and "Saved the checkpoint" in log_of(pods[0]) and pods
 
-    pods = eventually(saved, longest_pause=0.2)
+    pods = eventually(saved)
     slow_down(pods[1])  # or the run could finish before the eviction takes effect
     evict(pods[1])
     return pods

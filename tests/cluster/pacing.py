@@ -24,7 +24,7 @@ def process_of(pod):
 
 
 def slow_down(pod):
-    """Let a running pod's trainer work a tenth of the time, until the pod is told to end."""
+    """Let a running pod's trainer work a fifth of the time, until the pod is told to end."""
     first = process_of(pod)
     trainer, *_ = first.children() or [first]  # in a group, the first process is only a launcher
     if uid(pod) not in _paced:
@@ -37,7 +37,7 @@ def _pace(pod, trainer):
         while _stays(pod):
             time.sleep(0.05)
             trainer.suspend()
-            time.sleep(0.45)
+            time.sleep(0.2)
             trainer.resume()
 
 

@@ -63,7 +63,7 @@ def test_a_killed_trial_has_a_deadline_troubles_no_up_and_goes_with_the_next(sce
 
     before = everything(scene)
     killed = scene.start("verify", "waiting", "--yes")
-    eventually(policies, longest_pause=0.2)
+    eventually(policies)
     killed.kill()
     ended(killed)
     (left,) = (job for run, job in scene.jobs().items() if run != "waiting")

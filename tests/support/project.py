@@ -69,13 +69,12 @@ def store(address):
     return open_store(address, emulator=STORAGE)
 
 
-def eventually(look, seconds=300, longest_pause=1):
+def eventually(look, seconds=300):
     """The first true value of `look()`. The limit only keeps a broken test from hanging."""
-    began = time.monotonic()
+    deadline = time.monotonic() + seconds
     while not (found := look()):
-        waited = time.monotonic() - began
-        assert waited < seconds, "it never happened"
-        time.sleep(min(0.2 + waited / 5, longest_pause))  # Asking slows what is awaited.
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.2)
     return found
 
 
