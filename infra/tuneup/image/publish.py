@@ -1,6 +1,7 @@
 """Publish the trainer's image, or find the digest of a prebuilt one."""
 
 import json
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,9 @@ _ENVIRONMENT = {
     "HOME": "/tmp",
     "USER": "trainer",
 }
+# Pulumi publishes a stack's variants at once, and they share layers. A registry that keeps files on
+# a disk refuses an image as incomplete while another upload rewrites one of its layers.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def publish(
@@ -52,7 +56,8 @@ def publish(
         raise ImageError(f"{name}:{tag} was pushed but is not there", "Run `pulumi up` again.")
     layers = {_PACKAGES: packages.layer(own_packages, index_url)} if own_packages else {}
     layers["the trainer's code"] = code
-    return f"{name}@{_append(repository, dependencies, layers, variant)}"
+    with _ONE_AT_A_TIME:
+        return f"{name}@{_append(repository, dependencies, layers, variant)}"
 
 
 def resolve(image: str) -> str:

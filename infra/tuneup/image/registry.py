@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urljoin
@@ -113,12 +114,13 @@ class Repository:
             ) from None
         if reply.ok or (may_be_absent and reply.status_code == 404):
             return reply
-        remedy = "Check its name"
+        remedy = "Try again, and then check its name"
         if reply.status_code in (401, 403):
             remedy = "Log in to it; publishing to Artifact Registry takes artifactregistry.writer"
-        raise RegistryError(
-            f"{self.name} answered {reply.status_code} {reply.reason}", f"{remedy}."
-        )
+        problem = f"{self.name} answered {reply.status_code} {reply.reason}"
+        with suppress(ValueError, LookupError, TypeError):  # no body, or a proxy's page
+            problem += f" ({reply.json()['errors'][-1]['message']})"
+        raise RegistryError(problem, f"{remedy}.")
 
     def _answer(self, challenge: str) -> None:
         """Log in as a 401 reply asks: with the login itself, or with a token got for it."""

@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -89,6 +91,28 @@ def test_code_is_appended_without_downloading_the_layers_under_it(registry, monk
     assert "PATH=/usr/local/bin" in configuration["config"]["Env"]
     tags = repository._call("GET", "tags/list").json()["tags"]
     assert manifest.digest in {repository.manifest(tag).digest for tag in tags}
+
+
+def test_variants_published_at_once_upload_the_code_that_they_share_once(registry, monkeypatch):
+    push_stand_in_dependencies(registry)
+    name, code, uploaded, call = f"{registry}/trainer", source.code_layer(), [], Repository._call
+
+    def slow_to_upload(*arguments, params=None, **options):
+        if params:
+            uploaded.append(params["digest"])
+            time.sleep(0.1)
+        return call(*arguments, params=params, **options)
+
+    monkeypatch.setattr(Repository, "_call", slow_to_upload)
+    with ThreadPoolExecutor() as pool:
+        images = set(pool.map(lambda x: publish(name, x, None, "auto", code), ["cuda", "cuda12"]))
+    assert len(images) == 2
+    assert uploaded.count(source.digest_of(code.compressed)) == 1
+
+
+def test_a_refusal_has_the_registrys_own_words(registry):
+    with pytest.raises(ImageError, match=r"400 Bad Request \(manifest invalid\)\. Try again"):
+        Repository(f"{registry}/trainer").put_manifest("latest", b"[]", DOCKER_MANIFEST)
 
 
 def test_dockers_own_format_keeps_its_layer_type(registry):
