@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -39,9 +40,9 @@ _LONGEST_BAR = 40
 
 def run_demo(data: Path | None, out: Path | None, *, serve: bool = False) -> int:
     started = time.monotonic()
-    data = data.absolute() if data else None
+    settings = local_settings(data.absolute() if data else None, serve=serve)
     try:  # before minutes of set-up
-        run = _plan(data, serve=serve)
+        run = _plan(settings)
         if out and out.exists() and (out.is_file() or any(out.iterdir())):
             raise BadInput.of("--out", str(out), "is not an empty folder", "name a new one")
     except BadInput as error:
@@ -57,9 +58,8 @@ def run_demo(data: Path | None, out: Path | None, *, serve: bool = False) -> int
         if serve and not status:
             status = demo_serving.ask_this_machine(out)
     else:
-        model = fetch_model()
-        command = [sys.executable, "-m", "sandbox.demo", str(model), str(out), str(data or "")]
-        status = run_in_sandbox([*command, *(["--serve"] if serve else [])], node=True)
+        arguments = str(fetch_model()), str(out), json.dumps(settings)
+        status = run_in_sandbox([sys.executable, "-m", "sandbox.demo", *arguments], node=True)
     if status == 0:
         print(summary(RunResult.model_validate_json((out / RESULT).read_bytes()), out))
         say(f"\nThe demo took {time.monotonic() - started:.0f} s, after the Python set-up.")
@@ -69,10 +69,10 @@ def run_demo(data: Path | None, out: Path | None, *, serve: bool = False) -> int
     return status
 
 
-def _plan(data: Path | None, *, serve: bool) -> RunPlan:
+def _plan(settings: dict[str, Any]) -> RunPlan:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, f"Pulumi.{STACK}.yaml")
-        file.write_text(yaml.safe_dump(local_settings(data, serve=serve)))
+        file.write_text(yaml.safe_dump(settings))
         (run,) = plan_and_check(from_file(file, ROOT), offline=True).plan.runs.values()
     return run
 
@@ -128,9 +128,9 @@ def next_steps(run: str, out: Path) -> str:
     return "\n" + "\n".join(lines)
 
 
-def _deploy(model: Path, out: Path, data: Path | None, *, serve: bool) -> int:
+def _deploy(model: Path, out: Path, settings: dict[str, Any]) -> int:
     """This part runs inside the sandbox."""
-    project = make_project(model, data, serve=serve)
+    project = make_project(model, settings)
     checked = plan_and_check(from_file(project / f"stacks/Pulumi.{STACK}.yaml"), offline=True)
     (run,) = checked.plan.runs.values()
     threading.Thread(target=_follow_logs, args=[run], daemon=True).start()
@@ -144,7 +144,7 @@ def _deploy(model: Path, out: Path, data: Path | None, *, serve: bool) -> int:
         # The model's copy ends with the sandbox, and peft finds the base model by this name.
         for file in [out / "adapter/adapter_config.json", out / "adapter/README.md"]:
             file.write_text(file.read_text().replace(f"{STAGED_MODELS}/", ""))
-    if serve and status == 0:
+    if status == 0 and "tuneup:releases" in settings["config"]:
         return demo_serving.ask_the_cluster(project, checked.plan, out)
     return status
 
@@ -172,6 +172,4 @@ def _message(line: str) -> str:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C needs no traceback
-    model_folder, out_folder, rows = sys.argv[1:4]
-    given = Path(model_folder), Path(out_folder), Path(rows) if rows else None
-    sys.exit(_deploy(*given, serve="--serve" in sys.argv[4:]))
+    sys.exit(_deploy(Path(sys.argv[1]), Path(sys.argv[2]), json.loads(sys.argv[3])))

@@ -66,13 +66,12 @@ def stage(folder: Path, address: str) -> str:
     return address
 
 
-def make_project(model: Path, data: Path | None = None, *, serve: bool = False) -> Path:
+def make_project(model: Path, settings: dict[str, Any]) -> Path:
     """Copy the project, because Pulumi writes to stack files and its state is throwaway."""
     project = Path(os.environ["TUNEUP_SANDBOX"], "project")
     shutil.copytree(ROOT / "stacks", project / "stacks")
     for name in ["Pulumi.yaml", "__main__.py", "requirements.txt", "examples", ".venv"]:
         (project / name).symlink_to(ROOT / name)
-    settings = local_settings(data, serve=serve)
     run = _run_in(settings)
     run["model"] = stage(model, f"{STAGED_MODELS}/{run['model']}")
     if policy := os.environ.get("OMP_WAIT_POLICY"):  # the pod shares this machine's cores
@@ -102,7 +101,7 @@ def open_shell(command: list[str], controllers: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    os.chdir(make_project(Path(sys.argv[1])))
+    os.chdir(make_project(Path(sys.argv[1]), local_settings()))
     say("Try `pulumi up`, then `kubectl get pods -A`. Leaving this shell ends the sandbox.")
     shell = os.environ.get("SHELL", "sh")
     os.execvp(shell, [shell])

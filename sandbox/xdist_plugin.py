@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Generator, Sequence
 
 import pytest
-from xdist.workermanage import NodeManager  # type: ignore[import-untyped]
+from xdist.workermanage import NodeManager, WorkerController  # type: ignore[import-untyped]
 
 from sandbox.cache import say
 
@@ -61,8 +61,12 @@ class FileReporter:
 
     def __init__(self, busy_fd: int) -> None:
         self._busy = os.fdopen(busy_fd, "w")
+        self._workers = 0
         self._tests_left: Counter[str] = Counter()
         self._reports: defaultdict[str, list[pytest.TestReport]] = defaultdict(list)
+
+    def pytest_xdist_newgateway(self) -> None:
+        self._workers += 1
 
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
         self._tests_left = Counter(test.partition("::")[0] for test in ids)
@@ -75,8 +79,12 @@ class FileReporter:
             if not self._tests_left[file]:
                 say(f"{file}: {_summary(self._reports.pop(file))}")
 
-    def pytest_testnodedown(self) -> None:
+    def pytest_testnodedown(self, node: WorkerController) -> None:
         self._busy.close()
+        self._workers -= 1
+        # An idle sandbox would take time from the others. xdist ends the last, and waits for all.
+        if self._workers > 0:
+            node.gateway.exit()
 
 
 def _summary(reports: list[pytest.TestReport]) -> str:

@@ -1,5 +1,6 @@
 """A GKE stack on the real engine and cluster, with the stand-in for Google Cloud."""
 
+import importlib
 import json
 import os
 
@@ -10,14 +11,18 @@ from sandbox.local_stack import stage
 from tests.support.project import items, kubectl, store
 from tests.support.quick_project import QuickProject
 from tests.support.stacks import GKE
-from tests.trainer_support.tiny import pairs, tiny_model, write_jsonl
+
+
+def _tiny():
+    """Imported late, or the pytest that only hands out the tests would load torch too."""
+    return importlib.import_module("tests.trainer_support.tiny")
 
 
 class Scene(QuickProject):
     def __init__(self, folder, model):
         super().__init__(folder, registry=f"{REGISTRY}/tuneup")
         self.model = model
-        write_jsonl(folder / "rows.jsonl", pairs(40))
+        _tiny().write_jsonl(folder / "rows.jsonl", _tiny().pairs(40))
 
     def run(self, *, compute=None, pod=None, **changes):
         """A tiny run that asks for a GPU, as a real one does."""
@@ -74,7 +79,7 @@ def offer_gpus():
 @pytest.fixture(scope="session")
 def model():
     _offer_gpus("nvidia-l4")
-    return stage(tiny_model(), "gs://models/tiny")
+    return stage(_tiny().tiny_model(), "gs://models/tiny")
 
 
 @pytest.fixture(scope="module")

@@ -8,15 +8,20 @@ import pytest
 import transformers
 from typer.testing import CliRunner
 
+from sandbox.local_stack import local_settings
 from tests.support.project import needs_sandbox
 from tuneup.cli import app
 
 pytestmark = [needs_sandbox, pytest.mark.slow]
+STEPS = 15
+"""Fewer than the stack's own. The model has learnt by then, and has been validated on the way."""
 
 
 def test_the_local_stack_teaches_a_real_model_and_plain_peft_loads_it(tmp_path):
-    model = os.environ["TUNEUP_SANDBOX_MODEL"]
-    subprocess.run([sys.executable, "-m", "sandbox.demo", model, tmp_path, ""], check=True)
+    model, settings = os.environ["TUNEUP_SANDBOX_MODEL"], local_settings()
+    settings["config"]["tuneup:runs"]["triage"]["train"]["max_steps"] = STEPS
+    arguments = model, tmp_path, json.dumps(settings)
+    subprocess.run([sys.executable, "-m", "sandbox.demo", *arguments], check=True)
     scores = json.loads((tmp_path / "result.json").read_text())["eval"]
     assert scores["tuned"]["loss"] < scores["base"]["loss"] / 5
 
@@ -46,4 +51,4 @@ def test_the_deployed_run_is_fetched_and_reported_by_its_name(tmp_path, monkeypa
     assert "adapter/adapter_model.safetensors" in first["downloaded"]
     assert again["already_here"] == first["downloaded"]
     (run,) = tuneup("report", first["from"].rpartition("/")[0], "triage")["runs"]
-    assert (run["name"], run["state"], len(run["curve"])) == ("triage", "finished", 40)
+    assert (run["name"], run["state"], len(run["curve"])) == ("triage", "finished", STEPS)

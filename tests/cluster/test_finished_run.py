@@ -23,22 +23,18 @@ AFFINITY = {
 }
 
 
-def train(scene, **changes):
+@pytest.fixture(scope="module")
+def trained(new_scene):
+    scene, sidecar = new_scene(), SIDECAR | {"image": os.environ["TUNEUP_SANDBOX_BASE"]}
+    pod = {"initContainers": [sidecar], "affinity": AFFINITY, "terminationGracePeriodSeconds": 1}
     scene.set_token("first-token")
-    scene.tiny = scene.run(wait=True, **changes)
+    scene.tiny = scene.run(wait=True, pod=pod, version="$(HF_TOKEN) costs $$5")
     scene.declare({"tiny": scene.tiny})
     scene.up()
     scene.first, scene.job = scene.outputs(), scene.jobs()["tiny"]
     scene.output = store(scene.first["runs"]["tiny"]["output"])
     scene.results = scene.output.checksums()
     return scene
-
-
-@pytest.fixture(scope="module")
-def trained(new_scene):
-    sidecar = SIDECAR | {"image": os.environ["TUNEUP_SANDBOX_BASE"]}
-    pod = {"initContainers": [sidecar], "affinity": AFFINITY, "terminationGracePeriodSeconds": 1}
-    return train(new_scene(), pod=pod, version="$(HF_TOKEN) costs $$5")
 
 
 @pytest.fixture
@@ -90,68 +86,58 @@ def test_a_finished_run_is_left_alone_when_it_is_moved(scene):
     assert uid(scene.jobs()["tiny"]) == uid(scene.job)
 
 
-@pytest.fixture(scope="module")
-def disposable(new_scene):
-    """A finished run for the tests that take its Job away."""
-    return train(new_scene())
+# The tests from here on take the run's Job away.
 
 
-@pytest.fixture
-def finished(disposable):
-    disposable.declare({"tiny": disposable.tiny})
-    yield disposable
-    assert disposable.output.checksums() == disposable.results
+def test_a_lost_job_is_not_trained_again(scene):
+    kubectl("delete", "jobs", "--all", "-n", scene.namespace)
+    scene.cli("refresh", "--yes", "--skip-preview")
+    assert ("create", "Job") not in scene.up().changes
+    assert scene.jobs() == {}
+    assert scene.outputs()["runs"] == scene.first["runs"]
 
 
-def test_a_lost_job_is_not_trained_again(finished):
-    kubectl("delete", "jobs", "--all", "-n", finished.namespace)
-    finished.cli("refresh", "--yes", "--skip-preview")
-    assert ("create", "Job") not in finished.up().changes
-    assert finished.jobs() == {}
-    assert finished.outputs()["runs"] == finished.first["runs"]
-
-
-def test_a_new_recipe_data_file_or_version_is_a_new_run_and_earlier_results_stay(finished):
+def test_a_new_recipe_data_file_or_version_is_a_new_run_and_earlier_results_stay(scene):
     def started(operation):
         (run_id,) = [
             name for op, kind, name in operation.steps if (op, kind) == ("create", "OutputFolder")
         ]
         return run_id
 
-    ids = {finished.first["runs"]["tiny"]["id"]}
+    ids = {scene.first["runs"]["tiny"]["id"]}
     for change in [{"lora": {"rank": 4}}, {"version": 2}]:
-        finished.declare({"tiny": finished.tiny | change})
-        ids.add(started(finished.preview()))
+        scene.declare({"tiny": scene.tiny | change})
+        ids.add(started(scene.preview()))
 
-    rows = finished.folder / "rows.jsonl"
+    rows = scene.folder / "rows.jsonl"
     original = rows.read_text()
     rows.write_text(original + '{"prompt": "Say up", "completion": "up"}\n')
-    finished.declare({"tiny": finished.tiny})
-    ids.add(started(finished.up()))
+    scene.declare({"tiny": scene.tiny})
+    ids.add(started(scene.up()))
     rows.write_text(original)
     assert len(ids) == 4
-    result = json.loads(store(finished.outputs()["runs"]["tiny"]["output"]).read("result.json"))
+    result = json.loads(store(scene.outputs()["runs"]["tiny"]["output"]).read("result.json"))
     assert result["data"]["train"]["rows"] == 41
 
 
-def test_removing_a_run_removes_its_workload_and_says_what_stays(finished):
-    finished.up()
-    finished.declare({})
-    assert f"billed with it: {finished.output.address}" in finished.up().messages
-    assert items("jobs,pods", finished.namespace) == []
-    assert finished.google_resources(":BucketIAMMember") == []
+def test_removing_a_run_removes_its_workload_and_says_what_stays(scene):
+    scene.up()
+    scene.declare({})
+    assert f"billed with it: {scene.output.address}" in scene.up().messages
+    assert items("jobs,pods", scene.namespace) == []
+    assert scene.google_resources(":BucketIAMMember") == []
 
 
-def test_after_destroy_the_buckets_are_listed_then_adopted_and_the_run_stays_finished(finished):
-    destroyed = finished.destroy()
-    buckets = [bucket["name"] for bucket in finished.google_resources(":Bucket")]
-    assert len(buckets) == len(finished.google_resources()) == 2
+def test_after_destroy_the_buckets_are_listed_then_adopted_and_the_run_stays_finished(scene):
+    destroyed = scene.destroy()
+    buckets = [bucket["name"] for bucket in scene.google_resources(":Bucket")]
+    assert len(buckets) == len(scene.google_resources()) == 2
     for bucket in buckets:
         assert f"still billed: gs://{bucket}" in destroyed.messages
-    assert finished.namespace not in kubectl("get", "namespaces")
+    assert scene.namespace not in kubectl("get", "namespaces")
 
-    again = finished.up()
+    again = scene.up()
     assert {name for op, _, name in again.steps if op == "import"} == set(buckets)
-    assert finished.jobs() == {}
-    assert finished.outputs()["runs"] == finished.first["runs"]
-    assert finished.up().steps == []
+    assert scene.jobs() == {}
+    assert scene.outputs()["runs"] == scene.first["runs"]
+    assert scene.up().steps == []

@@ -39,17 +39,14 @@ def test_killing_the_caller_ends_every_process_and_the_next_start_removes_the_fi
     assert traces() == mounts
     assert folder.parent == RUNNING
 
-    with start('echo "$TUNEUP_SANDBOX"; cat /proc/net/route; exit 7') as caller:
-        second, _, *routes = caller.stdout.read().splitlines()
+    script = 'echo "$TUNEUP_SANDBOX"; ls -Ad /dev/shm {} | xargs; cat /proc/net/route; exit 7'
+    with (
+        tempfile.NamedTemporaryFile(dir="/dev/shm") as ours,
+        start(script.format(ours.name)) as caller,
+    ):
+        second, in_memory, _, *routes = caller.stdout.read().splitlines()
+    assert in_memory == "/dev/shm"  # two sandboxes share no file there
     assert caller.returncode == 7
     assert [route.split()[0] for route in routes] == ["pods"]  # there is no way out
     assert not folder.exists()
     assert not Path(second).exists()
-
-
-def test_two_sandboxes_share_no_memory_files():
-    with (
-        tempfile.NamedTemporaryFile(dir="/dev/shm") as ours,
-        start(f"test -d /dev/shm && test ! -e {ours.name}") as caller,
-    ):
-        assert caller.wait() == 0

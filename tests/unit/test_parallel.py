@@ -129,12 +129,14 @@ def test_slow_files_start_first_and_then_large_ones(start, tmp_path):
     assert set(began[:2]) == {"test_slow", "test_large"}
 
 
-def test_the_next_tier_starts_while_the_last_file_of_the_one_before_runs(start):
+def test_an_idle_worker_ends_and_the_next_tier_starts_while_the_last_file_runs(start):
     waits = """
-import pathlib, time
+import pathlib, psutil, time
+def workers():
+    return sum(each.status() != "zombie" for each in psutil.Process().parent().children())
 def test_it():
     deadline = time.monotonic() + 120
-    while not pathlib.Path("engine-started").exists():
+    while not pathlib.Path("engine-started").exists() or workers() > 1:
         assert time.monotonic() < deadline
         time.sleep(0.05)
 """
