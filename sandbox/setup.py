@@ -70,7 +70,8 @@ def _link_checkout(packages: Path) -> Path:
     """Give this clone the `.venv` that Pulumi.yaml names: the shared packages plus its own code."""
     venv = ROOT / ".venv"
     marker = venv / "linked-to"
-    wanted = f"{packages}\n{ROOT}\n"
+    # Installing copies the version and the commands out of pyproject.toml.
+    wanted = f"{packages}\n{ROOT}\n{(ROOT / 'pyproject.toml').read_text()}"
     if not marker.exists() or marker.read_text() != wanted:
         shutil.rmtree(venv, ignore_errors=True)
         _uv("venv", "--system-site-packages", "--python", packages / "bin/python", venv)

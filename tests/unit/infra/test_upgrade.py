@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from tests.support.releases import VERSION
 from tuneup.cli import app
 from tuneup.cli.init.shipped import REPOSITORY, github_files
 
@@ -75,4 +76,4 @@ def test_a_failure_halfway_changes_nothing(monkeypatch):
 
 
 def test_it_says_its_version():
-    assert CliRunner().invoke(app, ["--version"]).stdout.startswith("tuneup 0.")
+    assert CliRunner().invoke(app, ["--version"]).stdout == f"tuneup {VERSION}\n"
