@@ -23,7 +23,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(FileReporter(config.getoption("busy_fd")))
+        config.pluginmanager.register(FileReporter())
+        config.pluginmanager.register(IdleWorkers(config.getoption("busy_fd")))
     elif "TUNEUP_SANDBOX" in os.environ:
         config.option.basetemp = "/dev/shm/pytest"  # the sandbox's own memory, which goes with it
 
@@ -56,17 +57,30 @@ def _escaped(value: object) -> object:
     return value
 
 
-class FileReporter:
-    """Prints a line as each file ends, and tells `./dev test` when the next tier may start."""
+class IdleWorkers:
+    """Ends each worker that has no work left, and tells `./dev test` to start the next tier."""
 
     def __init__(self, busy_fd: int) -> None:
         self._busy = os.fdopen(busy_fd, "w")
         self._workers = 0
-        self._tests_left: Counter[str] = Counter()
-        self._reports: defaultdict[str, list[pytest.TestReport]] = defaultdict(list)
 
     def pytest_xdist_newgateway(self) -> None:
         self._workers += 1
+
+    def pytest_testnodedown(self, node: WorkerController) -> None:
+        self._busy.close()
+        self._workers -= 1
+        # An idle sandbox would take time from the others. xdist ends the last, and waits for all.
+        if self._workers > 0:
+            node.gateway.exit()
+
+
+class FileReporter:
+    """Prints a line as each file ends."""
+
+    def __init__(self) -> None:
+        self._tests_left: Counter[str] = Counter()
+        self._reports: defaultdict[str, list[pytest.TestReport]] = defaultdict(list)
 
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
         self._tests_left = Counter(test.partition("::")[0] for test in ids)
@@ -78,13 +92,6 @@ class FileReporter:
             self._tests_left[file] -= 1
             if not self._tests_left[file]:
                 say(f"{file}: {_summary(self._reports.pop(file))}")
-
-    def pytest_testnodedown(self, node: WorkerController) -> None:
-        self._busy.close()
-        self._workers -= 1
-        # An idle sandbox would take time from the others. xdist ends the last, and waits for all.
-        if self._workers > 0:
-            node.gateway.exit()
 
 
 def _summary(reports: list[pytest.TestReport]) -> str:

@@ -1,6 +1,5 @@
 """A GKE stack on the real engine and cluster, with the stand-in for Google Cloud."""
 
-import importlib
 import json
 import os
 
@@ -13,16 +12,14 @@ from tests.support.quick_project import QuickProject
 from tests.support.stacks import GKE
 
 
-def _tiny():
-    """Imported late, or the pytest that only hands out the tests would load torch too."""
-    return importlib.import_module("tests.trainer_support.tiny")
-
-
 class Scene(QuickProject):
     def __init__(self, folder, model):
+        # Imported late, or the pytest that only hands out the tests would load torch too.
+        from tests.trainer_support.tiny import pairs, write_jsonl
+
         super().__init__(folder, registry=f"{REGISTRY}/tuneup")
         self.model = model
-        _tiny().write_jsonl(folder / "rows.jsonl", _tiny().pairs(40))
+        write_jsonl(folder / "rows.jsonl", pairs(40))
 
     def run(self, *, compute=None, pod=None, **changes):
         """A tiny run that asks for a GPU, as a real one does."""
@@ -78,8 +75,10 @@ def offer_gpus():
 
 @pytest.fixture(scope="session")
 def model():
+    from tests.trainer_support.tiny import tiny_model  # late, as in Scene
+
     _offer_gpus("nvidia-l4")
-    return stage(_tiny().tiny_model(), "gs://models/tiny")
+    return stage(tiny_model(), "gs://models/tiny")
 
 
 @pytest.fixture(scope="module")
